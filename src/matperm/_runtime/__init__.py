@@ -1,0 +1,1 @@
+"""How code is compiled and how long work is run. Knows nothing of permanents."""

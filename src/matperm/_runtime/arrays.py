@@ -1,0 +1,9 @@
+"""Names for the array types that kernels take."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int32]
+Integers = NDArray[np.int64]
+Records = NDArray[np.void]

@@ -1,0 +1,101 @@
+"""The compile policy: every Numba option in the package is set here.
+
+Kernels release the GIL and are threaded from outside, since ``parallel=True`` does not survive a
+fork. A kernel that Python calls returns nothing or a scalar, since Ctrl-C turns a returned tuple
+into a ``SystemError``.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numba.core import caching
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SOURCE_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^from (matperm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+# Fused multiply-add is the only liberty: other fastmath flags break infinities and compensated
+# sums. Naming the flag also stops a helper from inheriting its first caller's.
+_OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile, on first use, a function that Python calls, and keep the result on disk."""
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    # Numba raises this when no folder is writable; each process then compiles for itself.
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only compiled code calls. Calling it from Python crashes."""
+    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A helper so small, or so hot, that it must melt into its caller's loop."""
+    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def jitable(function: Function) -> Function:
+    """Plain Python when Python calls it, and inlined when compiled code does."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+@functools.cache
+def _read(module: str) -> tuple[str, frozenset[str]]:
+    """A module's source, and the names under matperm that it imports; nothing for other names."""
+    path = _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py")
+    source = path.read_text(encoding="utf-8") if path.is_file() else ""
+    return source, frozenset(
+        imported
+        for parent, names in _IMPORT.findall(source)
+        for imported in (parent, *(f"{parent}.{name}" for name in re.findall(r"\b[a-z_]+", names)))
+    )
+
+
+@functools.cache
+def _fingerprint(module: str) -> str:
+    """A hash of a module and of all that it imports from this package, however indirectly."""
+    reached, pending = {module}, [module]
+    while pending:
+        new = _read(pending.pop())[1] - reached
+        reached |= new
+        pending.extend(new)
+    sources = "".join(_read(name)[0] for name in sorted(reached))
+    return hashlib.sha256(sources.encode()).hexdigest()[:12]
+
+
+class _CacheFiles(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Numba watches only a kernel's own file, so a changed helper would leave stale code."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._module = function.__module__
+        super().__init__(function)
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{super().get_filename_base(fullname, abiflags)}-{_fingerprint(self._module)}"
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheFiles
+
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody releases.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -1,0 +1,152 @@
+"""Long work as short chunks, whose results come back in a fixed order.
+
+This one mechanism gives threads, clusters, progress and Ctrl-C. How work is cut into chunks must
+depend on the problem alone, never on the workers, so that answers repeat bit for bit.
+"""
+
+import functools
+import itertools
+import numbers
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+from matperm._runtime.progress import progress_bar
+
+Chunk = TypeVar("Chunk")
+Outcome = TypeVar("Outcome")
+Workers = int | Executor | None
+
+# Enough chunks in flight that no thread waits for the caller.
+_CHUNKS_PER_THREAD = 4
+# An executor does not say how many workers it has; this keeps a thousand busy.
+_CHUNKS_PER_EXECUTOR = 2048
+
+_this_thread = threading.local()
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _thread_pool(threads: int, process: int) -> Executor:
+    """Keyed by process, since a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="matperm")
+
+
+def stop_if_abandoned() -> None:
+    """End the chunk that this thread is running if its caller has left, as after Ctrl-C."""
+    abandoned = getattr(_this_thread, "abandoned", None)
+    if abandoned is not None and abandoned.is_set():
+        raise CancelledError
+
+
+def _run_watching(
+    abandoned: threading.Event, task: Callable[[Any], Outcome], chunk: Any
+) -> Outcome:
+    _this_thread.abandoned = abandoned
+    return task(chunk)
+
+
+def interruptibly(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    """Run a long kernel that cannot be cut into chunks, without making Ctrl-C wait for it."""
+    future: Future[Outcome] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="matperm", daemon=True).start()
+    return future.result()
+
+
+class Runner(NamedTuple):
+    """Where chunks run, and whether their progress shows."""
+
+    workers: Workers = 1
+    progress: bool = False
+
+    @property
+    def threads(self) -> int:
+        """How many threads of this process may work."""
+        return int(self.workers) if isinstance(self.workers, numbers.Integral) else usable_cores()
+
+    @property
+    def local(self) -> "Runner":
+        """For chunks that share memory with their caller, and so cannot go to an executor."""
+        return Runner(self.threads, self.progress)
+
+    def map(
+        self,
+        task: Callable[[Chunk], Outcome],
+        chunks: Iterable[Chunk],
+        label: str,
+        total: int | None = None,
+    ) -> Iterator[Outcome]:
+        """Yield ``task(chunk)`` for each chunk, in order. Chunks are drawn lazily.
+
+        Unless the runner is ``local``, tasks, chunks and outcomes must pickle. A task that needs
+        a runner of its own uses ``SERIAL``.
+        """
+        if isinstance(chunks, Sized):
+            total = len(chunks)
+        if total is not None and total <= 1:
+            return map(task, chunks)
+        outcomes = self._outcomes(task, iter(chunks))
+        return _with_progress(outcomes, label, total) if self.progress else outcomes
+
+    def _outcomes(
+        self, task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk]
+    ) -> Iterator[Outcome]:
+        abandoned = threading.Event()
+        if isinstance(self.workers, Executor):
+            executor, window = self.workers, _CHUNKS_PER_EXECUTOR
+        elif self.threads > 1:
+            executor = _thread_pool(self.threads, os.getpid())
+            window = _CHUNKS_PER_THREAD * self.threads
+            task = functools.partial(_run_watching, abandoned, task)
+        else:
+            for chunk in chunks:
+                stop_if_abandoned()
+                yield task(chunk)
+            return
+        in_flight: deque[Future[Outcome]] = deque()
+        try:
+            while True:
+                for chunk in itertools.islice(chunks, window - len(in_flight)):
+                    in_flight.append(executor.submit(task, chunk))
+                if not in_flight:
+                    return
+                yield in_flight.popleft().result()
+        finally:
+            abandoned.set()
+            for future in in_flight:
+                future.cancel()
+
+
+SERIAL = Runner()
+
+
+def runner_for(workers: Workers, progress: bool) -> Runner:
+    """The runner that a public function's arguments ask for."""
+    is_count = isinstance(workers, numbers.Integral) and workers >= 1
+    if not (workers is None or is_count or isinstance(workers, Executor)):
+        raise ValueError(
+            f"workers must be a thread count of at least 1 or an Executor, not {workers!r}"
+        )
+    return Runner(workers, progress)
+
+
+def _with_progress(outcomes: Iterator[Outcome], label: str, total: int | None) -> Iterator[Outcome]:
+    with progress_bar(label, total) as advance:
+        for outcome in outcomes:
+            advance()
+            yield outcome
