@@ -1,0 +1,115 @@
+"""The one form that all weights take for the kernels: a stack of rows of floats."""
+
+import math
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matperm._errors import WeightsError
+from matperm._problem.weights import Weights
+from matperm._runtime.arrays import Floats, Indices
+
+# Sums of larger logs could overflow. Logs below minus this forbid, as masks made of finfo.min mean to.
+MAX_LOG = 1e290
+
+_NO_INDICES = np.empty(0, np.int32)
+_NO_UNMATCHED = np.empty((0, 0))
+
+
+class Problem(NamedTuple):
+    """Members of one shape and one pattern; a single matrix is a stack of one.
+
+    A member's *positions* number its stored entries, then its rows, then its columns.
+    """
+
+    values: Floats  # [member, stored entry]; read-only, since it may be the caller's memory
+    unmatched: Floats  # [member, row then column]; empty if the shorter side is assigned in full
+    row_start: Indices  # The CSR pattern; empty if every entry is stored
+    cols: Indices
+    n_rows: int
+    n_cols: int
+    log: bool
+
+    def members(self, first: int, last: int) -> "Problem":
+        return self._replace(values=self.values[first:last], unmatched=self.unmatched[first:last])
+
+    def pair_at(self, positions: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The rows and columns of stored entries."""
+        if not self.row_start.size:
+            return np.divmod(positions, max(self.n_cols, 1))
+        return np.searchsorted(self.row_start, positions, side="right") - 1, self.cols[positions]
+
+
+def problem_of(weights: Weights) -> Problem:
+    matrix, log = weights.matrix, weights.log
+    n_rows, n_cols = matrix.shape[-2:]
+    members = math.prod(matrix.shape[:-2])
+    if isinstance(matrix, np.ndarray):
+        values, row_start, cols = matrix.reshape(members, n_rows * n_cols), _NO_INDICES, _NO_INDICES
+    else:
+        values = matrix.data[: matrix.nnz].reshape(1, matrix.nnz)
+        row_start = matrix.indptr.astype(np.int32)
+        cols = matrix.indices[: matrix.nnz].astype(np.int32)
+    unmatched = _NO_UNMATCHED
+    if weights.unmatched_rows is not None and weights.unmatched_cols is not None:
+        lines = np.concatenate((weights.unmatched_rows, weights.unmatched_cols), axis=-1)
+        unmatched = lines.reshape(members, n_rows + n_cols)
+    if not log and (_is_wide(values) or _is_wide(unmatched)):
+        values, unmatched, log = _wide_logs(values), _wide_logs(unmatched), True
+    values = np.ascontiguousarray(values, np.float64)
+    values.setflags(write=False)
+    unmatched = np.ascontiguousarray(unmatched, np.float64)
+    return Problem(values, unmatched, row_start, cols, n_rows, n_cols, log)
+
+
+def _is_wide(values: NDArray[Any]) -> bool:
+    """Python's numbers and long doubles can lie outside the range of a float."""
+    return values.dtype.char in "Og"
+
+
+def _wide_logs(values: NDArray[Any]) -> Floats:
+    def log_of(number: Any) -> float:
+        if number != number or not 0 < number < math.inf:
+            return -math.inf if number == 0 else math.nan
+        ratio = Fraction(*getattr(number, "as_integer_ratio", lambda: (int(number), 1))())
+        doublings = ratio.numerator.bit_length() - ratio.denominator.bit_length()
+        return math.log(ratio / Fraction(2) ** doublings) + doublings * math.log(2)
+
+    if values.dtype.kind == "O":
+        return np.array([log_of(number) for number in values.flat]).reshape(values.shape)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(values.astype(np.longdouble)).astype(np.float64)
+
+
+def member_name(weights: Weights, member: int) -> str:
+    """The start of an error message about one member of a stack."""
+    index = tuple(map(int, np.unravel_index(member, weights.shape[:-2])))
+    return f"stack member {index[0] if len(index) == 1 else index}: " if index else ""
+
+
+def bad_entry_error(weights: Weights) -> WeightsError:
+    """Name the first entry that the kernels refuse."""
+    problem = problem_of(weights)
+    stored = problem.values.shape[1]
+    values = np.hstack([problem.values, problem.unmatched.reshape(len(problem.values), -1)])
+    valid = values < MAX_LOG if problem.log else (values >= 0) & (values < np.inf)
+    member, position = divmod(int(np.argmin(valid)), values.shape[1])
+    index = np.unravel_index(member, weights.shape[:-2])
+    source: Any
+    if position < stored:
+        line = tuple(int(axis[0]) for axis in problem.pair_at(np.array([position])))
+        source, name = weights.matrix, f"entry {line}"
+    elif position < stored + problem.n_rows:
+        line = (position - stored,)
+        source, name = weights.unmatched_rows, f"unmatched_rows[{line[0]}]"
+    else:
+        line = (position - stored - problem.n_rows,)
+        source, name = weights.unmatched_cols, f"unmatched_cols[{line[0]}]"
+    rule = (
+        f"log weights must be below {MAX_LOG:g}, with -inf to forbid a pair"
+        if weights.log
+        else "weights must be finite and nonnegative, with 0 to forbid a pair (for logs, say log=True)"
+    )
+    return WeightsError(f"{member_name(weights, member)}{name} is {source[*index, *line]}; {rule}")

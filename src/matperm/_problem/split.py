@@ -1,0 +1,124 @@
+"""The front end: check the entries, take logs, and pack each member's independent blocks."""
+
+import numpy as np
+
+from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at
+from matperm._problem.problem import MAX_LOG, Problem
+from matperm._problem.regroup import regroup
+from matperm._runtime.arrays import Floats
+from matperm._runtime.compile import helper, inlined, kernel
+from matperm._runtime.elementary import log
+from matperm._runtime.lanes import WIDTH, broadcast, load, store, total, where_less
+from matperm._runtime.work import interruptibly
+
+# Splitting this many positions takes about 10 ms, far more than starting a thread.
+_LONG_SPLIT = 4_000_000
+
+
+class BadEntry(Exception):
+    """Some entry is no weight. ``bad_entry_error`` finds which."""
+
+
+def split(problem: Problem, keep_diagonal: bool = False) -> Blocks:
+    """With ``keep_diagonal``, blocks are merged until row i and column i share one."""
+    members, stored = problem.values.shape
+    slots = members * (stored + problem.n_rows + problem.n_cols)
+    most_blocks = members * max(1, min(problem.n_rows, problem.n_cols))
+    blocks = Blocks(
+        np.empty(most_blocks, SPAN),
+        np.empty(members, MEMBER),
+        np.empty(members * problem.n_rows + most_blocks, np.int32),
+        np.empty(slots, np.int32),
+        np.empty(slots, np.float64),
+        np.empty(slots, np.int32),
+    )
+    if slots < _LONG_SPLIT:
+        count = _split(problem, keep_diagonal, blocks)
+    else:
+        count = interruptibly(_split, problem, keep_diagonal, blocks)
+    if count < 0:
+        raise BadEntry
+    return blocks if count == most_blocks else Blocks(blocks.spans[:count], *blocks[1:])
+
+
+@kernel
+def _split(problem: Problem, keep_diagonal: bool, blocks: Blocks) -> int:
+    """Return the number of blocks, or -1 at a bad entry."""
+    count = slot = row = 0
+    for member in range(problem.values.shape[0]):
+        span, record = blocks.spans[count], blocks.members[member]
+        span["member"], span["slot"], span["row"] = member, slot, row
+        span["n_rows"], span["n_cols"] = problem.n_rows, problem.n_cols
+        span["n_entries"] = _read_member(problem, member, blocks, slot, row)
+        if span["n_entries"] < 0:
+            return -1
+        record["feasible"], record["forced_start"], record["forced_stop"] = True, slot, slot
+        slot += span["n_entries"] + problem.n_rows + problem.n_cols
+        first = count
+        if _is_plainly_one_block(block_at(blocks, count)):
+            count += 1
+        else:
+            count += regroup(blocks, count, keep_diagonal)
+        row += problem.n_rows + count - first
+    return count
+
+
+@inlined
+def _copy_logs(values: Floats, are_logs: bool, logs: Floats, slot: int) -> bool:
+    """Return whether all are valid."""
+    invalid = broadcast(0.0)
+    for start in range(0, values.size, WIDTH):
+        lanes = load(values, start, values.size)
+        if not are_logs:
+            lanes = log(lanes)
+        invalid += where_less(lanes, MAX_LOG, 0.0, 1.0)
+        store(where_less(lanes, -MAX_LOG, -np.inf, lanes), logs, slot + start, slot + values.size)
+    return bool(total(invalid) == 0)
+
+
+@helper
+def _read_member(problem: Problem, member: int, blocks: Blocks, slot: int, first_row: int) -> int:
+    """Write a member as one block, less its zeros. Return its entry count, or -1 at a bad one."""
+    n_rows, n_cols, stored = problem.n_rows, problem.n_cols, problem.values.shape[1]
+    cols, logs, positions = blocks.cols[slot:], blocks.logs[slot:], blocks.positions[slot:]
+    valid = _copy_logs(problem.values[member], problem.log, logs, stored * 0)
+    is_dense = problem.row_start.size == 0
+    kept = 0
+    for row in range(n_rows):
+        blocks.row_start[first_row + row] = kept
+        start = row * n_cols if is_dense else problem.row_start[row]
+        stop = start + n_cols if is_dense else problem.row_start[row + 1]
+        for position in range(start, stop):
+            entry = logs[position]
+            logs[kept], positions[kept] = entry, position
+            cols[kept] = position - start if is_dense else problem.cols[position]
+            kept += entry > -np.inf
+    blocks.row_start[first_row + n_rows] = kept
+    for line in range(n_rows + n_cols):
+        is_on_longer_side = n_rows > n_cols if line < n_rows else n_cols > n_rows
+        logs[kept + line] = 0.0 if is_on_longer_side else -np.inf
+        positions[kept + line] = stored + line
+    if problem.unmatched.size:
+        valid &= _copy_logs(problem.unmatched[member], problem.log, logs, kept)
+    return kept if valid else -1
+
+
+@inlined
+def _count_finite(logs: Floats) -> int:
+    count = 0
+    for entry in logs:
+        count += entry > -np.inf
+    return count
+
+
+@inlined
+def _is_plainly_one_block(block: Block) -> bool:
+    """A matrix with no zeros needs no search, if each side's lines are all optional or none are."""
+    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
+    if block.logs.size != n_rows * n_cols or block.logs.size < 2:
+        return False
+    optional = _count_finite(block.row_unmatched), _count_finite(block.col_unmatched)
+    return (optional[0] == n_rows and optional[1] == n_cols) or (
+        optional[0] == (n_rows if n_rows > n_cols else 0)
+        and optional[1] == (n_cols if n_cols > n_rows else 0)
+    )
