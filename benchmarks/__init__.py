@@ -1,0 +1,1 @@
+"""Measurements beside other libraries. ``python -m benchmarks`` rebuilds docs/benchmarks.md."""

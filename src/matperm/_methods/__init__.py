@@ -1,0 +1,1 @@
+"""The methods: blocks in, answers out."""

@@ -1,0 +1,1 @@
+"""The Bethe and modified Bethe permanents, by belief propagation."""

@@ -1,0 +1,34 @@
+"""The methods by name."""
+
+import functools
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matperm._methods.method import Method
+
+# Each name's settings class. Only the method that is asked for is loaded.
+METHODS = {
+    "auto": "auto.settings.Auto",
+    "exact": "exact.settings.Exact",
+    "estimate": "estimate.settings.Estimate",
+    "modified_bethe": "belief.settings.ModifiedBethe",
+    "bethe": "belief.settings.Bethe",
+}
+
+
+@functools.cache
+def _default(name: str) -> "Method":
+    module, settings = f"matperm._methods.{METHODS[name]}".rsplit(".", 1)
+    method: Method = getattr(importlib.import_module(module), settings)()
+    return method
+
+
+def as_method(method: "str | Method") -> "Method":
+    if isinstance(method, str):
+        if method in METHODS:
+            return _default(method)
+    elif hasattr(method, "solve_quickly") and not isinstance(method, type):
+        return method
+    names = ", ".join(map(repr, METHODS))
+    raise ValueError(f"unknown method {method!r}; use one of {names}, or a settings object")

@@ -1,0 +1,1 @@
+"""The public functions: split the weights, run a method, combine its answers."""
