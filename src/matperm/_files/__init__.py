@@ -1,0 +1,1 @@
+"""Reading weights from files, and writing marginals and samples."""

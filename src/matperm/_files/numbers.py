@@ -1,0 +1,125 @@
+"""Numbers as people write them."""
+
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matperm._errors import WeightsError
+
+# An int or a Decimal only where a float would lose it.
+Number: TypeAlias = float | int | Decimal
+
+_LARGEST_EXACT = 2.0**53
+# Exact arithmetic on a number takes time that grows with its exponent, and long doubles end here.
+_MAX_EXPONENT = 4900
+_WORDS = {"true": 1.0, "false": 0.0, "∞": math.inf, "-∞": -math.inf}
+_MISSING = frozenset({"", "-", "–", "—", ".", "na", "n/a", "#n/a", "nan", "null", "none"})
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]\d)|(?<=\.\d)[dD](?=\d)")
+_TINY_EXPONENT = re.compile(r"-(?<=[eE]-)0*(?:[3-9]\d\d|[1-9]\d{3})")
+_GROUPED = {
+    mark: re.compile(
+        rf"[+-]?[1-9]\d{{0,2}}([{other}'’ \xa0\u202f])\d{{3}}(\1\d{{3}})*(\{mark}\d*)?"
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def is_number(cell: str) -> bool:
+    return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+
+
+def parse_number(cell: str, mark: str = ".") -> Number | None:
+    """The number in a stripped cell whose decimal mark is ``mark``, or None."""
+    if "_" in cell or (mark == "," and "." in cell):
+        return _parse_unusual(cell, mark)
+    plain = cell.replace(mark, ".")
+    try:
+        value = float(plain)
+    except ValueError:
+        return _parse_unusual(cell, mark)
+    if sys.float_info.min <= abs(value) < _LARGEST_EXACT or plain in ("0", "0.0"):
+        return value
+    return None if math.isnan(value) else _at_the_edge(plain, value)
+
+
+def _at_the_edge(plain: str, value: float) -> Number | None:
+    try:
+        exact = Decimal(plain)
+    except ArithmeticError:
+        return None
+    if not exact or exact.is_infinite():
+        return value
+    if abs(exact.adjusted()) > _MAX_EXPONENT:
+        return None
+    if plain.lstrip("+-").isdigit():
+        return int(exact)
+    return value if sys.float_info.min <= abs(value) < math.inf else exact
+
+
+def _parse_unusual(cell: str, mark: str) -> Number | None:
+    if grouped := _GROUPED[mark].fullmatch(cell):
+        return parse_number(cell.replace(grouped[1], ""), mark)
+    if cell.endswith("%") and not cell.endswith("%%"):
+        percent = parse_number(cell[:-1].rstrip("% \xa0"), mark)
+        return None if percent is None else float(Decimal(str(percent)) / 100)
+    usual = _FORTRAN_EXPONENT.sub("e", cell).replace("\u2212", "-").replace("\uff0e", ".")
+    return _WORDS.get(cell.lower()) if usual == cell else parse_number(usual, mark)
+
+
+def decimal_mark(cells: Iterable[tuple[int, str]], doubt_points: bool = False) -> str:
+    """The mark that some cell settles, given each cell's line. ``1,234`` settles nothing."""
+    doubtful = None
+    for line, cell in cells:
+        if "," in cell or "." in cell:
+            with_point, with_comma = parse_number(cell, "."), parse_number(cell, ",")
+            if (with_point is None) != (with_comma is None):
+                return "." if with_comma is None else ","
+            if with_point != with_comma and (doubt_points or "," in cell):
+                doubtful = doubtful or (
+                    f'line {line}: {cell} is {with_point:g} with decimal="." and {with_comma:g} '
+                    'with decimal=","; say which'
+                )
+    if doubtful:
+        raise WeightsError(doubtful)
+    return "."
+
+
+def not_a_number(cell: str, mark: str) -> str:
+    """Why ``parse_number`` refused a cell, as the end of a sentence."""
+    if not cell:
+        return "the cell is empty"
+    if is_number(cell):
+        return f"{quoted(cell)} is not a number with the decimal mark {mark!r} of the others"
+    if re.fullmatch(r"[+-]?[\d.]+[eE][+-]?\d{4,}|\d{4900,}", cell):
+        return f"{quoted(cell)} is past the limit of 1e±{_MAX_EXPONENT} (give logs, with log=True)"
+    return f"{quoted(cell)} is not a number"
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def as_array(numbers: Sequence[Number]) -> NDArray[Any]:
+    """Floats, unless that would lose digits of an integer or the range of an exponent."""
+    if set(map(type, numbers)) <= {float}:
+        return np.array(numbers, float)
+    exact = [int(n) if isinstance(n, float) and n.is_integer() else n for n in numbers]
+    fits = all(isinstance(n, int) and abs(n) < 2**63 for n in exact)
+    return np.array(exact, np.int64 if fits else object)
+
+
+def floats_suffice(values: NDArray[Any], text: str) -> bool:
+    """Whether ``parse_number`` would give the same as NumPy's parser gave for this text."""
+    low, high = values.min(initial=0), values.max(initial=0)
+    is_in_range = high < _LARGEST_EXACT and (low > -_LARGEST_EXACT or "inf" in text.lower())
+    return bool(is_in_range) and not _TINY_EXPONENT.search(text)
