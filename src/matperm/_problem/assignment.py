@@ -13,7 +13,7 @@ from matperm._problem.heap import Heap, new_heap, pop, push
 from matperm._problem.square import Square, filled
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import helper, inlined
+from matperm._runtime.compile import helper, hot
 from matperm._runtime.lanes import (
     WIDTH,
     Lanes,
@@ -44,7 +44,7 @@ class Market(NamedTuple):
     unlisted_bound: Floats  # No column off a row's list offers it more
 
 
-@inlined
+@hot
 def at_cols(by_col: Floats, cols: Indices, start: int, entry: int, stop: int) -> Lanes:
     """``by_col`` at the columns of a row's entries from ``entry`` on. A full row needs no gather."""
     if stop - start == by_col.size:
@@ -52,7 +52,7 @@ def at_cols(by_col: Floats, cols: Indices, start: int, entry: int, stop: int) ->
     return gather(by_col, cols, entry, stop)
 
 
-@inlined
+@hot
 def _listed(square: Square, row: int) -> range:
     degree = square.row_start[row + 1] - square.row_start[row]
     return range(row * _SHORTLIST, row * _SHORTLIST + min(degree, _SHORTLIST))
@@ -82,13 +82,13 @@ def best_market(square: Square) -> Market:
     return market
 
 
-@inlined
+@hot
 def _set_opening_prices(square: Square, price: Floats) -> None:
     """Subtract each row's maximum, and price each column at its own."""
     for col in range(price.size):
         price[col] = -np.inf
     for row in range(price.size):
-        start, stop = square.row_start[row] + 0, square.row_start[row + 1] + 0
+        start, stop = square.row_start[row], square.row_start[row + 1]
         best = broadcast(-np.inf)
         for entry in range(start, stop, WIDTH):
             best = maximum(best, pad(load(square.logs, entry, stop), -np.inf, entry, stop))
@@ -102,10 +102,10 @@ def _set_opening_prices(square: Square, price: Floats) -> None:
                 scatter(price, square.cols, entry, stop, raised)
 
 
-@helper
+@hot
 def _relist(square: Square, market: Market, row: int) -> float:
     """Choose a row's short list afresh at today's prices, and return its best offer."""
-    start, stop = square.row_start[row] + 0, square.row_start[row + 1] + 0
+    start, stop = square.row_start[row], square.row_start[row + 1]
     first, price = row * _SHORTLIST, market.price
     cols, logs = market.listed_cols, market.listed_logs
     best, worst, worst_place = -np.inf, np.inf, first
@@ -137,10 +137,10 @@ def _relist(square: Square, market: Market, row: int) -> float:
     return best
 
 
-@inlined
+@hot
 def _assign_greedily(square: Square, market: Market) -> None:
     for row in range(market.price.size):
-        entry, past = square.row_start[row] + 0, square.row_start[row + 1] + 0
+        entry, past = square.row_start[row], square.row_start[row + 1]
         while past - entry > 1:
             middle = (entry + past) // 2
             entry, past = (middle, past) if square.cols[middle] <= row else (entry, middle)
@@ -163,7 +163,7 @@ class _Search(NamedTuple):
     touched: Indices
 
 
-@helper
+@hot
 def _augment(square: Square, market: Market, search: _Search, root: int) -> None:
     """Give ``root`` a column along the cheapest path, and raise prices to match."""
     size, heap = market.price.size, search.heap
@@ -180,7 +180,7 @@ def _augment(square: Square, market: Market, search: _Search, root: int) -> None
         )
         if whole_row:
             cols, logs = square.cols, square.logs
-            places = range(square.row_start[row] + 0, square.row_start[row + 1] + 0)
+            places = range(square.row_start[row], square.row_start[row + 1])
             _relist(square, market, row)
         else:
             cols, logs, places = market.listed_cols, market.listed_logs, _listed(square, row)
@@ -190,7 +190,7 @@ def _augment(square: Square, market: Market, search: _Search, root: int) -> None
                 n_touched += 1
                 n_queued = push(heap, n_queued, size + row, unlisted)
         for place in places:
-            col = cols[place] + 0
+            col = cols[place]
             through = max(reached, base + price[col] - logs[place])
             if through < end_distance and through < distance[col]:
                 search.came_from[col] = row
@@ -220,7 +220,7 @@ def _augment(square: Square, market: Market, search: _Search, root: int) -> None
         end, market.col_of_row[row] = market.col_of_row[row], end
 
 
-@inlined
+@hot
 def _row_distance(market: Market, distance: Floats, row: int) -> float:
     col = market.col_of_row[row]
     return 0.0 if col == FREE else float(distance[col])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import inlined
+from matperm._runtime.compile import hot, inlined
 
 
 class Heap(NamedTuple):
@@ -22,7 +22,7 @@ def new_heap(size: int) -> Heap:
     return Heap(np.empty(size, np.int32), np.empty(size, np.int32), key)
 
 
-@inlined
+@hot
 def push(heap: Heap, length: int, item: int, key: float) -> int:
     """Add an item or lower its key; return the new length."""
     is_new = heap.key[item] == np.inf
@@ -36,7 +36,7 @@ def push(heap: Heap, length: int, item: int, key: float) -> int:
     return length + int(is_new)
 
 
-@inlined
+@hot
 def pop(heap: Heap, length: int) -> int:
     """Remove and return the least item, from a heap of this length."""
     least, last = heap.items[0], heap.items[length - 1]
@@ -49,4 +49,4 @@ def pop(heap: Heap, length: int) -> int:
         heap.items[place], heap.place[heap.items[child]] = heap.items[child], place
         place = child
     heap.items[place], heap.place[last] = last, place
-    return int(least) + 0
+    return int(least)

@@ -6,7 +6,7 @@ from matperm._problem.blocks import Block, Blocks, block_at, slot_range
 from matperm._problem.square import filled, square_up
 from matperm._problem.structure import FREE, match_rows, strong_components
 from matperm._runtime.arrays import Indices
-from matperm._runtime.compile import helper, inlined
+from matperm._runtime.compile import helper, hot, inlined
 
 # The block number of a line that has the same fate in every assignment.
 _FORCED = -1
@@ -45,7 +45,7 @@ def _drop_unusable_entries(block: Block, group: Indices, n_groups: int) -> Indic
     n_rows = block.row_unmatched.size
     choices = filled(n_groups, 0)
     for row in range(n_rows):
-        usable = (block.row_unmatched[row] > -np.inf) + 0
+        usable = int(block.row_unmatched[row] > -np.inf)
         for entry in range(block.row_start[row], block.row_start[row + 1]):
             if group[n_rows + block.cols[entry]] == group[row]:
                 usable += 1
@@ -55,7 +55,7 @@ def _drop_unusable_entries(block: Block, group: Indices, n_groups: int) -> Indic
     return choices
 
 
-@inlined
+@hot
 def _root(parent: Indices, group: int) -> int:
     while parent[group] != FREE:
         if parent[parent[group]] != FREE:

@@ -59,7 +59,7 @@ def scale(block: Block, scaling: Scaling, weights: Floats) -> float:
     n_entries, n_rows = block.logs.size, block.row_unmatched.size
     taken_out = 0.0
     for row in range(n_rows):
-        start, stop = block.row_start[row] + 0, block.row_start[row + 1] + 0
+        start, stop = block.row_start[row], block.row_start[row + 1]
         for entry in range(start, stop, WIDTH):
             col_scale = at_cols(scaling.cols, block.cols, start, entry, stop)
             logs = load(block.logs, entry, stop) - col_scale - scaling.rows[row]

@@ -6,7 +6,7 @@ from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._problem.regroup import regroup
 from matperm._runtime.arrays import Floats
-from matperm._runtime.compile import helper, inlined, kernel
+from matperm._runtime.compile import hot, kernel
 from matperm._runtime.elementary import log
 from matperm._runtime.lanes import WIDTH, broadcast, load, store, total, where_less
 from matperm._runtime.work import interruptibly
@@ -63,7 +63,7 @@ def _split(problem: Problem, keep_diagonal: bool, blocks: Blocks) -> int:
     return count
 
 
-@inlined
+@hot
 def _copy_logs(values: Floats, are_logs: bool, logs: Floats, slot: int) -> bool:
     """Return whether all are valid."""
     invalid = broadcast(0.0)
@@ -76,12 +76,12 @@ def _copy_logs(values: Floats, are_logs: bool, logs: Floats, slot: int) -> bool:
     return bool(total(invalid) == 0)
 
 
-@helper
+@hot
 def _read_member(problem: Problem, member: int, blocks: Blocks, slot: int, first_row: int) -> int:
     """Write a member as one block, less its zeros. Return its entry count, or -1 at a bad one."""
     n_rows, n_cols, stored = problem.n_rows, problem.n_cols, problem.values.shape[1]
     cols, logs, positions = blocks.cols[slot:], blocks.logs[slot:], blocks.positions[slot:]
-    valid = _copy_logs(problem.values[member], problem.log, logs, stored * 0)
+    valid = _copy_logs(problem.values[member], problem.log, logs, 0)
     is_dense = problem.row_start.size == 0
     kept = 0
     for row in range(n_rows):
@@ -103,7 +103,7 @@ def _read_member(problem: Problem, member: int, blocks: Blocks, slot: int, first
     return kept if valid else -1
 
 
-@inlined
+@hot
 def _count_finite(logs: Floats) -> int:
     count = 0
     for entry in logs:
@@ -111,7 +111,7 @@ def _count_finite(logs: Floats) -> int:
     return count
 
 
-@inlined
+@hot
 def _is_plainly_one_block(block: Block) -> bool:
     """A matrix with no zeros needs no search, if each side's lines are all optional or none are."""
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size

@@ -11,7 +11,7 @@ import numpy as np
 
 from matperm._problem.blocks import Block, is_partial
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import helper, inlined
+from matperm._runtime.compile import helper, hot, inlined
 
 
 class Square(NamedTuple):
@@ -47,20 +47,20 @@ def square_up(block: Block) -> Square:
         cursor[n_rows + col + 2] += 1
     for row in range(size):
         cursor[row + 2] += cursor[row + 1]
-    stored = int(cursor[size + 1]) + 0
+    stored = int(cursor[size + 1])
     square = Square(cursor, np.empty(stored, np.int32), np.empty(stored, np.float64))
     for col in range(n_cols):
         _append(square, n_rows + col, col, 2 * block.col_unmatched[col])
     for row in range(n_rows):
         for entry in range(block.row_start[row], block.row_start[row + 1]):
-            col = block.cols[entry] + 0
+            col = block.cols[entry]
             _append(square, row, col, block.logs[entry])
             _append(square, n_rows + col, n_cols + row, block.logs[entry])
         _append(square, row, n_cols + row, 2 * block.row_unmatched[row])
     return Square(cursor[: size + 1], square.cols, square.logs)
 
 
-@inlined
+@hot
 def _append(square: Square, row: int, col: int, log: float) -> None:
     if log > -np.inf:
         entry = square.row_start[row + 1]

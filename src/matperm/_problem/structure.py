@@ -35,7 +35,7 @@ def match_rows(row_start: Indices, cols: Indices, owner: Indices) -> int:
                 if looked[row] < stop:
                     via[depth] = cols[looked[row]]
                     break
-                step, col = tried[depth] + 0, FREE
+                step, col = tried[depth], FREE
                 while step < stop - start and col == FREE:
                     candidate = cols[start + step if phase % 2 else stop - 1 - step]
                     step += 1
@@ -76,7 +76,7 @@ def strong_components(row_start: Indices, cols: Indices, owner: Indices) -> Indi
                 arrival[row], lowest[row], resume[row] = clock, clock, row_start[row]
                 unlabelled[n_unlabelled] = row
                 clock, n_unlabelled = clock + 1, n_unlabelled + 1
-            entry, stop, low = resume[row] + 0, row_start[row + 1], lowest[row]
+            entry, stop, low = resume[row], row_start[row + 1], lowest[row]
             while entry < stop and arrival[owner[cols[entry]]] != FREE:
                 reached = lowest[owner[cols[entry]]]
                 low = reached if reached < low else low

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit
+from numba import njit, types
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
@@ -25,13 +25,19 @@ _SOURCE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (matperm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 # Fused multiply-add is the only liberty: other fastmath flags break infinities and compensated
-# sums. Naming the flag also stops a helper from inheriting its first caller's.
-_OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+# sums. Each flag is named, since a function would otherwise inherit its first caller's.
+_OPTIONS = {
+    "fastmath": {"contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "forceinline": False,
+    "_nrt": True,
+}
 
 
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
-    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = _dispatcher(function, nogil=True)
     # Numba raises this when no folder is writable; each process then compiles for itself.
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _Cache(function)
@@ -40,17 +46,42 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile a function that only compiled code calls. Calling it from Python crashes."""
-    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _dispatcher(function, no_cpython_wrapper=True))
 
 
 def inlined(function: Function) -> Function:
-    """A helper so small, or so hot, that it must melt into its caller's loop."""
-    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    """A helper so small that it should melt into its caller."""
+    return cast(Function, _dispatcher(function, no_cpython_wrapper=True, forceinline=True))
+
+
+def hot(function: Function) -> Function:
+    """An inlined helper that neither makes nor returns arrays, and so counts no references.
+
+    Numba counts one, atomically, whenever an array is sliced or taken from a tuple. In an inner
+    loop that can cost ten times the arithmetic.
+    """
+    options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+    return cast(Function, _dispatcher(function, **options))
 
 
 def jitable(function: Function) -> Function:
     """Plain Python when Python calls it, and inlined when compiled code does."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    options = _OPTIONS | {"forceinline": True}
+    del options["_nrt"]  # This kind is compiled anew for each kind of caller.
+    return cast(Function, register_jitable(**options)(function))
+
+
+def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
+    dispatcher = njit(**_OPTIONS | options)(function)
+    resolve = dispatcher.get_call_template
+    # Left alone, Numba compiles a function again for each constant and each width of integer.
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(_widened, args)), kws)
+    return dispatcher
+
+
+def _widened(kind: Any) -> Any:
+    kind = types.unliteral(kind)
+    return types.int64 if kind == types.int32 else kind
 
 
 @functools.cache

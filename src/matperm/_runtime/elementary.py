@@ -1,8 +1,8 @@
-"""exp and log on lanes, to about an ulp. Numba's own take one number at a time."""
+"""Careful arithmetic on lanes: sums, and exp and log to about an ulp."""
 
 import math
 
-from matperm._runtime.compile import inlined
+from matperm._runtime.compile import hot
 from matperm._runtime.lanes import Lanes, add_bits, broadcast, maximum, shift_bits, where_less
 
 # ln 2 in two parts; the first has enough trailing zeros to multiply an exponent exactly.
@@ -21,7 +21,15 @@ _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(21, 1, -2))
 
 
-@inlined
+@hot
+def add_exactly(total: Lanes, lost: Lanes, term: Lanes) -> tuple[Lanes, Lanes]:
+    """Knuth's error-free sum, also of floats: ``lost`` gathers what rounding takes from ``total``."""
+    new = total + term
+    taken = new - total
+    return new, lost + ((total - (new - taken)) + (term - taken))
+
+
+@hot
 def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
     value = broadcast(coefficients[0])
     for index in range(1, len(coefficients)):
@@ -29,12 +37,12 @@ def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
     return value
 
 
-@inlined
+@hot
 def _power_of_two(exponent: Lanes) -> Lanes:
     return shift_bits(exponent + (_ROUNDER + _BIAS), _MANTISSA_BITS)
 
 
-@inlined
+@hot
 def exp(x: Lanes) -> Lanes:
     """For x up to 709. Results too small for a normal float are 0."""
     finite = maximum(_LOG_SMALLEST, x)
@@ -44,7 +52,7 @@ def exp(x: Lanes) -> Lanes:
     return where_less(x, _LOG_SMALLEST, 0.0, value)
 
 
-@inlined
+@hot
 def log(x: Lanes) -> Lanes:
     """As ``numpy.log``: -inf at 0, and NaN below it."""
     # Bring both ends of the range inward, where the inverse power of two is a normal float.

@@ -195,6 +195,12 @@ def magnitude(call: _Call) -> Any:
     return call.intrinsic(f"fabs.v{WIDTH}f64", _FLOATS, call.lanes(0))
 
 
+@_instruction(_LANES)
+def fma(call: _Call) -> Any:
+    """``fma(a, b, c)``: ``a * b + c`` with one rounding, on every machine."""
+    return call.intrinsic(f"fma.v{WIDTH}f64", _FLOATS, *map(call.lanes, range(3)))
+
+
 @_instruction(types.float64)
 def total(call: _Call) -> Any:
     """``total(lanes)``: their sum."""

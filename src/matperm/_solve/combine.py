@@ -8,7 +8,8 @@ from matperm._methods.method import ANSWER, Answers
 from matperm._problem.blocks import Blocks, slot_range
 from matperm._problem.problem import Problem
 from matperm._runtime.arrays import Floats, Records
-from matperm._runtime.compile import inlined, kernel
+from matperm._runtime.compile import kernel
+from matperm._runtime.elementary import add_exactly
 
 # Allowed for each log weight of a forced slot: an ulp for taking it, and as much again for the sum.
 _ROUNDING = 2 * np.finfo(np.float64).eps
@@ -30,14 +31,6 @@ def combine(problem: Problem, blocks: Blocks, answers: Answers, marginals: bool)
     return totals
 
 
-@inlined
-def _add(total: float, lost: float, term: float) -> tuple[float, float]:
-    """Knuth's error-free sum: a million blocks must not cost six digits."""
-    new = total + term
-    taken = new - total
-    return new, lost + ((total - (new - taken)) + (term - taken))
-
-
 @kernel
 def _combine(blocks: Blocks, answers: Answers, totals: Totals) -> None:
     index = 0
@@ -45,13 +38,13 @@ def _combine(blocks: Blocks, answers: Answers, totals: Totals) -> None:
         total, record = totals.records[member], blocks.members[member]
         log_value = lost = size = 0.0
         for slot in range(record["forced_start"], record["forced_stop"]):
-            log_value, lost = _add(log_value, lost, blocks.logs[slot])
+            log_value, lost = add_exactly(log_value, lost, blocks.logs[slot])
             size += abs(blocks.logs[slot])
             if totals.marginals.size:
                 totals.marginals[member, blocks.positions[slot]] = 1.0
         while index < blocks.spans.size and blocks.spans[index]["member"] == member:
             answer = answers.records[index]
-            log_value, lost = _add(log_value, lost, answer["log_value"])
+            log_value, lost = add_exactly(log_value, lost, answer["log_value"])
             size += abs(answer["log_value"])
             total["below"] += answer["below"]
             total["above"] += answer["above"]
