@@ -80,7 +80,8 @@ def mirrored(contents: Contents, mirror: Callable[[NDArray[Any]], NDArray[Any]])
         raise WeightsError(
             f"{contents.place(clashes[0])} and {contents.place(opposite[clashes[0]])} give the two "
             "directions of one pair different weights, but the matrix is symmetric; to keep them "
-            'apart, write "general" in a Matrix Market header, or say bipartite=True for an edge list'
+            'apart, write "general" in a Matrix Market header, or say bipartite=True for an '
+            "edge list"
         )
     alone = np.flatnonzero(~is_listed)
     return contents._replace(

@@ -7,6 +7,7 @@ and ``2.5D+03`` as 2.5, and silently adds up repeated pairs.
 import contextlib
 import functools
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,6 +29,7 @@ from matperm._files.options import Options
 
 BANNER = re.compile(r"\s*%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
 
+_LABELS = re.compile(r'% (row_labels|col_labels): (\[".*"\])')
 _NUMBERS_PER_VALUE = {
     "real": 1,
     "double": 1,
@@ -45,6 +47,19 @@ _MIRRORS: dict[str, Callable[[NDArray[Any]], NDArray[Any]] | None] = {
 
 
 def read_matrix_market(text: str, options: Options) -> Contents:
+    contents = _read_matrix(text, options)
+    # The format has no labels, so matperm's own files keep them in comments at the top.
+    for line in text.split("\n", 3)[1:3]:
+        if comment := _LABELS.fullmatch(line):
+            with contextlib.suppress(json.JSONDecodeError):
+                labels = json.loads(comment[2])
+                shape = contents.pairs.shape if contents.pairs else contents.values.shape
+                if len(labels) == shape[comment[1] == "col_labels"]:
+                    contents = contents._replace(**{comment[1]: labels})
+    return contents
+
+
+def _read_matrix(text: str, options: Options) -> Contents:
     is_sparse, field, symmetry = _read_banner(text)
     lines = text.split("\n")
     size_line, shape, count = _read_sizes(lines, is_sparse, symmetry)
@@ -68,7 +83,7 @@ def read_matrix_market(text: str, options: Options) -> Contents:
     if not is_sparse:
         return _unpack_columns(Contents(values, place), shape, symmetry)
     indices = table[:, :2]
-    is_valid = ((indices >= 1) & (indices <= shape) & (indices // 1 == indices)).all(axis=1)
+    is_valid = (indices == indices.clip(1, shape) // 1).all(axis=1) & (min(shape) > 0)
     if not is_valid.all():
         raise WeightsError(
             f"{place(int(is_valid.argmin()))}: the row must be a whole number from 1 to "
@@ -91,7 +106,8 @@ def _read_banner(text: str) -> tuple[bool, str, str]:
     first_line = quoted(text.lstrip().partition("\n")[0])
     raise WeightsError(
         f"it starts with {first_line}, not a Matrix Market header such as '%%MatrixMarket matrix "
-        """coordinate real general'; for another kind of file say format="table" or format="edges\""""
+        "coordinate real general'; for another kind of file say "
+        'format="table" or format="edges"'
     )
 
 
@@ -131,7 +147,9 @@ def _read_entries(
             table = np.loadtxt(lines, comments="%", skiprows=size_line, ndmin=2)
             if table.shape[1] == width and floats_suffice(table, text):
                 return table
-    mark = options.decimal or decimal_mark((n, cell) for n, cells in records() for cell in cells)
+    mark = options.decimal or decimal_mark(
+        (f"line {n}", cell) for n, cells in records() for cell in cells
+    )
     numbers = []
     for line, cells in records():
         if len(cells) != width:

@@ -19,9 +19,11 @@ _LARGEST_EXACT = 2.0**53
 # Exact arithmetic on a number takes time that grows with its exponent, and long doubles end here.
 _MAX_EXPONENT = 4900
 _WORDS = {"true": 1.0, "false": 0.0, "∞": math.inf, "-∞": -math.inf}
-_MISSING = frozenset({"", "-", "–", "—", ".", "na", "n/a", "#n/a", "nan", "null", "none"})
+_MISSING = frozenset({"", "-", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none"})
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]\d)|(?<=\.\d)[dD](?=\d)")
 _TINY_EXPONENT = re.compile(r"-(?<=[eE]-)0*(?:[3-9]\d\d|[1-9]\d{3})")
+_OUT_OF_RANGE = re.compile(r"[+-]?[\d.]+[eE][+-]?\d{4,}|\d{4900,}")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _GROUPED = {
     mark: re.compile(
         rf"[+-]?[1-9]\d{{0,2}}([{other}'’ \xa0\u202f])\d{{3}}(\1\d{{3}})*(\{mark}\d*)?"
@@ -36,6 +38,12 @@ def is_missing(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+
+
+def is_text(cell: str) -> bool:
+    """Whether a cell could be a label: it is no number, nor what stands in for one."""
+    is_faulty = _SPREADSHEET_ERROR.fullmatch(cell) or _OUT_OF_RANGE.fullmatch(cell)
+    return not (is_number(cell) or is_missing(cell) or is_faulty)
 
 
 def parse_number(cell: str, mark: str = ".") -> Number | None:
@@ -76,17 +84,17 @@ def _parse_unusual(cell: str, mark: str) -> Number | None:
     return _WORDS.get(cell.lower()) if usual == cell else parse_number(usual, mark)
 
 
-def decimal_mark(cells: Iterable[tuple[int, str]], doubt_points: bool = False) -> str:
-    """The mark that some cell settles, given each cell's line. ``1,234`` settles nothing."""
+def decimal_mark(cells: Iterable[tuple[str, str]], doubt_points: bool = False) -> str:
+    """The mark that some cell settles, given each cell's place. ``1,234`` settles nothing."""
     doubtful = None
-    for line, cell in cells:
+    for place, cell in cells:
         if "," in cell or "." in cell:
             with_point, with_comma = parse_number(cell, "."), parse_number(cell, ",")
             if (with_point is None) != (with_comma is None):
                 return "." if with_comma is None else ","
             if with_point != with_comma and (doubt_points or "," in cell):
                 doubtful = doubtful or (
-                    f'line {line}: {cell} is {with_point:g} with decimal="." and {with_comma:g} '
+                    f'{place}: {cell} is {with_point:g} with decimal="." and {with_comma:g} '
                     'with decimal=","; say which'
                 )
     if doubtful:
@@ -100,7 +108,7 @@ def not_a_number(cell: str, mark: str) -> str:
         return "the cell is empty"
     if is_number(cell):
         return f"{quoted(cell)} is not a number with the decimal mark {mark!r} of the others"
-    if re.fullmatch(r"[+-]?[\d.]+[eE][+-]?\d{4,}|\d{4900,}", cell):
+    if _OUT_OF_RANGE.fullmatch(cell):
         return f"{quoted(cell)} is past the limit of 1e±{_MAX_EXPONENT} (give logs, with log=True)"
     return f"{quoted(cell)} is not a number"
 
@@ -121,5 +129,7 @@ def as_array(numbers: Sequence[Number]) -> NDArray[Any]:
 def floats_suffice(values: NDArray[Any], text: str) -> bool:
     """Whether ``parse_number`` would give the same as NumPy's parser gave for this text."""
     low, high = values.min(initial=0), values.max(initial=0)
-    is_in_range = high < _LARGEST_EXACT and (low > -_LARGEST_EXACT or "inf" in text.lower())
-    return bool(is_in_range) and not _TINY_EXPONENT.search(text)
+    if not (high < _LARGEST_EXACT and (low > -_LARGEST_EXACT or low == -math.inf)):
+        return False
+    has_zero = np.abs(values).min(initial=1) < sys.float_info.min
+    return not (has_zero and _TINY_EXPONENT.search(text))

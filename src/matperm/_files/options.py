@@ -2,9 +2,8 @@
 
 import dataclasses
 
-FORMATS = ("mtx", "table", "edges", "xlsx", "npy", "npz", "json")
 CHOICES = {
-    "format": FORMATS,
+    "format": ("mtx", "table", "edges", "json"),
     "decimal": (".", ","),
     "repeats": ("sum", "once"),
     "gaps": ("ignore", "isolated"),

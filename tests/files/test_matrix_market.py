@@ -1,0 +1,105 @@
+import gzip
+import io
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+import matperm
+from matperm import WeightsError
+
+GENERAL = "%%MatrixMarket matrix coordinate real general\n"
+SYMMETRIC = GENERAL.replace("general", "symmetric")
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])
+@pytest.mark.parametrize("field", ["real", "integer", "complex"])
+def test_what_scipy_writes(entries, is_sparse, symmetry, field):
+    rng = np.random.default_rng(1)
+    matrix = rng.integers(-3, 4, (5, 4 if symmetry == "general" else 5))
+    matrix = matrix * {"real": 0.37, "integer": 1, "complex": 1 + 2j}[field]
+    if symmetry != "general":
+        mirror = {"symmetric": matrix.T, "skew-symmetric": -matrix.T, "hermitian": matrix.T.conj()}
+        matrix = matrix + mirror[symmetry]
+    file = io.BytesIO()
+    stored = scipy.sparse.coo_array(matrix) if is_sparse else matrix
+    scipy.io.mmwrite(file, stored, symmetry=symmetry, precision=17)
+    assert entries(gzip.compress(file.getvalue()), "a.mtx.gz", abs=True) == abs(matrix).tolist()
+    if field != "complex":
+        assert entries(file.getvalue(), "no suffix") == matrix.tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        GENERAL + "2 2 3\n1 1 2500\n1 2 2.7\n2 1 2.7 ",
+        GENERAL + "2 2 3\n1 1 2.5D+03\n1 2 2.7\n2 1 2.7\n",
+        GENERAL + "2 2 3\n1 1 2500\n1 2 2,7\n2 1 2,7\n",
+        "\ufeff" + GENERAL.upper() + "% é\n\n 2\t2 3\r\n1 1 2500 % note\r\n\r\n1 2 2.7\n2 1 2.7",
+        SYMMETRIC + "2 2 3\n1 1 2500\n1 2 2.7\n2 1 2.7\n",
+        SYMMETRIC + "2 2 2\n1 1 2500\n1 2 2.7\n",
+    ],
+)
+def test_files_that_mmread_gets_wrong(entries, text):
+    assert entries(text, "a.mtx") == [[2500, 2.7], [2.7, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 2\n3 4\n", "not a Matrix Market header"),
+        (GENERAL, "should give the numbers of rows"),
+        (GENERAL + "2 2 2\n1 1 5\n", "line 2 promises 2 entries, but 1 follow"),
+        (GENERAL + "2 2 1\n1 1 5\n2 2 5\n", "line 2 promises 1 entries, but 2 follow"),
+        (GENERAL + "2 2 2\n1 1 5\n2 2\n", "line 4 has 2 fields"),
+        (GENERAL + "2 2 1\n\n0 1 5\n", "line 4: the row must be .* from 1 to 2"),
+        (GENERAL + "2 2 1\n1 1.5 5\n", "line 3: the row must be a whole number"),
+        (GENERAL + "2 2 1\n1 inf 5\n", "line 3: the row must be a whole number"),
+        (GENERAL + "2 2 1\n1 1 5x\n", "line 3: '5x' is not a number"),
+        (GENERAL + "2 2 1\n1 1 nan\n", "line 3: 'nan' is not a number"),
+        (GENERAL + "2 2 1\n1 1 2,700\n", "line 3: 2,700 is 2700 with decimal"),
+        (GENERAL + "2 2 2\n1 1 5\n1 1 5\n", 'line 4 repeats the pair of line 3.*repeats="sum"'),
+        (SYMMETRIC + "2 2 2\n1 2 5\n2 1 6\n", "line 3 and line 4 .* different weights"),
+        (SYMMETRIC + "2 3 0\n", "is square"),
+        (GENERAL.replace("real", "complex") + "1 1 1\n1 1 3 4\n", "complex; say abs=True"),
+    ],
+)
+def test_faults_name_their_line(read, text, message):
+    with pytest.raises(WeightsError, match=message):
+        read(text, "a.mtx")
+
+
+def test_repeats(entries):
+    text = GENERAL + "1 2 3\n1 1 5\n1 2 1\n1 1 5\n"
+    assert entries(text, repeats="sum") == [[10, 1]]
+    assert entries(text, repeats="once") == [[5, 1]]
+    assert entries(text, pattern=True) == [[1, 1]]
+    assert entries(text, repeats="sum", log=True) == [[5 + np.log(2), 1]]
+
+
+def test_a_stored_zero_is_an_allowed_pair_only_among_logs(read, entries):
+    text = GENERAL + "2 2 2\n1 1 0\n2 2 -3\n"
+    assert read(text, log=True).matrix.data.tolist() == [0, -3]
+    assert entries(text, pattern=True) == [[0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("large", [2**53 + 1, 10**30 + 1])
+def test_large_integers_keep_every_digit(entries, large):
+    text = SYMMETRIC.replace("real", "integer") + f"2 2 1\n2 1 {large}\n"
+    assert [[int(value) for value in row] for row in entries(text)] == [[0, large], [large, 0]]
+
+
+def test_no_entries(entries):
+    assert entries(SYMMETRIC + "2 2 0\n") == [[0, 0], [0, 0]]
+
+
+def test_public_files_agree_with_scipy(outside_data):
+    paths = sorted(outside_data.glob("*/*.mtx*"))
+    assert paths
+    for path in paths:
+        ours, theirs = map(
+            scipy.sparse.csr_array, (matperm.read(path).matrix, scipy.io.mmread(path))
+        )
+        assert (ours != theirs).nnz == 0, path
