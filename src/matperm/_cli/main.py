@@ -1,33 +1,30 @@
 """The console script."""
 
-import argparse
-import json
-import math
+import io
+import os
 import sys
+from collections.abc import Sequence
 
-import matperm
-from matperm._methods.table import METHODS
+from matperm._cli.arguments import UsageError, parse
+from matperm._cli.terminal import complain
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="matperm")
-    parser.add_argument("file")
-    parser.add_argument("--method", choices=METHODS, default="auto")
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
-    from matperm._solve.result import format_value
-
+def main(words: Sequence[str] | None = None) -> int:
+    """Exit with 0, with 1 if a file failed, with 2 for bad options, or with 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        result = matperm.permanent(matperm.read(arguments.file), arguments.method)
-    except (ValueError, RuntimeError, OSError) as error:
-        print(f"matperm: {error}", file=sys.stderr)
-        return 1
-    fields = {
-        "log_value": result.log_value if result.log_value > -math.inf else None,
-        "value": format_value(result.log_value, 12),
-        "kind": result.kind,
-        "method": result.method,
-        "sweeps": result.sweeps,
-    }
-    print(json.dumps(fields) if arguments.json else str(result).strip("<>"))
-    return 0
+        arguments = parse(sys.argv[1:] if words is None else words)
+        from matperm._cli.run import run
+
+        return run(arguments)
+    except UsageError as error:
+        complain(str(error))
+        return 2
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return 130
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,106 @@
+"""A picture of the marginals."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from matperm._cli.terminal import printable
+from matperm._files.write import UNMATCHED, Labels, names_of, replacing
+from matperm._solve.result import Result
+
+_MOST_CELLS_ACROSS = 200
+_MOST_NAMED = 40
+_MOST_NUMBERED = 12
+_MOST_POINTS = 200_000
+# Below this share of the largest probability, a point would not show.
+_FAINTEST = 1e-3
+_COLOURS = "YlGnBu"
+
+
+def plot(
+    path: Path, pairs: Any, unmatched: Sequence[NDArray[Any]] | None, labels: Labels, result: Result
+) -> None:
+    if 0 in pairs.shape:
+        raise ValueError("the matrix is empty, so there is nothing to plot")
+    # A label with two dollar signs is text, not mathematics.
+    text_is_text: Any = {"text.parse_math": False, "text.usetex": False}
+    with rc_context(text_is_text), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((7.5, 6.5), dpi=150, layout="constrained")
+        axes = figure.subplots()
+        if max(pairs.shape) <= _MOST_CELLS_ACROSS:
+            marks = _heat_map(axes, pairs, unmatched, labels)
+        else:
+            marks = _large_plot(axes, pairs)
+        how = result.kind if result.kind == result.method else f"{result.kind} by {result.method}"
+        axes.set(title=f"Marginals ({how})", xlabel="column", ylabel="row")
+        figure.colorbar(marks, label="probability", shrink=0.8)
+        with replacing(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower())
+
+
+def _heat_map(
+    axes: Any, pairs: Any, unmatched: Sequence[NDArray[Any]] | None, labels: Labels
+) -> Any:
+    cells = pairs if isinstance(pairs, np.ndarray) else pairs.toarray()
+    rows, cols = names_of(labels.rows, len(cells)), names_of(labels.cols, cells.shape[1])
+    if unmatched:
+        axes.axhline(len(rows) - 0.5, color="black", linewidth=0.8)
+        axes.axvline(len(cols) - 0.5, color="black", linewidth=0.8)
+        cells = np.block([[cells, unmatched[0][:, None]], [unmatched[1], 0]])
+    image = axes.imshow(
+        np.ma.masked_equal(cells, 0), _COLOURS, vmin=0, aspect="auto", interpolation="nearest"
+    )
+    for axis, names, own in ((axes.yaxis, rows, labels.rows), (axes.xaxis, cols, labels.cols)):
+        step = -(-len(names) // (_MOST_NAMED if own else _MOST_NAMED // 2))
+        ticks = {k: _shortened(names[k]) for k in range(0, len(names), step)}
+        if unmatched:
+            ticks = {k: name for k, name in ticks.items() if k <= len(names) - step}
+            ticks[len(names)] = UNMATCHED
+        axis.set_ticks(list(ticks), list(ticks.values()), fontsize=8 if len(ticks) > 20 else 10)
+    if labels.cols or unmatched:
+        for label in axes.get_xticklabels():
+            label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
+    if max(cells.shape) <= _MOST_NUMBERED:
+        for row, col in np.argwhere(cells > 0):
+            colour = "white" if cells[row, col] > 0.55 * cells.max() else "black"
+            axes.text(col, row, f"{cells[row, col]:.2f}", ha="center", va="center", color=colour)
+    return image
+
+
+def _large_plot(axes: Any, pairs: Any) -> Any:
+    """A point for each likely pair, which a shrunken heat map would blur away."""
+    n_rows, n_cols = pairs.shape
+    largest = pairs.max() or 1.0
+    rows, cols = (pairs > _FAINTEST * largest).nonzero()
+    box = (0.5, n_cols + 0.5, n_rows + 0.5, 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    if isinstance(pairs, np.ndarray) and rows.size > 0.2 * pairs.size:
+        return axes.imshow(pairs, _COLOURS, vmin=0, aspect="auto", extent=box)
+    values = np.asarray(pairs[rows, cols]).ravel() if rows.size else np.empty(0)
+    order = np.argsort(values)[-_MOST_POINTS:]
+    axes.set(xlim=box[:2], ylim=box[2:])
+    return axes.scatter(
+        cols[order] + 1,
+        rows[order] + 1,
+        s=max(1.5, (380 / max(pairs.shape)) ** 2),
+        c=values[order],
+        cmap="viridis_r",
+        vmin=0,
+        marker="s",
+        linewidths=0,
+        rasterized=True,
+    )
+
+
+def _shortened(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= 24 else name[:23] + "…"
