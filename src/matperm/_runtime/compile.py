@@ -37,11 +37,12 @@ _OPTIONS = {
 
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
-    dispatcher = _dispatcher(function, nogil=True)
-    # Numba raises this when no folder is writable; each process then compiles for itself.
-    with contextlib.suppress(RuntimeError):
-        dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
+    return cast(Function, _cached(_dispatcher(function, nogil=True)))
+
+
+def hot_kernel(function: Function) -> Function:
+    """A kernel that, like a ``hot`` helper, makes no arrays and counts no references."""
+    return cast(Function, _cached(_dispatcher(function, nogil=True, _nrt=False)))
 
 
 def helper(function: Function) -> Function:
@@ -76,6 +77,13 @@ def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
     resolve = dispatcher.get_call_template
     # Left alone, Numba compiles a function again for each constant and each width of integer.
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(_widened, args)), kws)
+    return dispatcher
+
+
+def _cached(dispatcher: Any) -> Any:
+    # Numba raises this when no folder is writable; each process then compiles for itself.
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = _Cache(dispatcher.py_func)
     return dispatcher
 
 
