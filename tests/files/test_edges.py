@@ -16,6 +16,8 @@ PATH = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
         "%sym unweighted\n#Nodes: 3\n10,11\n\n11,12 # last\n",
         "source;target\n1;2\n2;3\n",
         "left right\n1 2\n2 3\n",
+        "Roads\n\n1,2\n2,3\n",
+        "Roads\nfrom,to\na,b\nb,c\n",
         "from,to\nNew York,Boston\nBoston,Salem\n",
         "a b\nb c\n",
         "a b {}\nb c {}\n",
@@ -58,7 +60,7 @@ def test_bipartite_pairs_keep_their_names(read):
         ("1 2 5\n2 1 6\n", "different weights", {"pattern": True}, [[0, 1], [1, 0]]),
         ("x y\na b\nb c\n", "line 1 .* header or a pair", {"header": True}, PATH),
         ("1 2 1\n2 3\n", "line 2, the weight.*empty=1", {"empty": 1}, PATH),
-        ("3\n1 2\n2 3\n", "line 1 has 1 filled cell.*skip=1", {"skip": 1}, PATH),
+        ("3\n1 2\n2 3\n", "line 1 should have two names.*skip=1", {"skip": 1}, PATH),
     ],
 )
 def test_doubts(entries, text, message, options, matrix):

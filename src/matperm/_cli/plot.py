@@ -59,8 +59,9 @@ def _heat_map(
         np.ma.masked_equal(cells, 0), _COLOURS, vmin=0, aspect="auto", interpolation="nearest"
     )
     for axis, names, own in ((axes.yaxis, rows, labels.rows), (axes.xaxis, cols, labels.cols)):
-        step = -(-len(names) // (_MOST_NAMED if own else _MOST_NAMED // 2))
-        ticks = {k: _shortened(names[k]) for k in range(0, len(names), step)}
+        most = _MOST_NAMED if own else _MOST_NAMED // 2
+        step = next(step for step in (1, 2, 5, 10) if len(names) <= most * step)
+        ticks = {k: _shortened(names[k]) for k in range(step - 1, len(names), step)}
         if unmatched:
             ticks = {k: name for k, name in ticks.items() if k <= len(names) - step}
             ticks[len(names)] = UNMATCHED

@@ -36,13 +36,13 @@ def size_of(weights: Weights) -> str:
 
 def result_report(result: Result, weights: Weights) -> Report:
     logs = np.asarray(result.log_value)
-    lows, highs = map(np.asarray, result.log_interval or (logs - np.inf, logs + np.inf))
+    lows, highs = map(np.asarray, result.log_interval or (logs, logs))
     ran = result.method + (f" in {np.max(result.sweeps):,} sweeps" if np.any(result.sweeps) else "")
     rows, values = [], []
     for log, low, high in zip(*(a.ravel().tolist() for a in (logs, lows, highs)), strict=True):
         is_exact = result.kind == "exact" and log > -math.inf
         digits = _sure_digits(log, low, high) if is_exact else 6
-        values.append(format_value(log, digits if is_exact else _MOST_DIGITS))
+        values.append(format_value(log, digits if is_exact else 12))
         rows.append(
             {
                 "permanent": format_value(log, digits),

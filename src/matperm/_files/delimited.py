@@ -45,10 +45,12 @@ def _sample(lines: list[str]) -> list[str]:
 
 
 def _detect_delimiter(sample: list[str]) -> str:
-    from clevercsv import Detector
-
     text = "\n".join(line.strip(" ")[: 16 * _SAMPLE_CHARACTERS] for line in sample)
     marks = _plausible_marks(text.partition("\n")[0])
+    if len(marks) == 1:
+        return marks[0]
+    from clevercsv import Detector
+
     dialect = Detector().detect(text.replace("\0", ""), delimiters=marks)  # NUL crashes it.
     return (dialect and dialect.delimiter) or marks[-1]
 

@@ -20,10 +20,12 @@ from matperm._files.numbers import (
     is_text,
     not_a_number,
     parse_number,
+    quoted,
 )
 from matperm._files.options import Options
 from matperm._files.table import as_labels
 
+_MOST_TITLES = 10
 _COMMENT = re.compile(r"^[ \t]*[#%].*|[ \t]# .*", re.MULTILINE)
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?)?\}")
 
@@ -42,8 +44,8 @@ def read_edges(grid: Grid, options: Options) -> Contents:
     for row in rows:
         if not 2 <= filled_length(row) <= width or not (row.cells[0] and row.cells[1]):
             raise WeightsError(
-                f"{grid.unit} {row.number} has {sum(map(bool, row.cells))} filled cells, where an "
-                f"edge here has two names{' and a weight' * (width == 3)}; correct it"
+                f"{grid.unit} {row.number} should have two names{' and a weight' * (width == 3)}, "
+                f"not {quoted(' '.join(row.cells))}; correct it"
                 + f", or say skip={row.number} if it is a title"
                 * (row is rows[0])
             )
@@ -77,22 +79,45 @@ def read_edges(grid: Grid, options: Options) -> Contents:
 
 def _without_header(rows: list[Row], grid: Grid, options: Options) -> list[Row]:
     has_header = options.header
+    if has_header is not False:
+        rows = _without_titles(rows)
     if has_header is None and rows:
         has_header = _is_header(rows[0], rows[1:], grid)
     if len(rows) <= bool(has_header):
         raise WeightsError("it lists no pairs")
+    if has_header and "weight" in map(str.lower, rows[0].cells[:2]):
+        raise WeightsError(f"{grid.unit} {rows[0].number}: move the weights to the third column")
     return rows[bool(has_header) :]
+
+
+def _without_titles(rows: list[Row]) -> list[Row]:
+    """Titles are what stands above a usual header, or lone words above numbered nodes."""
+    for index, row in enumerate(rows[:_MOST_TITLES]):
+        length = filled_length(row)
+        is_widest = all(filled_length(title) < length for title in rows[:index])
+        if is_widest and names_pairs(row.cells[:length]) and _is_apart(row, rows[index + 1 :]):
+            return rows[index:]
+    if rows and not is_text(rows[-1].cells[0]):
+        return list(
+            itertools.dropwhile(lambda r: filled_length(r) == 1 and is_text(r.cells[0]), rows)
+        )
+    return rows
+
+
+def _is_apart(row: Row, others: list[Row]) -> bool:
+    """Whether no other row names either end of this one."""
+    return set(row.cells[:2]).isdisjoint(cell for other in others for cell in other.cells[:2])
 
 
 def _is_header(top: Row, others: list[Row], grid: Grid) -> bool:
     names = top.cells[: filled_length(top)]
-    if names_pairs(names) and not any(set(names[:2]) & set(row.cells[:2]) for row in others):
+    if names_pairs(names) and _is_apart(top, others):
         return True
     if not others or not all(map(is_text, names)) or len(names) < 2:
         return False
     if len(names) > 2 or not any(is_text(cell) for row in others for cell in row.cells[:2]):
         return True
-    if any(set(names) & set(row.cells[:2]) for row in others):
+    if not _is_apart(top, others):
         return False
     raise WeightsError(
         f"{grid.unit} {top.number} ({names[0]!r}, {names[1]!r}) may be a header or a pair: "

@@ -103,7 +103,7 @@ def _read_banner(text: str) -> tuple[bool, str, str]:
             and (layout, field) != ("array", "pattern")
         ):
             return layout == "coordinate", field, symmetry
-    first_line = quoted(text.lstrip().partition("\n")[0])
+    first_line = repr(text.lstrip()[:80].partition("\n")[0])
     raise WeightsError(
         f"it starts with {first_line}, not a Matrix Market header such as '%%MatrixMarket matrix "
         "coordinate real general'; for another kind of file say "

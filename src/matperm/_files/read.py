@@ -139,6 +139,8 @@ def _name(source: Source) -> str:
 
 def _parse(data: bytes, form: str | None, options: Options) -> Contents:
     """Binary files and Matrix Market say what they are, whatever their names."""
+    if not data:
+        raise WeightsError("it is empty")
     if data.startswith(b"\x93NUMPY"):
         return read_npy(data)
     if data.startswith(_OLD_EXCEL):
