@@ -1,0 +1,1 @@
+"""Exact values, marginals, counts and draws for one block."""

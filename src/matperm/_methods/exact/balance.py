@@ -1,0 +1,247 @@
+"""A block as a dense matrix of linear weights whose lines each sum to about 1."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._problem.blocks import Block
+from matperm._runtime.arrays import Floats
+from matperm._runtime.compile import hot, jitable, kernel
+from matperm._runtime.elementary import add_exactly, exp, log
+from matperm._runtime.lanes import (
+    WIDTH,
+    Lanes,
+    broadcast,
+    largest,
+    load,
+    magnitude,
+    maximum,
+    pad,
+    store,
+    total,
+)
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+class Shape(NamedTuple):
+    """How a block lies in a Dense. Its shorter side gives the columns.
+
+    Columns past the block's own take the rows that stay unassigned, which makes the matrix square.
+    """
+
+    n_rows: int
+    n_cols: int
+    stride: int
+
+
+class Dense(NamedTuple):
+    """Room for a matrix. Its rows are ``stride`` apart, and padded with zeros."""
+
+    entries: Floats  # One more row holds the columns' unmatched weights
+    row_unmatched: Floats
+    row_scale: Floats
+    col_scale: Floats
+    taken_out: Floats  # The log of the factor removed, as a large and a small part; its parts' size
+
+
+@jitable
+def padded(count: int) -> int:
+    return (count + WIDTH - 1) // WIDTH * WIDTH
+
+
+@jitable
+def shape_of(block: Block, square: bool) -> Shape:
+    sides = block.row_unmatched.size, block.col_unmatched.size
+    n_rows = max(sides[0], sides[1])
+    n_cols = n_rows if square else min(sides[0], sides[1])
+    return Shape(n_rows, n_cols, padded(n_cols))
+
+
+@jitable
+def aligned(size: int) -> Floats:
+    """Lanes that straddle two cache lines load at half speed."""
+    room = np.empty(size + WIDTH, np.float64)
+    return room[(WIDTH - int(room.ctypes.data) // 8 % WIDTH) % WIDTH :]
+
+
+@jitable
+def new_dense(n_rows: int, stride: int) -> Dense:
+    lines = (n_rows + 1) * stride, padded(n_rows), stride
+    room = aligned(lines[0] + 2 * lines[1] + lines[2] + 3)
+    rest = room[lines[0] + 2 * lines[1] :]
+    return Dense(room, room[lines[0] :], room[lines[0] + lines[1] :], rest, rest[stride:])
+
+
+@hot
+def _steps(block: Block, shape: Shape) -> tuple[int, int]:
+    """How far apart the block's rows, and its columns, lie in the entries."""
+    is_wide = block.row_unmatched.size < block.col_unmatched.size
+    return (1, shape.stride) if is_wide else (shape.stride, 1)
+
+
+@jitable
+def _sides(block: Block) -> tuple[Floats, Floats]:
+    """The unmatched logs of the longer side, and of the shorter."""
+    rows, cols = block.row_unmatched, block.col_unmatched
+    return (cols, rows) if rows.size < cols.size else (rows, cols)
+
+
+@kernel
+def can_be_square(block: Block) -> bool:
+    """Whether every line of the shorter side must be assigned."""
+    optional = 0
+    for unmatched in _sides(block)[1]:
+        optional += unmatched > -np.inf
+    return optional == 0
+
+
+@kernel
+def spread(block: Block, shape: Shape, dense: Dense) -> None:
+    """Lay out the block's logs."""
+    entries, (n_rows, n_cols, stride) = dense.entries, shape
+    longer, shorter = _sides(block)
+    for start in range(0, (n_rows + 1) * stride, WIDTH):
+        store(broadcast(-np.inf), entries, start)
+    row_step, col_step = _steps(block, shape)
+    for row in range(block.row_unmatched.size):
+        start, stop = block.row_start[row], block.row_start[row + 1]
+        if col_step == 1 and stop - start == shorter.size:
+            for entry in range(start, stop, WIDTH):
+                logs = pad(load(block.logs, entry, stop), -np.inf, entry, stop)
+                store(logs, entries, row * row_step + entry - start)
+        else:
+            for entry in range(start, stop):
+                entries[row * row_step + block.cols[entry] * col_step] = block.logs[entry]
+    for col in range(shorter.size):
+        entries[n_rows * stride + col] = shorter[col]
+    for row in range(n_rows):
+        dense.row_unmatched[row] = -np.inf if n_cols > shorter.size else longer[row]
+        for col in range(shorter.size, n_cols):
+            entries[row * stride + col] = longer[row]
+    # The added columns can be taken in any order.
+    dense.taken_out[1] = -math.lgamma(n_cols - shorter.size + 1.0) if n_cols > shorter.size else 0
+
+
+@kernel
+def collect(block: Block, shape: Shape, shares: Dense, marginals: Floats) -> None:
+    """The reverse of ``spread``, for probabilities."""
+    entries, (n_rows, n_cols, stride) = shares.entries, shape
+    row_step, col_step = _steps(block, shape)
+    for row in range(block.row_unmatched.size):
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            marginals[entry] = min(entries[row * row_step + block.cols[entry] * col_step], 1.0)
+    n_shorter, first = _sides(block)[1].size, block.logs.size
+    is_wide = block.row_unmatched.size < n_rows
+    for col in range(n_shorter):
+        marginals[first + (0 if is_wide else n_rows) + col] = min(entries[n_rows * stride + col], 1)
+    for row in range(n_rows):
+        share = shares.row_unmatched[row]
+        for col in range(n_shorter, n_cols):
+            share += entries[row * stride + col]
+        marginals[first + (n_shorter if is_wide else 0) + row] = min(share, 1.0)
+
+
+@kernel
+def shift_by_maxima(shape: Shape, dense: Dense) -> None:
+    """Set the scales to logs that bring each line's largest weight to 1."""
+    entries, (n_rows, n_cols, stride) = dense.entries, shape
+    for row in range(n_rows):
+        best = broadcast(dense.row_unmatched[row])
+        for col in range(0, stride, WIDTH):
+            best = maximum(best, load(entries, row * stride + col))
+        dense.row_scale[row] = largest(best)
+    for col in range(0, stride, WIDTH):
+        best = load(entries, n_rows * stride + col)
+        for row in range(n_rows):
+            best = maximum(best, load(entries, row * stride + col) - dense.row_scale[row])
+        store(pad(best, 0.0, col, n_cols), dense.col_scale, col)
+
+
+@hot
+def _shifted(logs: Lanes, row_shift: Lanes, col_shift: Lanes) -> Lanes:
+    """Huge shifts that cancel must not cost the digits of what is left."""
+    rough, lost = add_exactly(maximum(logs, broadcast(-1e300)), broadcast(0.0), 0.0 - row_shift)
+    return (rough - col_shift) + lost
+
+
+@kernel
+def exponentiate(shape: Shape, dense: Dense) -> bool:
+    """Turn logs, less the scales, into weights. False if the scales are too rough."""
+    entries, (n_rows, n_cols, stride) = dense.entries, shape
+    highest = broadcast(0.0)
+    for row in range(n_rows + 1):
+        row_shift = broadcast(dense.row_scale[row] if row < n_rows else 0.0)
+        for col in range(0, stride, WIDTH):
+            logs = _shifted(
+                load(entries, row * stride + col), row_shift, load(dense.col_scale, col)
+            )
+            highest = maximum(highest, logs)
+            store(exp(logs), entries, row * stride + col)
+    for row in range(0, n_rows, WIDTH):
+        logs = load(dense.row_unmatched, row, n_rows) - load(dense.row_scale, row, n_rows)
+        highest = maximum(highest, logs)
+        store(exp(logs), dense.row_unmatched, row, n_rows)
+    taken_out = lost = size = 0.0
+    for line in range(n_rows + n_cols):
+        shift = dense.row_scale[line] if line < n_rows else dense.col_scale[line - n_rows]
+        taken_out, lost = add_exactly(taken_out, lost, shift)
+        size += abs(shift)
+    dense.taken_out[0], dense.taken_out[2] = taken_out, size
+    dense.taken_out[1] += lost
+    return bool(largest(highest) < 1)
+
+
+@kernel
+def balance(shape: Shape, dense: Dense, tolerance: float, rounds: int) -> bool:
+    """Sinkhorn's scaling: columns sum to 1, and rows to within ``tolerance`` of it.
+
+    False if ``rounds`` were too few, or the weights too far apart.
+    """
+    entries, (n_rows, n_cols, stride) = dense.entries, shape
+    row_scale, col_scale = dense.row_scale, dense.col_scale
+    for col in range(0, stride, WIDTH):
+        store(broadcast(1.0), col_scale, col)
+    for _ in range(rounds):
+        for row in range(n_rows):
+            sums = broadcast(0.0)
+            for col in range(0, stride, WIDTH):
+                sums += load(entries, row * stride + col) * load(col_scale, col)
+            row_scale[row] = 1 / (total(sums) + dense.row_unmatched[row])
+        change = broadcast(0.0)
+        for col in range(0, stride, WIDTH):
+            sums = load(entries, n_rows * stride + col)
+            for row in range(n_rows):
+                sums += load(entries, row * stride + col) * row_scale[row]
+            sums = pad(sums, 1.0, col, n_cols)
+            change = maximum(change, magnitude(sums * load(col_scale, col) - 1.0))
+            store(1.0 / sums, col_scale, col)
+        if largest(change) < tolerance:
+            break
+    else:
+        return False
+    logs = size = highest = broadcast(0.0)
+    for col in range(0, stride, WIDTH):
+        scales = load(col_scale, col)
+        for row in range(n_rows + 1):
+            factor = scales * (row_scale[row] if row < n_rows else 1.0)
+            store(load(entries, row * stride + col) * factor, entries, row * stride + col)
+        logs, size = logs + log(scales), size + magnitude(log(scales))
+        highest = maximum(highest, scales)
+    for row in range(0, n_rows, WIDTH):
+        scales = pad(load(row_scale, row, n_rows), 1.0, row, n_rows)
+        store(load(dense.row_unmatched, row, n_rows) * scales, dense.row_unmatched, row, n_rows)
+        logs, size = logs + log(scales), size + magnitude(log(scales))
+        highest = maximum(highest, scales)
+    dense.taken_out[1] -= total(logs)
+    dense.taken_out[2] += total(size)
+    # Larger scales could have raised a weight that had underflowed.
+    return bool(largest(highest) < 1e130 and total(size) < np.inf)
+
+
+@jitable
+def unscaled(shape: Shape, dense: Dense, value: float, error: float) -> tuple[float, float]:
+    """The block's log permanent and its error, from the balanced matrix's value and error."""
+    log_value = dense.taken_out[0] + (dense.taken_out[1] + math.log(value))
+    return log_value, error + EPS * (4 * dense.taken_out[2] + 32 * (shape.n_rows + shape.n_cols))

@@ -1,0 +1,178 @@
+"""Large dense blocks: careful scaling, then chunks of Glynn's formula or of subsets."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._methods.exact import glynn, subsets
+from matperm._methods.exact.balance import (
+    Dense,
+    Shape,
+    aligned,
+    balance,
+    collect,
+    exponentiate,
+    new_dense,
+    padded,
+    shape_of,
+    shift_by_maxima,
+    spread,
+    unscaled,
+)
+from matperm._methods.method import Answer, Solver
+from matperm._problem.blocks import Block, slot_count
+from matperm._problem.scaling import best_assignment
+from matperm._runtime.arrays import Floats
+from matperm._runtime.work import Runner
+
+_TOLERANCE = 2e-3
+# Sinkhorn's rounds, times the matrix's entries: a few tenths of a second.
+_BALANCING_WORK = 300_000_000
+_MOST_ROUNDS = 20_000
+# Chunks are long enough to hide a thread's or a cluster's overhead, and short enough for Ctrl-C.
+_CHUNKS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 24, 5e-4, 0.2
+_STATES_PER_CHUNK = 1 << 18
+
+
+def balance_closely(shape: Shape, dense: Dense) -> bool:
+    rounds = min(_MOST_ROUNDS, 10 + _BALANCING_WORK // dense.entries.size)
+    return balance(shape, dense, _TOLERANCE, rounds)
+
+
+def balanced(block: Block, shape: Shape) -> Dense | None:
+    """Scale by each line's maximum or, failing that, by the best assignment. None if both fail."""
+    dense = new_dense(shape.n_rows, shape.stride)
+    spread(block, shape, dense)
+    shift_by_maxima(shape, dense)
+    if exponentiate(shape, dense) and balance_closely(shape, dense):
+        return dense
+    spread(block, shape, dense)
+    longer, shorter = sorted(best_assignment(block).scaling, key=len, reverse=True)
+    dense.row_scale[: longer.size], dense.col_scale[: shape.stride] = longer, 0.0
+    dense.col_scale[: shorter.size] = shorter
+    return dense if exponentiate(shape, dense) and balance_closely(shape, dense) else None
+
+
+def _answer(
+    block: Block, shape: Shape, dense: Dense, value: float, error: float, marginals: bool
+) -> Answer:
+    log_value, error = unscaled(shape, dense, value, error)
+    by_slot = np.empty(slot_count(block)) if marginals else None
+    if by_slot is not None:
+        collect(block, shape, dense, by_slot)
+    return Answer(float(log_value), Solver.EXACT, float(error), float(error), marginals=by_slot)
+
+
+class GlynnSum(NamedTuple):
+    """One sum over sign patterns: all that a worker, a device or a checkpoint must know of it."""
+
+    snapped: Floats  # n rows, ``padded(n)`` apart
+    n: int
+    minors: bool
+
+    @property
+    def chunks(self) -> range:
+        """The first tile of each chunk; a chunk has ``chunks.step`` tiles, a power of two."""
+        seconds = glynn.seconds(self.n, self.minors)
+        each = min(max(seconds / _CHUNKS, _SHORTEST_CHUNK), _LONGEST_CHUNK)
+        tiles = glynn.tile_count(self.n)
+        return range(0, tiles, max(1, tiles >> max(0, math.ceil(math.log2(seconds / each)))))
+
+    def share(self, first: int) -> Floats:
+        """One chunk's share of the value, of the terms' magnitudes, and of any minors."""
+        sums = np.zeros(2 + self.minors * self.n * padded(self.n))
+        kernel = glynn.sum_minors if self.minors else glynn.sum_tiles
+        tables = glynn.new_tables(self.n, self.minors)
+        kernel(self.snapped, self.n, first, first + self.chunks.step, tables, sums)
+        return sums
+
+
+def add_shares(shares: Iterable[Floats]) -> Floats:
+    """Kahan's sum, in the order given."""
+    total = excess = np.zeros(1)
+    for share in shares:
+        term = share - excess
+        total, excess = total + term, ((total + term) - total) - term
+    return total - excess
+
+
+def glynn_sums(shape: Shape, dense: Dense, minors: bool, runner: Runner) -> Floats:
+    whole = GlynnSum(np.empty(shape.n_rows * shape.stride), shape.n_rows, minors)
+    glynn.snap(shape, dense.entries, whole.snapped)
+    return add_shares(runner.map(whole.share, whole.chunks, "exact"))
+
+
+def by_glynn(block: Block, marginals: bool, runner: Runner) -> Answer | None:
+    """None if the block resists scaling, or the terms cancel too much."""
+    shape = shape_of(block, True)
+    if (dense := balanced(block, shape)) is None:
+        return None
+    sums = glynn_sums(shape, dense, marginals, runner)
+    if (error := glynn.error_bound(shape.n_rows, sums[0], sums[1])) == math.inf:
+        return None
+    if marginals:
+        glynn.weigh_minors(shape, dense, sums)
+    return _answer(block, shape, dense, sums[0], error, marginals)
+
+
+class Layers(NamedTuple):
+    """The way forward through the subsets."""
+
+    shape: Shape
+    dense: Dense
+    layers: Floats
+    value: float
+
+
+def _over_states(shape: Shape, task: Callable[[int, int], object], runner: Runner) -> list[object]:
+    count = subsets.state_count(shape)
+    step = min(count, _STATES_PER_CHUNK)
+    threads = Runner(runner.threads)
+    return list(threads.map(lambda first: task(first, first + step), range(0, count, step), "row"))
+
+
+def _each_row(rows: range, task: Callable[[int], None], runner: Runner) -> None:
+    for _ in Runner(1, runner.progress).map(task, rows, "exact"):
+        pass
+
+
+def fill_layers(block: Block, keep: bool, runner: Runner) -> Layers | None:
+    """None if the block resists scaling."""
+    shape = shape_of(block, False)
+    if (dense := balanced(block, shape)) is None:
+        return None
+    layers = aligned(subsets.layer_start(shape, subsets.layer_count(shape, keep)))
+    subsets.clear_borders(shape, layers, subsets.layer_count(shape, keep))
+    _over_states(shape, functools.partial(subsets.fill_first, shape, dense, layers), runner)
+
+    def add_row(row: int) -> None:
+        step = functools.partial(subsets.step_forward, shape, dense, layers, row, keep)
+        _over_states(shape, step, runner)
+
+    _each_row(range(shape.n_rows), add_row, runner)
+    value = float(layers[subsets.value_at(shape, keep)])
+    return Layers(shape, dense, layers, value) if subsets.error_bound(shape, value) < 1 else None
+
+
+def by_subsets(block: Block, marginals: bool, runner: Runner) -> Answer | None:
+    if (filled := fill_layers(block, marginals, runner)) is None:
+        return None
+    shape, dense, layers, value = filled
+
+    def slopes_of(row: int, first: int, last: int) -> Floats:
+        slopes = aligned(subsets.slopes_size(shape))
+        subsets.step_back(shape, dense, layers, row, first, last, slopes)
+        return slopes[: subsets.slopes_size(shape)]
+
+    def take_back(row: int) -> None:
+        parts = _over_states(shape, functools.partial(slopes_of, row), runner)
+        subsets.weigh_row(shape, dense, row, np.array(parts).sum(axis=0))
+
+    if marginals:
+        subsets.start_back(shape, layers)
+        _each_row(range(shape.n_rows - 1, -1, -1), take_back, runner)
+        subsets.weigh_unmatched_cols(shape, dense, layers)
+    return _answer(block, shape, dense, value, subsets.error_bound(shape, value), marginals)

@@ -1,0 +1,103 @@
+"""Choosing a tree for a block, within a given amount of work."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._methods.exact.graph import Graph, graphs_of
+from matperm._methods.exact.outline import (
+    KEY_BITS,
+    STEP,
+    Outline,
+    anneal,
+    new_outline,
+    outline_tree,
+    write_steps,
+)
+from matperm._methods.exact.trees import build_tree, children_first, order_by_degree, order_by_sweep
+from matperm._problem.blocks import Block, slot_count
+from matperm._runtime.arrays import Indices, Integers, Records
+from matperm._runtime.work import stop_if_abandoned
+
+# The cost model for the search itself.
+_SECONDS_PER_GUESSED_LEAF = 3e-7
+_SECONDS_PER_SWAP = 2.5e-7
+# Of the time that a tree would take, the share worth spending to find a better one.
+_SEARCH_SHARE = 0.3
+_FEWEST_SWEEPS = 40
+_COLDNESS = np.geomspace(4.0, 40.0, 20)
+
+
+class Tree(NamedTuple):
+    seconds: float
+    graph: Graph
+    children: Indices
+    order: Indices  # Children first
+    outline: Outline
+
+
+def guess_seconds(block: Block) -> float:
+    """The model's time for ``first_guess``."""
+    return 2e-4 + 2 * _SECONDS_PER_GUESSED_LEAF * slot_count(block)
+
+
+def _outlined(graph: Graph, children: Indices, widths: tuple[int, ...] = (KEY_BITS,)) -> Tree:
+    order = np.empty(len(children), np.int32)
+    children_first(children, order)
+    for widest in widths:
+        outline = new_outline(order.size, widest)
+        if (seconds := outline_tree(graph, children, order, outline)) < math.inf:
+            break
+    return Tree(seconds, graph, children, order, outline)
+
+
+def first_guess(block: Block, labels: Integers) -> Tree | None:
+    """The best of a few greedy trees, in time about linear; None if all are too wide."""
+    best = None
+    for graph in graphs_of(block, labels):
+        order, n_leaves = np.empty(graph.copies.size, np.int32), graph.most.size
+        # Long thin blocks should not pay for room that they will not use.
+        widths = (KEY_BITS,) if n_leaves < 10_000 else (4, 16, KEY_BITS)
+        for side in (0, 1, None):
+            if best and best.seconds < 2 * _SECONDS_PER_GUESSED_LEAF * n_leaves:
+                break
+            if side is not None:
+                order_by_sweep(graph, side, order)
+            elif not order_by_degree(graph, order):
+                continue
+            children = np.empty((2 * n_leaves - 1, 2), np.int32)
+            build_tree(graph, order, side is not None, children)
+            tree = _outlined(graph, children, widths)
+            if tree.seconds < (best.seconds if best else math.inf):
+                best = tree
+    return best
+
+
+def improve(tree: Tree, work: float) -> tuple[Tree, float]:
+    """Anneal for longer and longer, while that may pay. Return the best tree and the work spent."""
+    sweep_seconds = _SECONDS_PER_SWAP * tree.graph.most.size
+    sweeps, spent = _FEWEST_SWEEPS, 0.0
+    while True:
+        left = min(work, _SEARCH_SHARE * tree.seconds) - spent
+        sweeps = min(sweeps, int(left / sweep_seconds))
+        if sweeps < _FEWEST_SWEEPS:
+            return tree, spent
+        trial = _outlined(tree.graph, tree.children.copy())
+        at_once = max(1, int(0.05 / sweep_seconds))
+        for stage, coldness in enumerate(_COLDNESS):
+            for done in range(0, sweeps // _COLDNESS.size, at_once):
+                stop_if_abandoned()
+                count = min(at_once, sweeps // _COLDNESS.size - done)
+                seed = (sweeps * _COLDNESS.size + stage) * 1_000_003 + done
+                anneal(trial.graph, trial.children, trial.outline, coldness, seed, count)
+        tree = min(tree, _outlined(trial.graph, trial.children), key=lambda tree: tree.seconds)
+        spent, sweeps = spent + sweeps * sweep_seconds, 3 * sweeps
+
+
+def steps_of(tree: Tree) -> Records | None:
+    """The tree as a program; None if its keys do not fit."""
+    steps = np.zeros(tree.order.size, STEP)
+    return (
+        steps if write_steps(tree.graph, tree.children, tree.order, tree.outline, steps) else None
+    )

@@ -1,0 +1,161 @@
+"""The exact method: its settings, and its decision to run or refuse."""
+
+import contextlib
+import functools
+import math
+import numbers
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from matperm._errors import BudgetError
+from matperm._methods.exact import glynn, memory
+from matperm._methods.exact.balance import padded
+from matperm._methods.exact.dense import GlynnSum
+from matperm._methods.exact.forecast import PROBE_SECONDS, Forecast, describe_seconds, forecast
+from matperm._methods.exact.integers import WholeWeights
+from matperm._methods.exact.quick import QUICK_SECONDS, cost_per_slot, solve_cheap_blocks
+from matperm._methods.method import Answer, Answers, BlockError, Job, Method, OpenBlock
+from matperm._problem.blocks import Blocks
+from matperm._runtime.work import Runner, usable_cores
+
+Outcome = TypeVar("Outcome")
+
+# A sparse run is stopped this many times past the limit, since its forecast is rough.
+_OVERRUN = 2.0
+# Past the first probes, a tree is searched for at this share of the time that the job may take.
+_SEARCH_SHARE = 0.1
+_LONGEST_SEARCH = 120.0
+# Any block may have this much probing, however many there are.
+_SHORTEST_PROBE = 0.01
+
+
+@dataclass(frozen=True)
+class Exact(Method):
+    """The permanent to a relative error of 1e-10, in time that can be exponential.
+
+    Args:
+        seconds: Refuse a job that is predicted to take longer on this machine; None for no limit.
+    """
+
+    name: ClassVar[str] = "exact"
+    kind: ClassVar[str | None] = "exact"
+
+    seconds: float | None = 600
+
+    def __post_init__(self) -> None:
+        seconds: object = self.seconds
+        if seconds is not None and not (isinstance(seconds, numbers.Real) and float(seconds) > 0):
+            raise ValueError(f"seconds must be positive, or None for no limit, not {seconds!r}")
+
+    @property
+    def limit(self) -> float:
+        """The work at which a run gives up, for ``Forecast.run`` and its kin."""
+        return math.inf if self.seconds is None else _OVERRUN * self.seconds
+
+    def cost_per_slot(self, job: Job) -> float:
+        return cost_per_slot(job)
+
+    def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
+        solve_cheap_blocks(blocks, answers, first, last, QUICK_SECONDS)
+
+    def solve(self, blocks: Sequence[OpenBlock], job: Job) -> Iterator[Answer]:
+        forecasts = self.afford(blocks, job.runner, marginals=job.marginals)
+        return self.run_each(blocks, forecasts, Forecast.run, job.runner)
+
+    def afford(
+        self,
+        blocks: Sequence[OpenBlock],
+        runner: Runner,
+        marginals: bool = False,
+        draws: int = 0,
+        whole: Sequence[WholeWeights] | None = None,
+    ) -> list[Forecast]:
+        """A forecast for each block. Raises a ``BlockError`` as soon as they pass a limit."""
+        allowed = math.inf if self.seconds is None else self.seconds
+        forecasts, total, probe = [], 0.0, PROBE_SECONDS
+        for index, (block, member, _) in enumerate(blocks):
+            plan = functools.partial(
+                forecast,
+                block,
+                marginals=marginals,
+                draws=draws,
+                whole=whole[index] if whole else None,
+            )
+            with _blamed_on(member):
+                chosen = plan(probe=max(probe, _SHORTEST_PROBE), limit=self.limit)
+                probe -= chosen.probed
+                seconds = _on_this_machine(chosen, runner, allowed)
+                is_affordable = total + seconds <= allowed and (
+                    chosen.fits_memory or allowed == math.inf
+                )
+                search = min(_SEARCH_SHARE * seconds, _LONGEST_SEARCH)
+                if is_affordable and chosen.may_improve and search > chosen.probed:
+                    chosen = plan(probe=search, limit=self.limit)
+                    seconds = min(seconds, _on_this_machine(chosen, runner, allowed))
+                total += seconds
+                if total > allowed or total == math.inf or not chosen.fits_memory:
+                    raise self._refusal(chosen, seconds, total, index)
+            forecasts.append(chosen)
+        return forecasts
+
+    def run_each(
+        self,
+        blocks: Sequence[OpenBlock],
+        forecasts: list[Forecast],
+        task: Callable[[Forecast, Runner, float], Outcome],
+        runner: Runner,
+    ) -> Iterator[Outcome]:
+        """Empty the list of forecasts in order, so that each one's tables are freed in turn."""
+        forecasts.reverse()
+        for block in blocks:
+            with _blamed_on(block.member):
+                outcome = task(forecasts.pop(), runner, self.limit)
+            yield outcome
+
+    def _refusal(self, chosen: Forecast, seconds: float, total: float, index: int) -> BudgetError:
+        cause, remedy = chosen.describe(seconds), 'use "auto" or "estimate"'
+        if not chosen.fits_memory:
+            cause += (
+                f", past the {memory.describe_bytes(memory.usable_bytes())} of memory available"
+            )
+        elif seconds < math.inf:
+            cause += f", and with the {index} before it {describe_seconds(total)}" if index else ""
+            cause += f", past the limit of {self.seconds:g} s"
+            remedy += ", or lift the limit with Exact(seconds=None)"
+        return BudgetError(f"for an exact answer, {cause}; {remedy}")
+
+
+@contextlib.contextmanager
+def _blamed_on(member: int) -> Iterator[None]:
+    try:
+        yield
+    except BudgetError as error:
+        raise BlockError(member, error) from None
+    except MemoryError:
+        error = BudgetError('an exact answer ran out of memory; use "auto" or "estimate"')
+        raise BlockError(member, error) from None
+
+
+def _on_this_machine(chosen: Forecast, runner: Runner, allowed: float) -> float:
+    """The forecast's time, given the cores at work and, where it may matter, their speed."""
+    if chosen.algorithm == "tree":
+        return chosen.seconds
+    is_cluster = isinstance(runner.workers, Executor)
+    seconds = chosen.seconds / (
+        runner.threads if is_cluster else min(runner.threads, usable_cores())
+    )
+    return seconds * _slowness() if seconds > allowed / 20 else seconds
+
+
+@functools.cache
+def _slowness() -> float:
+    """The time of a short Glynn sum here, over the model's."""
+    n = 22
+    whole = GlynnSum(np.zeros(n * padded(n)), n, False)
+    seconds = min(timeit.repeat(lambda: whole.share(0), number=1, repeat=8))
+    return seconds * len(whole.chunks) / glynn.seconds(n, False)

@@ -1,0 +1,214 @@
+"""Dynamic programming over all subsets of the columns, for blocks with one short side.
+
+Layer i holds, for each set of used columns, the weight of the first i rows; unassigned columns
+count as used from the start. Nothing is subtracted, and any line may stay unassigned.
+"""
+
+import math
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from matperm._methods.exact.balance import EPS, Dense, Shape
+from matperm._problem.blocks import Block
+from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.compile import hot, jitable, kernel
+from matperm._runtime.lanes import WIDTH, broadcast, load, store, total
+
+LARGEST = 40
+# Balanced layers never exceed 1 by much, so above this what underflowed cannot matter.
+_SMALLEST_VALUE = 1e-200
+# [column, lane]: whether the lane's set has the column. Narrow lanes have no third column.
+_HAS = (np.arange(WIDTH) >> np.arange(3)[:, None] & 1).astype(np.float64).ravel()
+
+
+@jitable
+def state_count(shape: Shape) -> int:
+    return max(WIDTH, 1 << shape.n_cols)
+
+
+@jitable
+def layer_start(shape: Shape, layer: int) -> int:
+    """Zeros lie on both sides of each layer, since loads reach a few lanes past its ends."""
+    return WIDTH + layer * (state_count(shape) + WIDTH)
+
+
+@jitable
+def layer_count(shape: Shape, keep: bool) -> int:
+    """Kept layers are followed by two for the way back."""
+    return shape.n_rows + 3 if keep else 2
+
+
+@jitable
+def seconds(shape: Shape, marginals: bool) -> float:
+    """The fixed cost model, for one core. Large layers miss the cache."""
+    per_state = (4 + shape.n_cols) * (2.5e-10 if shape.n_cols < 20 else 6e-10) / WIDTH
+    return shape.n_rows * (math.ldexp(per_state, shape.n_cols) + 2e-8) * (3.5 if marginals else 1)
+
+
+@jitable
+def error_bound(shape: Shape, value: float) -> float:
+    return EPS * (shape.n_rows + 1) * (shape.n_cols + 2) if value > _SMALLEST_VALUE else np.inf
+
+
+@kernel
+def clear_borders(shape: Shape, layers: Floats, count: int) -> None:
+    for layer in range(count + 1):
+        store(broadcast(0.0), layers, layer_start(shape, layer) - WIDTH)
+
+
+@kernel
+def fill_first(shape: Shape, dense: Dense, layers: Floats, first: int, last: int) -> None:
+    """Layer 0 for the sets from ``first`` to ``last``: the weight of leaving them unassigned."""
+    entries, unmatched = dense.entries, shape.n_rows * shape.stride
+    low = broadcast(1.0)
+    for col in range(3):
+        has = load(_HAS, col * WIDTH)
+        low *= has * entries[unmatched + col] + (1.0 - has)
+    for used in range(first, last, WIDTH):
+        weight, rest = 1.0, used
+        while rest:
+            weight *= entries[unmatched + trailing_zeros(rest)]
+            rest &= rest - 1
+        store(low * weight, layers, WIDTH + used)
+
+
+@hot
+def _wide_columns(shape: Shape, entries: Floats, row: int) -> int:
+    """The row's columns that do not vary across lanes, as bits."""
+    bits = 0
+    for col in range(shape.n_cols):
+        bits |= (entries[row * shape.stride + col] > 0) << col
+    return bits & -WIDTH
+
+
+@kernel
+def step_forward(
+    shape: Shape, dense: Dense, layers: Floats, row: int, keep: bool, first: int, last: int
+) -> None:
+    """Add a row, for the sets from ``first`` to ``last``. Unless kept, two layers alternate."""
+    source = layer_start(shape, row if keep else row % 2)
+    target = layer_start(shape, row + 1 if keep else (row + 1) % 2)
+    entries, at, stay = dense.entries, row * shape.stride, dense.row_unmatched[row]
+    a0, a1 = load(_HAS, 0) * entries[at], load(_HAS, WIDTH) * entries[at + 1]
+    a2, columns = load(_HAS, 2 * WIDTH) * entries[at + 2], _wide_columns(shape, entries, row)
+    for used in range(first, last, WIDTH):
+        here, rest = source + used, used & columns
+        sums = stay * load(layers, here) + a0 * load(layers, here - 1)
+        sums += a1 * load(layers, here - 2) + a2 * load(layers, here - 4)
+        while rest:
+            weight = entries[np.uint64(at + trailing_zeros(rest))]
+            sums += weight * load(layers, here - (rest & -rest))
+            rest &= rest - 1
+        store(sums, layers, target + used)
+
+
+@jitable
+def value_at(shape: Shape, keep: bool) -> int:
+    return layer_start(shape, shape.n_rows if keep else shape.n_rows % 2) + (1 << shape.n_cols) - 1
+
+
+@jitable
+def _back_start(shape: Shape, row: int) -> int:
+    """Where the weights of the rows from ``row`` on lie."""
+    return layer_start(shape, shape.n_rows + 1 + row % 2)
+
+
+@kernel
+def start_back(shape: Shape, layers: Floats) -> None:
+    start = _back_start(shape, shape.n_rows)
+    for used in range(0, state_count(shape), WIDTH):
+        store(broadcast(0.0), layers, start + used)
+    layers[start + (1 << shape.n_cols) - 1] = 1 / layers[value_at(shape, True)]
+
+
+@jitable
+def slopes_size(shape: Shape) -> int:
+    return (shape.stride + 1) * WIDTH
+
+
+@kernel
+def step_back(
+    shape: Shape, dense: Dense, layers: Floats, row: int, first: int, last: int, slopes: Floats
+) -> None:
+    """Take a row back. ``slopes`` gets, by column and then for none, lanes of its derivatives."""
+    before, source = layer_start(shape, row), _back_start(shape, row + 1)
+    entries, at, stay = dense.entries, row * shape.stride, dense.row_unmatched[row]
+    target, columns = _back_start(shape, row), _wide_columns(shape, entries, row)
+    lacks0, lacks1 = 1.0 - load(_HAS, 0), 1.0 - load(_HAS, WIDTH)
+    lacks2 = (1.0 - load(_HAS, 2 * WIDTH)) * (WIDTH // 8)
+    a0, a1, a2 = lacks0 * entries[at], lacks1 * entries[at + 1], lacks2 * entries[at + 2]
+    none = s0 = s1 = s2 = broadcast(0.0)
+    for col in range(shape.stride):
+        store(none, slopes, col * WIDTH)
+    for used in range(first, last, WIDTH):
+        here, rest, past = source + used, ~used & columns, load(layers, before + used)
+        g, g0 = load(layers, here), load(layers, here + 1)
+        g1, g2 = load(layers, here + 2), load(layers, here + 4)
+        none, s0, s1, s2 = none + past * g, s0 + past * g0, s1 + past * g1, s2 + past * g2
+        sums = (stay * g + a0 * g0) + (a1 * g1 + a2 * g2)
+        while rest:
+            col, g = trailing_zeros(rest), load(layers, here + (rest & -rest))
+            sums += entries[np.uint64(at + col)] * g
+            store(load(slopes, col * WIDTH) + past * g, slopes, col * WIDTH)
+            rest &= rest - 1
+        store(sums, layers, target + used)
+    store(s0 * lacks0, slopes, 0)
+    store(s1 * lacks1, slopes, WIDTH)
+    store(load(slopes, 2 * WIDTH) + s2 * lacks2, slopes, 2 * WIDTH)
+    store(none, slopes, shape.stride * WIDTH)
+
+
+@kernel
+def weigh_row(shape: Shape, dense: Dense, row: int, slopes: Floats) -> None:
+    """Replace a row's weights by their probabilities."""
+    for col in range(shape.n_cols):
+        dense.entries[row * shape.stride + col] *= total(load(slopes, col * WIDTH))
+    dense.row_unmatched[row] *= total(load(slopes, shape.stride * WIDTH))
+
+
+@kernel
+def weigh_unmatched_cols(shape: Shape, dense: Dense, layers: Floats) -> None:
+    """The same for the columns' unmatched weights, once all rows are back. Spoils layer 0."""
+    back = _back_start(shape, 0)
+    for used in range(0, state_count(shape), WIDTH):
+        store(load(layers, WIDTH + used) * load(layers, back + used), layers, WIDTH + used)
+    for col in range(shape.n_cols - 1, -1, -1):
+        half, share = 1 << col, broadcast(0.0)
+        for at in range(WIDTH, WIDTH + half, WIDTH):
+            upper = load(layers, at + half, WIDTH + 2 * half)
+            store(load(layers, at) + upper, layers, at, WIDTH + half)
+            share += upper
+        dense.entries[shape.n_rows * shape.stride + col] = total(share)
+
+
+@kernel
+def draw(shape: Shape, dense: Dense, layers: Floats, uniforms: Floats, chosen: Indices) -> None:
+    """Walk kept layers backward, giving ``chosen[draw, row]`` a column or -1."""
+    for index in range(chosen.shape[0]):
+        used = (1 << shape.n_cols) - 1
+        for row in range(shape.n_rows - 1, -1, -1):
+            here = layer_start(shape, row) + used
+            left = uniforms[index, row] * layers[layer_start(shape, row + 1) + used]
+            left -= dense.row_unmatched[row] * layers[here]
+            col, rest = -1, used
+            while rest and left >= 0:
+                weight = dense.entries[row * shape.stride + trailing_zeros(rest)]
+                weight *= layers[here - (rest & -rest)]
+                col = trailing_zeros(rest) if weight > 0 else col
+                left -= weight
+                rest &= rest - 1
+            chosen[index, row] = col
+            used -= 1 << col if col >= 0 else 0
+
+
+@kernel
+def orient(block: Block, chosen: Indices, columns: Indices) -> None:
+    """Turn the choices of the block's longer side into ``columns[draw, row]``."""
+    is_wide = block.row_unmatched.size < block.col_unmatched.size
+    for index in range(chosen.shape[0]):
+        for row in range(block.row_unmatched.size):
+            columns[index, row] = -1 if is_wide else chosen[index, row]
+        for col in range(block.col_unmatched.size if is_wide else 0):
+            if chosen[index, col] >= 0:
+                columns[index, chosen[index, col]] = col

@@ -1,0 +1,225 @@
+"""The sparse dynamic program: tables of reachable states, joined two at a time on a stack.
+
+A state's value is either residues modulo some primes, or a *wide* float: ``(m, e)`` for
+``m · exp(e)``, with e a multiple of ``GRAIN``. Wide floats neither overflow nor underflow, so the
+weights need no scaling.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._methods.exact.graph import NONE, Graph, fewest
+from matperm._methods.exact.modular import multiply, reduce
+from matperm._methods.exact.outline import join_seconds
+from matperm._runtime.arrays import Floats, Indices, Integers, Records
+from matperm._runtime.compile import hot, kernel
+from matperm._runtime.lanes import load, store
+
+GRAIN = 128.0
+_LARGE, _SMALL = math.exp(GRAIN), math.exp(-GRAIN)
+_SCRAMBLE = 0x1E3779B97F4A7C15
+
+# Why ``advance`` returned.
+DONE, PAUSED, NEEDS_STATES, NEEDS_GATES = range(4)
+
+CURSOR = np.dtype(
+    [
+        ("step", np.int64),
+        ("depth", np.int64),  # Tables on the stack
+        ("top", np.int64),  # States in use
+        ("gates", np.int64),
+        ("row", np.int64),  # Of the larger table, in a join that was interrupted
+        ("start", np.int64),  # Of that join's result
+        ("bits", np.int64),  # Of its hash table; 0 if that must be built
+        ("share", np.float64),  # How much of it is done
+        ("seconds", np.float64),  # Work so far, by the cost model
+        ("roundings", np.float64),
+    ]
+)
+
+
+class Leaves(NamedTuple):
+    values: Floats  # [first + times taken, part]
+    first: Integers  # By leaf
+    primes: Floats  # [2, part]: the primes and their inverses; empty for wide floats
+
+
+class Tables(NamedTuple):
+    cursor: Records
+    stack: Integers  # [depth, 2]: where a table starts and stops
+    keys: Integers
+    values: Floats  # [state, part]
+    places: Indices  # The hash table of a join's result
+    heads: Indices  # The smaller table's states, chained by their closing lines
+    links: Indices
+    # If there is room for gates, every table is kept.
+    gates: Indices  # [gate, 3]: two states, and the one that their product was added to
+    leaf_state: Indices  # Each leaf's first
+
+
+@hot
+def _hash(key: int, bits: int) -> int:
+    return (key * _SCRAMBLE >> (64 - bits)) & ((1 << bits) - 1)
+
+
+@hot
+def _bits_for(count: int) -> int:
+    bits = 1
+    while 1 << bits < 2 * count:
+        bits += 1
+    return bits
+
+
+@hot
+def at(index: int) -> np.uint64:
+    """Unsigned, which spares the test for a negative index."""
+    return np.uint64(index)
+
+
+@hot
+def _add_product(values: Floats, primes: Floats, a: int, b: int, out: int, is_new: bool) -> None:
+    if primes.size:
+        parts = values.shape[1]
+        prime, inverse = load(primes, 0, parts), load(primes, parts, 2 * parts)
+        x, y = load(values, a * parts, (a + 1) * parts), load(values, b * parts, (b + 1) * parts)
+        product, start = multiply(x, y, prime, inverse), out * parts
+        if not is_new:
+            product = reduce(product + load(values, start, start + parts), prime, inverse)
+        store(product, values, start, start + parts)
+        return
+    mantissa, exponent = values[at(a), 0] * values[at(b), 0], values[at(a), 1] + values[at(b), 1]
+    if not is_new:
+        old, gap = values[at(out), 0], values[at(out), 1] - exponent
+        if gap == 0:
+            mantissa += old
+        elif gap < 0:
+            mantissa += old * math.exp(gap)
+        else:
+            mantissa, exponent = old + mantissa * math.exp(-gap), values[at(out), 1]
+    values[at(out), 0], values[at(out), 1] = mantissa, exponent
+
+
+@hot
+def _join(step: np.void, primes: Floats, tables: Tables, until: float) -> int:
+    """Go on joining the last two tables, until done, out of room or past ``until``."""
+    cursor, stack, keys, values, places, heads, links, gates, _ = tables
+    now = cursor[0]
+    first, last = stack[now["depth"] - 2, 0], stack[now["depth"] - 2, 1]
+    small, past = stack[now["depth"] - 1, 0], stack[now["depth"] - 1, 1]
+    if last - first < past - small:
+        first, last, small, past = small, past, first, last
+    closing, full, singles = step["closing"], step["full"], step["singles"]
+    bias, guards, chain_bits = step["bias"], step["guards"], _bits_for(past - small)
+    if now["row"] == 0:
+        now["start"], now["bits"] = now["top"], 0
+    if now["bits"] == 0:
+        for place in range(1 << chain_bits):
+            heads[place] = NONE
+        for b in range(past - 1, small - 1, -1):
+            place = _hash(keys[b] & closing, chain_bits)
+            links[b - small], heads[place] = heads[place], b
+    start, top, bits, n_gates = now["start"], now["top"], now["bits"], now["gates"]
+    a, pairs, made, status = first + now["row"], 0, 0, DONE
+    most_pairs = max(1.0, (until - now["seconds"]) / join_seconds(1e6, 1e6, 0.0) * 1e6)
+    while a < last:
+        if top + past - small > keys.size:
+            status = NEEDS_STATES
+        elif gates.size and n_gates + past - small > gates.shape[0]:
+            status = NEEDS_GATES
+        elif pairs > most_pairs:
+            status = PAUSED
+        if status != DONE:
+            break
+        if 2 * (top - start + past - small) > 1 << bits:
+            bits = _bits_for(max(top - start, last - first) + past - small)
+            for place in range(1 << bits):
+                places[place] = NONE
+            for out in range(start, top):
+                place = _hash(keys[at(out)], bits)
+                while places[at(place)] != NONE:
+                    place = (place + 1) & ((1 << bits) - 1)
+                places[at(place)] = out
+        mine = keys[at(a)]
+        needed = full - (mine & closing)
+        b = heads[at(_hash(needed, chain_bits))]
+        pairs += 1
+        while b != NONE:
+            theirs = keys[at(b)]
+            clash = (mine & theirs & singles) | ((mine + theirs + bias) & guards)
+            if clash | ((theirs & closing) ^ needed) == 0:
+                key = mine + theirs - full
+                place = _hash(key, bits)
+                out = places[at(place)]
+                while out != NONE and keys[at(out)] != key:
+                    place = (place + 1) & ((1 << bits) - 1)
+                    out = places[at(place)]
+                is_new = out == NONE
+                if is_new:
+                    out, places[at(place)], keys[at(top)] = top, top, key
+                    top += 1
+                _add_product(values, primes, a, b, out, is_new)
+                made += 1
+                if gates.size:
+                    gates[at(n_gates), 0], gates[at(n_gates), 1], gates[at(n_gates), 2] = a, b, out
+                    n_gates += 1
+            b, pairs = links[at(b - small)], pairs + 1
+        a += 1
+    # Charged by the result's size so far, less what earlier pauses paid for its states.
+    now["seconds"] += join_seconds(pairs + 0.0, made + 0.0, top - start + 0.0)
+    now["seconds"] -= join_seconds(0.0, 0.0, now["top"] - start + 0.0) if now["row"] else 0.0
+    now["top"], now["bits"], now["gates"] = top, bits, n_gates
+    now["row"], now["share"] = a - first, (a - first) / (last - first)
+    now["roundings"] += (min(past - small, made) + 4) * (status == DONE)
+    return status
+
+
+@hot
+def _settle(tables: Tables, is_wide: bool) -> None:
+    """Put a finished join in its inputs' place on the stack."""
+    now, keys, values = tables.cursor[0], tables.keys, tables.values
+    start, size = now["start"], now["top"] - now["start"]
+    home = start if tables.gates.size else tables.stack[now["depth"] - 2, 0]
+    for offset in range(size):
+        source, target = at(start + offset), at(home + offset)
+        keys[target] = keys[source]
+        for part in range(values.shape[1]):
+            values[target, part] = values[source, part]
+        while is_wide and not _SMALL < values[target, 0] < _LARGE:
+            is_large = values[target, 0] > 1
+            values[target, 0] *= _SMALL if is_large else _LARGE
+            values[target, 1] += GRAIN if is_large else -GRAIN
+    now["depth"] -= 1
+    tables.stack[now["depth"] - 1, 0], tables.stack[now["depth"] - 1, 1] = home, home + size
+    now["top"], now["row"], now["share"] = home + size, 0, 0.0
+
+
+@kernel
+def advance(graph: Graph, steps: Records, leaves: Leaves, tables: Tables, until: float) -> int:
+    """Take steps until the work done passes ``until``. In the end the last state is the total."""
+    now = tables.cursor[0]
+    while now["step"] < steps.size:
+        step = steps[now["step"]]
+        leaf = step["leaf"]
+        if now["seconds"] > until:
+            return PAUSED
+        if leaf == NONE:
+            status = _join(step, leaves.primes, tables, until)
+            if status != DONE:
+                return status
+            _settle(tables, leaves.primes.size == 0)
+        else:
+            start = state = now["top"]
+            if start + graph.most[leaf] >= tables.keys.size:
+                return NEEDS_STATES
+            for times in range(fewest(graph, leaf), graph.most[leaf] + 1):
+                tables.keys[state] = times * step["full"]
+                for part in range(tables.values.shape[1]):
+                    tables.values[state, part] = leaves.values[leaves.first[leaf] + times, part]
+                state += 1
+            tables.stack[now["depth"], 0], tables.stack[now["depth"], 1] = start, state
+            tables.leaf_state[leaf], now["top"] = start, state
+            now["depth"] += 1
+        now["step"] += 1
+    return DONE

@@ -1,0 +1,106 @@
+"""Each algorithm by itself, against enumeration."""
+
+import collections
+import math
+import pickle
+
+import numpy as np
+import pytest
+from scipy.stats import chisquare
+
+from matperm import Weights, permanent
+from matperm._methods.exact import forecast as forecasts
+from matperm._methods.exact.forecast import Goal
+from matperm._problem.blocks import block_at
+from matperm._problem.problem import problem_of
+from matperm._problem.split import split
+from matperm._runtime.work import SERIAL, Runner
+from tests.brute_force import assignments, enumerate_logs, random_problem
+
+
+def as_weights(logs, rows=None, cols=None):
+    return Weights(logs, log=True, unmatched_rows=rows, unmatched_cols=cols)
+
+
+def blocks_of(weights):
+    blocks = split(problem_of(weights))
+    return [block_at(blocks, index) for index in range(blocks.spans.size)]
+
+
+def logs_in(block):
+    logs = np.full((block.row_unmatched.size, block.col_unmatched.size), -np.inf)
+    rows = np.repeat(np.arange(len(logs)), np.diff(block.row_start))
+    logs[rows, block.cols] = block.logs
+    return logs, rows
+
+
+def options(block, goal):
+    """Every algorithm that applies; the tree after a probe short enough to leave it paused."""
+    tree = forecasts._tree_option(block, goal, 1e-5, math.inf)
+    return [*forecasts._dense_options(block, goal), pickle.loads(pickle.dumps(tree))]
+
+
+def with_repeats(rng, logs, rows, cols):
+    i, j = (rng.integers(0, size, size + 1) for size in logs.shape)
+    return logs[np.ix_(i, j)], *((None, None) if rows is None else (rows[i], cols[j]))
+
+
+def problems(seed, number):
+    rng = np.random.default_rng(seed)
+    for index in range(number):
+        problem = random_problem(rng, 4 + index % 2, rng.choice([1.0, 30.0, 1000.0]))
+        yield problem if index % 2 else with_repeats(rng, *problem)
+    for shape in [(7, 7), (5, 7), (8, 4), (7, 6)]:
+        yield np.where(rng.random(shape) < 0.8, rng.standard_normal(shape), -np.inf), None, None
+
+
+def test_the_public_call_agrees_with_enumeration():
+    for problem in problems(0, 300):
+        truth = enumerate_logs(*problem)
+        feasible = truth.log_value > -np.inf
+        result = permanent(as_weights(*problem), "exact", marginals=feasible)
+        assert result.log_value == pytest.approx(truth.log_value, rel=1e-15, abs=1e-12)
+        assert result.log_interval[0] <= truth.log_value <= result.log_interval[1]
+        for name in ("marginals", "unmatched_rows", "unmatched_cols") if feasible else ():
+            np.testing.assert_allclose(getattr(result, name), getattr(truth, name), atol=1e-11)
+            assert (getattr(result, name) >= 0).all()
+
+
+@pytest.mark.parametrize("marginals", [False, True])
+def test_every_algorithm_agrees_with_enumeration(marginals):
+    seen = set()
+    for block in (block for p in problems(1, 200) for block in blocks_of(as_weights(*p))):
+        logs, rows = logs_in(block)
+        truth = enumerate_logs(logs, block.row_unmatched, block.col_unmatched)
+        by_slot = np.concatenate([truth.marginals[rows, block.cols], *truth[2:]])
+        for option in options(block, Goal(marginals)):
+            seen.add(option.algorithm)
+            answer = option.run(SERIAL)
+            assert abs(answer.log_value - truth.log_value) <= answer.below < 1e-10
+            if marginals:
+                np.testing.assert_allclose(answer.marginals, by_slot, atol=1e-11)
+    assert seen == {"glynn", "subsets", "tree"}
+
+
+def draw_problems():
+    rng = np.random.default_rng(2)
+    band = np.where(abs(np.subtract.outer(range(7), range(7))) < 2, rng.random((7, 7)), -np.inf)
+    yield band, None, None
+    yield band[:5], None, None
+    yield band[:, :5], None, None
+    yield rng.random((2, 4)), rng.random(2), np.array([0, -np.inf, 0.5, 1])
+    yield rng.random((2, 2))[np.ix_([0, 1, 0, 0], [0, 1, 1])], np.zeros(4), np.zeros(3)
+
+
+@pytest.mark.parametrize("problem", list(draw_problems()))
+def test_draws_follow_the_weights_for_any_workers(problem):
+    (block,), size = blocks_of(as_weights(*problem)), 40_000
+    found = dict(assignments(logs_in(block)[0], block.row_unmatched, block.col_unmatched))
+    expected = np.exp(list(found.values()))
+    for option in options(block, Goal(draws=size)):
+        columns = option.draw(size, np.random.SeedSequence(3), SERIAL)
+        tally = collections.Counter(map(tuple, columns.tolist()))
+        assert set(tally) <= set(found)
+        observed = [tally[chosen] for chosen in found]
+        assert chisquare(observed, size * expected / expected.sum()).pvalue > 1e-4
+        assert np.array_equal(columns, option.draw(size, np.random.SeedSequence(3), Runner(3)))
