@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import math
+import tokenize
 import zipfile
 from typing import IO, Any
 
@@ -35,7 +36,7 @@ def _load(stream: IO[bytes], size: int) -> NDArray[Any]:
             raise ValueError(f"its header claims shape {shape}, but it has only {size:,} bytes")
         stream.seek(0)
         return npy.read_array(stream, allow_pickle=False)
-    except (ValueError, SyntaxError, EOFError) as error:
+    except (ValueError, SyntaxError, EOFError, tokenize.TokenError) as error:
         raise WeightsError(f"it is not a usable NumPy array: {error}") from None
 
 

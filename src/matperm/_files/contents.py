@@ -46,7 +46,11 @@ def listed_once(contents: Contents, options: Options) -> Contents:
     if options.repeats == "sum":
         # Sums of 64-bit integers could wrap around.
         addends = values[order].astype(object if values.dtype.kind == "i" else values.dtype)
-        merged = (np.logaddexp if options.log else np.add).reduceat(addends, starts)
+        merged = (
+            np.logaddexp.reduceat(addends.astype(float), starts)
+            if options.log
+            else np.add.reduceat(addends, starts)
+        )
     else:
         merged = values[kept]
         differs = values[order[again]] != values[order[again - 1]]

@@ -14,7 +14,7 @@ from matperm._files.numbers import floats_suffice, is_number
 from matperm._files.options import Options
 
 # Comments, Markdown's fences and rules, and Excel's note of the separator. "#1" may be a label.
-_NO_CELLS = re.compile(r"\s*(?:$|[#%]+(?:\s|$)|```|sep=.$|[|+:\s]*[-=]{3}[-=|+:\s]*$)")
+_NO_CELLS = re.compile(r"\s*+(?:$|[#%]+(?:\s|$)|```|sep=.$|[|+:\s]*[-=]{3}[-=|+:\s]*$)")
 _SPACED_NUMBERS = re.compile(r"\d +-?\d")
 _SPACED_DECIMAL_COMMAS = re.compile(r"\d,\d+ +-?\d")
 _LETTERS = re.compile(r"[^\W\d_eE]+")

@@ -155,7 +155,9 @@ def _parse(data: bytes, form: str | None, options: Options) -> Contents:
                     "it is a zip archive, but not .xlsx or .npz; unpack it, or save it as .xlsx"
                 )
             grid = workbook_grid(data, archive, options)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except WeightsError:
+            raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
             raise WeightsError(f"the archive is damaged or cut short ({error})") from None
     else:
         text = decode(data, options.encoding)
