@@ -1,0 +1,1 @@
+"""The default method: for each block, the best answer that the budget allows."""

@@ -1,0 +1,1 @@
+"""Proven bounds in polynomial time. docs/bounds.md gives the arguments."""

@@ -1,0 +1,1 @@
+"""Unbiased estimates, and the Markov chain behind their marginals and near-exact draws."""

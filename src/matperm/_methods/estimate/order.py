@@ -1,0 +1,60 @@
+"""The order of the rows: greedily, whichever leaves the least doubt about which columns are used.
+
+A column that is used with probability c adds c (1 - c) to the doubt. Taking a row next adds
+``sum(belief * (1 - 2 c - belief))`` over its columns.
+"""
+
+import numpy as np
+
+from matperm._methods.bounds.padded import Padded
+from matperm._problem.heap import new_heap, pop, push
+from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.compile import kernel
+
+# Smaller beliefs hardly move the doubt.
+_LEAST_BELIEF = 1e-3
+# Each pair of entries in a column costs one update. Past this many for each entry of the block,
+# an even sample of the columns stands for them all.
+_UPDATES_PER_ENTRY = 16
+_UPDATES_ALWAYS_ALLOWED = 100_000
+
+
+def row_order(padded: Padded, beliefs: Floats) -> Indices:
+    entries = np.flatnonzero(beliefs[: padded.pool_start] > _LEAST_BELIEF)
+    degrees = np.bincount(padded.cols[entries], minlength=padded.n_cols)
+    allowed = _UPDATES_ALWAYS_ALLOWED + _UPDATES_PER_ENTRY * beliefs.size
+    stride = 1 + int(degrees @ degrees) // allowed
+    if stride > 1:
+        entries = entries[padded.cols[entries] % stride == 0]
+    rows, cols, beliefs = padded.rows[entries], padded.cols[entries], beliefs[entries]
+    by_col = np.argsort(cols, kind="stable")
+    order = np.empty(padded.n_rows, np.int32)
+    _order_greedily(
+        (np.searchsorted(rows, np.arange(padded.n_rows + 1)), cols, beliefs),
+        (np.searchsorted(cols[by_col], np.arange(padded.n_cols + 1)), rows[by_col], beliefs[by_col]),
+        order,
+    )
+    return order
+
+
+Lines = tuple[np.ndarray, Indices, Floats]  # Compressed: starts, partners, beliefs
+
+
+@kernel
+def _order_greedily(by_row: Lines, by_col: Lines, order: Indices) -> None:
+    row_start, cols, row_beliefs = by_row
+    col_start, rows, col_beliefs = by_col
+    heap, n_waiting = new_heap(order.size), 0
+    for row in range(order.size):
+        added = 0.0
+        for entry in range(row_start[row], row_start[row + 1]):
+            added += row_beliefs[entry] * (1 - row_beliefs[entry])
+        n_waiting = push(heap, n_waiting, row, added)
+    for step in range(order.size):
+        row = order[step] = pop(heap, order.size - step)
+        heap.key[row] = -np.inf
+        for entry in range(row_start[row], row_start[row + 1]):
+            for rival in range(col_start[cols[entry]], col_start[cols[entry] + 1]):
+                added = heap.key[rows[rival]] - 2 * row_beliefs[entry] * col_beliefs[rival]
+                if added > -np.inf:
+                    push(heap, n_waiting, rows[rival] + 0, added)
