@@ -12,13 +12,24 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.bounds.padded import Padded
-from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import inlined, kernel
 from matperm._runtime.work import stop_if_abandoned
 
 _SECONDS_PER_ENTRY = 3e-9
-_SECONDS_PER_LINE = 2e-8
-_SECONDS_PER_CALL = 0.3
+_SECONDS_PER_COLUMN = 4e-8
+_SECONDS_PER_CALL = 0.4
+_FEWEST_SWEEPS = 4
+_MOST_SWEEPS = 20_000
+# Leaps must be far enough apart for the messages' own oscillation to fade.
+_SWEEPS_PER_LEAP = 4
+_LONGEST_LEAP = 8.0
+# Clear of overflow, and of subnormal numbers, which are slow.
+_LOG_RANGE = -500.0, 200.0
+
+_COLUMN = np.dtype(
+    [(name, np.float64) for name in ("top", "rest", "inverse", "shrink", "landed", "launched")]
+)
 
 
 class Discount(NamedTuple):
@@ -39,7 +50,6 @@ class Beliefs(NamedTuple):
 
     of_rows: Floats  # By entry; each row sums to 1, and the pool to its size
     offers: Floats  # By entry; the columns' beliefs, before they are normalised
-    weights: Floats  # By entry, under the present scaling
     log_rows: Floats  # The scaling, as logs to subtract
     log_cols: Floats
     # Each column's largest offer and the sum of its others, so that 1 - belief does not cancel.
@@ -48,100 +58,114 @@ class Beliefs(NamedTuple):
 
 
 def starting_beliefs(padded: Padded) -> Beliefs:
-    weights, size = np.exp(padded.logs), padded.n_cols
+    n_entries, n_cols = padded.logs.size, padded.n_cols
     return Beliefs(
-        *(np.zeros_like(weights), np.zeros_like(weights), weights),
-        *(np.zeros(padded.n_rows + 1), np.zeros(size), np.zeros(size), np.ones(size)),
+        *(np.zeros(n_entries), np.zeros(n_entries)),
+        *(np.zeros(padded.n_rows + 1), np.zeros(n_cols), np.zeros(n_cols), np.ones(n_cols)),
     )
 
 
-def sweep_seconds(n_entries: int, n_lines: int) -> float:
-    return _SECONDS_PER_ENTRY * n_entries + _SECONDS_PER_LINE * n_lines
+def scaled_logs(padded: Padded, beliefs: Beliefs) -> Floats:
+    logs: Floats = padded.logs - beliefs.log_rows[padded.rows] - beliefs.log_cols[padded.cols]
+    return logs
+
+
+def sweep_seconds(padded: Padded) -> float:
+    return _SECONDS_PER_ENTRY * padded.logs.size + _SECONDS_PER_COLUMN * padded.n_cols
 
 
 def settle(
-    padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, max_sweeps: int
-) -> int:
-    """Sweep until rows and columns disagree by ``tolerance`` in all; return the sweeps run."""
-    per_call = math.ceil(_SECONDS_PER_CALL / sweep_seconds(padded.logs.size, 2 * padded.n_cols))
-    done = 0
-    while done < max_sweeps:
-        stop_if_abandoned()
-        asked = min(per_call, max_sweeps - done)
-        left = _sweeps(padded.row_start, padded.cols, beliefs, discount, tolerance, asked, OMEGA)
-        done += asked - max(left, 0)
-        if left >= 0:
-            break
-    return done
+    padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, seconds: float
+) -> float:
+    """Sweep until each row and its columns disagree by ``tolerance`` on average.
 
-OMEGA=4
-_LONGEST_LEAP = 8.0
+    Stop after about ``seconds`` by the cost model in any case, and return the seconds spent.
+    """
+    cost = sweep_seconds(padded)
+    allowed, done = int(min(_FEWEST_SWEEPS + max(seconds, 0) / cost, _MOST_SWEEPS)), 0
+    while done < allowed:
+        stop_if_abandoned()
+        asked = min(_FEWEST_SWEEPS + int(_SECONDS_PER_CALL / cost), allowed - done)
+        weights = np.exp(np.clip(scaled_logs(padded, beliefs), *_LOG_RANGE))
+        matrix = padded.row_start, padded.cols, weights
+        ran = _sweeps(matrix, beliefs, discount, tolerance * padded.n_rows, asked)
+        done += min(ran, asked)
+        if ran <= asked:
+            break
+    return done * cost
+
 
 @inlined
-def _discounted(
-    weight: float, own: float, top: float, rest: float, inverse_total: float, discount: Discount
-) -> float:
+def _discount(own: float, sums: tuple[float, float, float], discount: Discount) -> float:
+    top, rest, inverse_total = sums
     kept = (rest + (top - own) + (1 - discount.share) * own) * inverse_total
-    return weight / (math.sqrt(kept) if discount.root else kept)
+    return math.sqrt(kept) if discount.root else kept
 
 
 @kernel
 def _sweeps(
-    row_start: Indices,
-    cols: Indices,
+    matrix: tuple[Indices, Indices, Floats],
     beliefs: Beliefs,
     discount: Discount,
     tolerance: float,
     sweeps: int,
-    omega: float,
 ) -> int:
-    """Return how many sweeps were not needed, or -1 if they were not enough."""
-    of_rows, offers, weights, log_rows, log_cols, next_top, next_rest = beliefs
+    """Return how many sweeps it took, or one more than ``sweeps`` if they were not enough."""
+    row_start, cols, weights = matrix
+    of_rows, offers, log_rows, log_cols, next_top, next_rest = beliefs
     n_cols, pool = log_cols.size, log_rows.size - 1
-    columns = np.empty((n_cols, 4))
-    anchor, launch, streak = log_cols.copy(), log_cols.copy(), 0
-    for sweep in range(sweeps):
+    columns, streak = np.empty(n_cols, _COLUMN), 0
+    for col in range(n_cols):
+        columns[col]["landed"] = columns[col]["launched"] = log_cols[col]
+    for sweep in range(1, sweeps + 1):
         for col in range(n_cols):
-            total = next_top[col] + next_rest[col]
-            columns[col, 0], columns[col, 1] = next_top[col], next_rest[col]
-            columns[col, 2] = columns[col, 3] = 1 / total
+            column, total = columns[col], next_top[col] + next_rest[col]
+            column["top"], column["rest"] = next_top[col], next_rest[col]
+            column["inverse"] = column["shrink"] = 1 / total
             log_cols[col] += math.log(total)
             next_top[col] = next_rest[col] = 0.0
-        if sweep % omega == omega - 1:
-            onward = 0.0
-            for col in range(n_cols):
-                onward += (log_cols[col] - launch[col]) * (log_cols[col] - anchor[col])
-            streak = streak + 1 if onward > 0 else 0
-            for col in range(n_cols):
-                leap = max(streak - 1, 0) / (streak + 2) * (log_cols[col] - anchor[col])
-                leap = min(max(leap, -_LONGEST_LEAP), _LONGEST_LEAP)
-                anchor[col] = log_cols[col]
-                launch[col] = log_cols[col] = log_cols[col] + leap
-                columns[col, 3] *= math.exp(-leap)
+        if sweep % _SWEEPS_PER_LEAP == 0:
+            streak = _leap(columns, log_cols, streak)
         disagreement = 0.0
         for row in range(pool + (n_cols > pool)):
             rule = discount if row < pool else Discount(0.0, False)
             entries = range(np.uint64(row_start[row]), np.uint64(row_start[row + 1]))
             top = rest = 0.0
             for entry in entries:
-                col = np.uint32(cols[entry])
-                weights[entry] *= columns[col, 3]
-                bid = _discounted(
-                    weights[entry], offers[entry], columns[col, 0], columns[col, 1], columns[col, 2], rule
-                )
-                of_rows[entry] = bid
+                column = columns[np.uint32(cols[entry])]
+                weights[entry] *= column["shrink"]
+                sums = column["top"], column["rest"], column["inverse"]
+                of_rows[entry] = bid = weights[entry] / _discount(offers[entry], sums, rule)
                 top, rest = max(top, bid), rest + min(top, bid)
-            inverse = 1 / (top + rest)
-            normaliser = inverse * (1 if row < pool else n_cols - pool)
-            log_rows[row] -= math.log(normaliser)
+            sums = top, rest, 1 / (top + rest)
+            shrink = (1 if row < pool else n_cols - pool) / (top + rest)
+            log_rows[row] -= math.log(shrink)
             for entry in entries:
                 col, bid = np.uint32(cols[entry]), of_rows[entry]
-                disagreement += abs(bid * normaliser - offers[entry] * columns[col, 2])
-                weights[entry] *= normaliser
-                offer = _discounted(weights[entry], bid, top, rest, inverse, rule)
-                of_rows[entry], offers[entry] = bid * normaliser, offer
+                disagreement += abs(bid * shrink - offers[entry] * columns[col]["inverse"])
+                weights[entry] *= shrink
+                offer = weights[entry] / _discount(bid, sums, rule)
+                of_rows[entry], offers[entry] = bid * shrink, offer
                 next_rest[col] += min(next_top[col], offer)
                 next_top[col] = max(next_top[col], offer)
         if disagreement <= tolerance:
-            return sweeps - sweep - 1
-    return -1
+            return sweep
+    return sweeps + 1
+
+
+@inlined
+def _leap(columns: Records, log_cols: Floats, streak: int) -> int:
+    """Nesterov's momentum for the smooth part of the scaling, dropped whenever it overshoots."""
+    onward = 0.0
+    for col in range(log_cols.size):
+        column = columns[col]
+        onward += (log_cols[col] - column["launched"]) * (log_cols[col] - column["landed"])
+    streak = streak + 1 if onward > 0 else 0
+    for col in range(log_cols.size):
+        column = columns[col]
+        leap = max(streak - 1, 0) / (streak + 2) * (log_cols[col] - column["landed"])
+        leap = min(max(leap, -_LONGEST_LEAP), _LONGEST_LEAP)
+        column["landed"] = log_cols[col]
+        column["launched"] = log_cols[col] = log_cols[col] + leap
+        column["shrink"] *= math.exp(-leap)
+    return streak

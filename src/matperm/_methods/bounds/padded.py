@@ -54,6 +54,12 @@ class Padded(NamedTuple):
         values[self.slots] = by_entry
         return values[:NO_SLOT]
 
+    def by_entry(self, marginals: Floats) -> Floats:
+        values, is_idle = marginals[self.slots], self.slots == NO_SLOT
+        values[is_idle] = 0
+        values[is_idle] = 1 - np.bincount(self.cols, values)[self.cols[is_idle]]
+        return np.clip(values, 0, 1)
+
 
 class _Side(NamedTuple):
     """The rows of a block, or its columns."""

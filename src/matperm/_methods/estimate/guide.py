@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.bounds.beliefs import Beliefs
+from matperm._methods.bounds.beliefs import Beliefs, scaled_logs
 from matperm._methods.bounds.padded import Padded, largest_first
 from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import kernel
@@ -41,12 +41,11 @@ class Guide(NamedTuple):
 
 
 def make_guide(padded: Padded, beliefs: Beliefs, order: Indices) -> Guide:
-    totals = beliefs.top + beliefs.rest
-    log_rows, log_cols = beliefs.log_rows, beliefs.log_cols + np.log(totals)
-    weights = np.exp(padded.logs - log_rows[padded.rows] - log_cols[padded.cols])
+    log_rows, log_cols = beliefs.log_rows, beliefs.log_cols
+    weights = np.exp(scaled_logs(padded, beliefs))
     ahead = np.full(padded.n_cols, _NEVER)
     ahead[padded.cols[padded.pool_start :]] += weights[padded.pool_start :]
-    shares = np.maximum(beliefs.offers / totals[padded.cols], _LEAST_BELIEF)
+    shares = np.maximum(beliefs.offers, _LEAST_BELIEF)
     step_start = np.concatenate(([0], np.cumsum(np.diff(padded.row_start)[order])), dtype=np.int32)
     choices = np.empty(padded.pool_start, CHOICE)
     n_bits = _look_ahead(padded.row_start, padded.cols, order, weights, shares, ahead, choices)
@@ -56,7 +55,7 @@ def make_guide(padded: Padded, beliefs: Beliefs, order: Indices) -> Guide:
         step_start,
         choices.take(largest_first(steps, np.ascontiguousarray(choices["gain"]))),
         math.ceil(n_bits / WORD_BITS),
-        float(scales + np.log(ahead).sum()),
+        float(padded.log_scale + scales + np.log(ahead).sum()),
     )
 
 

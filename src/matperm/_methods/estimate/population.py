@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._methods.estimate.guide import WORD_BITS, Guide
-from matperm._methods.estimate.random import advance, scramble, uniform
-from matperm._runtime.arrays import Floats, Integers, Records
+from matperm._methods.estimate.random import random_bits, uniform
+from matperm._runtime.arrays import Floats, Indices, Integers, Records
 from matperm._runtime.compile import inlined, kernel
 from matperm._runtime.lanes import (
     WIDTH,
@@ -26,14 +26,18 @@ from matperm._runtime.lanes import (
     total,
     where_less,
 )
+from matperm._runtime.work import stop_if_abandoned
 
 Words = NDArray[np.uint64]
 Places = NDArray[np.uint32]
 
 _SECONDS_PER_STATE = 2e-8
 _SECONDS_PER_STATE_WORD = 1e-9
-_SECONDS_PER_STATE_CHOICE = 3e-10
+_SECONDS_PER_STATE_CHOICE = 5.5e-10
 _SECONDS_PER_CHOICE = 2e-9
+_SECONDS_PER_RUN = 1e-5
+_SECONDS_PER_CALL = 0.2
+_EXTINCT = 1e-290
 _ONE = np.uint64(1)
 _EMPTY = np.uint32(0xFFFFFFFF)
 
@@ -54,61 +58,75 @@ def run_seconds(n_steps: int, n_choices: int, n_words: int, states: float) -> fl
     """The cost model for one run that keeps this many states on average."""
     per_state = n_steps * (_SECONDS_PER_STATE + _SECONDS_PER_STATE_WORD * n_words)
     per_state += n_choices * _SECONDS_PER_STATE_CHOICE
-    return (states + 2) * per_state + n_choices * _SECONDS_PER_CHOICE
+    return (states + 2) * per_state + n_choices * _SECONDS_PER_CHOICE + _SECONDS_PER_RUN
 
 
-def run_bytes(n_words: int, size: int) -> int:
-    return size * (16 * n_words + 80)
+def guide_seconds(guide: Guide, states: float) -> float:
+    return run_seconds(guide.step_start.size - 1, guide.choices.size, guide.n_words, states)
+
+
+def bytes_per_state(n_words: int) -> int:
+    return 16 * n_words + 88
 
 
 def run(guide: Guide, size: int, seeds: Integers) -> Floats:
-    """For each seed, the log of an estimate and its seconds by the cost model."""
+    """For each seed, the log of an estimate from up to ``size`` states, and its modelled seconds."""
     # An odd number of cache lines, so that a state's words do not fight over one cache set.
     room = (size // 8 + 2 | 1) * 8
-    states, spare = (
-        _States(np.zeros((guide.n_words, room), np.uint64), np.empty(room, np.uint64), np.empty(room))
-        for _ in range(2)
-    )
-    children = _Children(np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room))
-    outcomes = np.empty((seeds.size, 2))
-    _run(guide, size, seeds, states, spare, children, outcomes)
+    words, hashes = np.zeros((2, guide.n_words, room), np.uint64), np.empty((2, room), np.uint64)
+    weights, places = np.empty((4, room)), np.empty((10, room), np.uint32)
     n_steps = guide.step_start.size - 1
-    outcomes[:, 1] = run_seconds(n_steps, guide.choices.size, guide.n_words, outcomes[:, 1] / n_steps)
+    stride = math.ceil(n_steps * _SECONDS_PER_CALL / guide_seconds(guide, size))
+    outcomes = np.empty((seeds.size, 2))
+    for outcome, seed in zip(outcomes, seeds.tolist(), strict=True):
+        words[0, :, 0], hashes[0, 0], weights[0, 0] = 0, 0, 1
+        count, outcome[:] = 1, (math.log(size), 0)
+        for first in range(0, n_steps, stride):
+            stop_if_abandoned()
+            steps = guide.step_start[first : first + stride + 1]
+            count = _take_steps(
+                guide.choices, steps, (first, count, size, seed), words, hashes, weights, places, outcome
+            )
+        outcome[:] = guide.log_start + outcome[0], guide_seconds(guide, outcome[1] / n_steps)
     return outcomes
 
 
 @kernel
-def _run(
-    guide: Guide,
-    size: int,
-    seeds: Integers,
-    states: _States,
-    spare: _States,
-    children: _Children,
-    outcomes: Floats,
-) -> None:
-    gains, table = np.empty(states.weights.size), np.empty(8 * states.weights.size, np.uint32)
-    for index in range(seeds.size):
-        random, log_value, count, visited = np.uint64(seeds[index]), guide.log_start, 1, 0
-        states.hashes[0], states.weights[0] = 0, 1.0
-        for word in range(guide.n_words):
-            states.words[word, 0] = 0
-        for step in range(guide.step_start.size - 1):
-            choices = guide.choices[guide.step_start[step] : guide.step_start[step + 1]]
-            visited += count
-            mass = _weigh(choices, states, count, gains)
-            if not mass > 1e-300:
-                log_value = -np.inf
-                break
-            # Weights are in units of the threshold, and the last step's add up to `size`.
-            log_value += math.log(mass / size)
-            random = advance(random)
-            born = _thin(choices, states, count, gains, size / mass, uniform(random), children)
-            _forget_closed(choices, states, count)
-            count = _merge(choices, states, children, born, spare, table)
-            _inherit(choices, states, children, count, spare)
-            states, spare = spare, states
-        outcomes[index, 0], outcomes[index, 1] = log_value + math.log(size), visited
+def _take_steps(
+    all_choices: Records,
+    step_start: Indices,
+    counters: tuple[int, int, int, int],
+    words: Words,
+    hashes: Words,
+    weights: Floats,
+    places: Places,
+    outcome: Floats,
+) -> int:
+    """Add to the log and to the states visited, in ``outcome``; return how many states are left.
+
+    The arrays' first two rows take turns to hold the states. Their others are scratch.
+    """
+    first, count, size, seed = counters
+    children, gains = _Children(places[0], places[1], weights[2]), weights[3]
+    table = places[2:].reshape(-1)
+    for index in range(step_start.size - 1):
+        now = (first + index) % 2
+        states = _States(words[now], hashes[now], weights[now])
+        new = _States(words[1 - now], hashes[1 - now], weights[1 - now])
+        choices = all_choices[step_start[index] : step_start[index + 1]]
+        mass = _weigh(choices, states, count, gains)
+        if not mass > _EXTINCT:
+            outcome[0] = -np.inf
+            return 0
+        # The children's weights are in units of the threshold, and add up to about `size`.
+        outcome[0] += math.log(mass / size)
+        outcome[1] += count
+        offset = uniform(random_bits(seed, first + index))
+        born = _thin(choices, states, count, gains, size / mass, offset, children)
+        _forget_closed(choices, states, count)
+        count = _merge(choices, states, children, born, new, table)
+        _inherit(choices, states, children, count, new)
+    return count
 
 
 @inlined
@@ -171,7 +189,7 @@ def _thin(
 
 @inlined
 def _key(choice: np.void) -> np.uint64:
-    return scramble(advance(np.uint64(choice["word"] * 64 + choice["bit"])))
+    return random_bits(1, choice["word"] * 64 + choice["bit"])
 
 
 @inlined

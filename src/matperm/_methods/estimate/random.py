@@ -1,7 +1,8 @@
-"""Random numbers inside kernels: SplitMix64, whose whole state is one integer."""
+"""Random numbers inside kernels: SplitMix64, which needs only a seed and a counter."""
 
 import numpy as np
 
+from matperm._runtime.arrays import Integers
 from matperm._runtime.compile import inlined
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
@@ -9,19 +10,19 @@ _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
 
 
-@inlined
-def advance(state: np.uint64) -> np.uint64:
-    return state + _STEP
+def draw_seeds(rng: np.random.Generator, count: int) -> Integers:
+    return rng.integers(2**63, size=count)
 
 
 @inlined
-def scramble(state: np.uint64) -> np.uint64:
-    state = (state ^ (state >> np.uint64(30))) * _FIRST
-    state = (state ^ (state >> np.uint64(27))) * _SECOND
-    return state ^ (state >> np.uint64(31))
+def random_bits(seed: int, counter: int) -> np.uint64:
+    bits = np.uint64(seed) + np.uint64(counter) * _STEP
+    bits = (bits ^ (bits >> np.uint64(30))) * _FIRST
+    bits = (bits ^ (bits >> np.uint64(27))) * _SECOND
+    return bits ^ (bits >> np.uint64(31))
 
 
 @inlined
-def uniform(state: np.uint64) -> float:
+def uniform(bits: np.uint64) -> float:
     """In [0, 1)."""
-    return float(np.int64(scramble(state) >> np.uint64(11))) * 2.0**-53
+    return float(np.int64(bits >> np.uint64(11))) * 2.0**-53

@@ -1,0 +1,36 @@
+"""The tightest of the known bounds for one block."""
+
+import math
+
+from matperm._methods.bounds.beliefs import BETHE, HALF_BETHE, SINKHORN, settle, starting_beliefs
+from matperm._methods.bounds.lower import lower_bound, x_log_x
+from matperm._methods.bounds.padded import EPSILON, Padded
+from matperm._methods.bounds.upper import fractional_bound, soules_bound
+from matperm._runtime.arrays import Floats
+
+# Soules' bound is not least at Sinkhorn's scaling in any case.
+_SINKHORN_TOLERANCE = 1e-4
+_TOLERANCE = 5e-8
+
+
+def proven_bounds(
+    padded: Padded, seconds: float, marginals: Floats | None = None
+) -> tuple[float, float]:
+    """Logs below and above the block's permanent, after at most about ``seconds`` of sweeps.
+
+    Another method's ``marginals``, by slot, keep the lower bound tight if the sweeps run out.
+    """
+    beliefs = starting_beliefs(padded)
+    seconds -= settle(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
+    upper = soules_bound(padded, beliefs)
+    spent = settle(padded, beliefs, BETHE, _TOLERANCE, seconds * 2 / 3)
+    lower = lower_bound(padded, beliefs.of_rows)
+    if marginals is not None and spent > seconds / 2:
+        lower = max(lower, lower_bound(padded, padded.by_entry(marginals)))
+    upper = min(upper, fractional_bound(padded, beliefs, 1.0) + padded.n_rows * math.log(2) / 2)
+    # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
+    if lower - x_log_x(1 - beliefs.of_rows[: padded.pool_start]).sum() / 2 < upper:
+        settle(padded, beliefs, HALF_BETHE, _TOLERANCE, seconds - spent)
+        upper = min(upper, fractional_bound(padded, beliefs, 0.5))
+    rounding = padded.rounding + 64 * EPSILON * (upper + padded.n_cols)
+    return padded.log_scale + (lower - rounding), padded.log_scale + (upper + rounding)

@@ -1,0 +1,67 @@
+"""Upper bounds for the scaled weights. Each holds for any beliefs, and is least once they settle."""
+
+import math
+
+import numpy as np
+
+from matperm._methods.bounds.beliefs import Beliefs, scaled_logs
+from matperm._methods.bounds.padded import EPSILON, Padded, largest_first, sorting_error
+from matperm._runtime.arrays import Floats, Indices
+
+_SMALLEST = 1e-300
+
+
+def soules_bound(padded: Padded, beliefs: Beliefs) -> float:
+    """Soules' form of Bregman's bound, by rows, and by columns too if there is no pool."""
+    weights = np.maximum(np.exp(scaled_logs(padded, beliefs)), _SMALLEST)
+    by_rows = _log_soules_sums(padded.rows, weights)
+    if padded.pool_size:
+        terms = [by_rows[:-1], padded.pool_size * by_rows[-1:]]
+    else:
+        terms = [min(by_rows, _log_soules_sums(padded.cols, weights), key=np.sum)]
+    terms += [beliefs.log_cols, beliefs.log_rows[:-1], padded.pool_size * beliefs.log_rows[-1:]]
+    terms += [np.array([-math.lgamma(padded.pool_size + 1)])]
+    return _rounded_up(terms) + padded.n_cols * sorting_error(padded.n_cols)
+
+
+def _log_soules_sums(lines: Indices, weights: Floats) -> Floats:
+    """For each line, its k-th largest weight times ``k!^(1/k) - (k-1)!^(1/(k-1))``, summed."""
+    degrees = np.bincount(lines)
+    starts, ranks = np.cumsum(degrees) - degrees, np.arange(1, degrees.max() + 1)
+    increments = np.diff(np.exp(np.cumsum(np.log(ranks)) / ranks), prepend=0)
+    factors = increments[np.arange(lines.size) - np.repeat(starts, degrees)]
+    sums = np.add.reduceat(weights[largest_first(lines, weights)] * factors, starts)
+    logs: Floats = np.log(sums) + 16 * EPSILON * degrees
+    return logs
+
+
+def fractional_bound(padded: Padded, beliefs: Beliefs, power: float) -> float:
+    """At least the maximum of ``Σ b log(w / b) + power (1 - b) log(1 - b)``, b doubly stochastic.
+
+    The column scales are Lagrange multipliers, which leave each row a concave problem of its own.
+    The tangent plane at the row's beliefs bounds that.
+    """
+    real, starts = slice(padded.pool_start), padded.row_start[:-2]
+    logs = scaled_logs(padded, beliefs)
+    rows, shares = padded.rows[real], np.maximum(beliefs.of_rows[real], _SMALLEST)
+    is_most = shares > 0.75
+    others = np.add.reduceat(np.where(is_most, 0, shares), starts)
+    log_rest = np.log(np.where(is_most, others[rows], 1 - shares))
+    slopes = logs[real] - np.log(shares) - power * log_rest
+    terms = [
+        np.maximum.reduceat(slopes, starts),
+        power * np.add.reduceat(log_rest, starts),
+        beliefs.log_rows[:-1],
+        beliefs.log_cols,
+    ]
+    if padded.pool_size:
+        log_mean = np.logaddexp.reduce(logs[padded.pool_start :]) - math.log(padded.pool_size)
+        terms.append(padded.pool_size * np.array([log_mean, beliefs.log_rows[-1]]))
+    # A row's beliefs sum to 1 only to rounding, and slopes reach -log(_SMALLEST).
+    return _rounded_up(terms) + 1e4 * EPSILON * (padded.logs.size + padded.pool_size**2 / 1e3)
+
+
+def _rounded_up(terms: list[Floats]) -> float:
+    joined = np.concatenate(terms)
+    bound = float(joined.sum() + 64 * EPSILON * np.abs(joined).sum())
+    return bound if math.isfinite(bound) else math.inf

@@ -1,0 +1,80 @@
+"""95% intervals from independent runs, and for products of independent estimates."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._methods.method import Answer
+from matperm._runtime.arrays import Floats
+
+_NORMAL_QUANTILE = 1.959964
+# With no surprise in n trials, its chance is below 3 / n, at 95%.
+UNSEEN = 3.0
+
+
+class Estimated(NamedTuple):
+    """A block's answer, with the interval it would have if it stood alone."""
+
+    answer: Answer
+    # Whether the ends are sampling errors, which add in quadrature, or bounds, which simply add.
+    is_statistical: bool
+
+
+def student_quantile(freedom: Floats) -> Floats:
+    """The 97.5% point of Student's t by Fisher's expansion; within 1% from 3 degrees on."""
+    return _NORMAL_QUANTILE + (2.37227 + (2.82250 + 2.55585 / freedom) / freedom) / freedom
+
+
+def half_width_for(rtol: float) -> float:
+    """The sampling error in the log that, with its drift, keeps both ends within ``rtol``."""
+    allowed = 0.999 * math.log1p(rtol)
+    return allowed / (1 + _drift(allowed) / allowed)
+
+
+def _drift(half_width: float) -> float:
+    """The log of an unbiased estimate lies low, by half its variance."""
+    return half_width**2 / 8
+
+
+def running_spreads(logs: Floats) -> Floats:
+    """For the first 1, 2, ... runs, the variance of one run over its squared mean."""
+    counts = np.arange(1, logs.size + 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        squares = np.logaddexp.accumulate(2 * logs) - 2 * np.logaddexp.accumulate(logs)
+        spreads = np.maximum(np.expm1(squares + np.log(counts)), 0) * counts / (counts - 1)
+    return np.where(np.isnan(spreads), np.inf, spreads)
+
+
+def tail_spread(logs: Floats) -> float:
+    """The same if the runs are log-normal. This allows for large runs that have not come up yet."""
+    ordered = np.sort(logs)
+    middle = ordered[(logs.size - 1) // 2]
+    if middle == -np.inf:
+        return math.inf
+    variance = np.mean((ordered[logs.size // 2 :] - middle) ** 2)
+    return math.expm1(min(variance, 700))
+
+
+def share_intervals(members: Sequence[int], estimates: Sequence[Estimated]) -> list[Answer]:
+    """Narrow the blocks' intervals so that each member's add up to its own 95% interval."""
+    squares: dict[int, Floats] = defaultdict(lambda: np.full(2, np.finfo(np.float64).tiny))
+    for member, (answer, is_statistical) in zip(members, estimates, strict=True):
+        if is_statistical:
+            squares[member] += np.square((answer.below, answer.above))
+    answers = []
+    for member, (answer, is_statistical) in zip(members, estimates, strict=True):
+        if is_statistical:
+            below, above = np.square((answer.below, answer.above)) / np.sqrt(squares[member])
+            # The drifts add in full, but no block needs more than it would alone.
+            above = min(above + _drift(answer.below), answer.above)
+            answer = answer._replace(below=below, above=above)
+        answers.append(answer)
+    return answers
+
+
+def widths(half_width: float) -> tuple[float, float]:
+    """Below and above the log of an estimate."""
+    return half_width, half_width + _drift(half_width)
