@@ -13,7 +13,7 @@ import numpy as np
 
 from matperm._methods.bounds.padded import Padded
 from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import inlined, kernel
+from matperm._runtime.compile import hot, kernel
 from matperm._runtime.work import stop_if_abandoned
 
 _SECONDS_PER_ENTRY = 3e-9
@@ -95,7 +95,7 @@ def settle(
     return done * cost
 
 
-@inlined
+@hot
 def _discount(own: float, sums: tuple[float, float, float], discount: Discount) -> float:
     top, rest, inverse_total = sums
     kept = (rest + (top - own) + (1 - discount.share) * own) * inverse_total
@@ -153,7 +153,7 @@ def _sweeps(
     return sweeps + 1
 
 
-@inlined
+@hot
 def _leap(columns: Records, log_cols: Floats, streak: int) -> int:
     """Nesterov's momentum for the smooth part of the scaling, dropped whenever it overshoots."""
     onward = 0.0

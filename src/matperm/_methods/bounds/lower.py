@@ -6,7 +6,7 @@ import numpy as np
 
 from matperm._methods.bounds.padded import EPSILON, Padded
 from matperm._runtime.arrays import Floats, Indices, Integers
-from matperm._runtime.compile import inlined, kernel
+from matperm._runtime.compile import hot, kernel
 from matperm._runtime.work import stop_if_abandoned
 
 # A repair falls short only where it would make a belief negative, and the next goes round there.
@@ -49,7 +49,7 @@ def _allowance(padded: Padded, violation: float) -> float:
     return 2 * moved * (1 + math.log1p(padded.logs.size / moved)) if violation < 0.5 else math.inf
 
 
-@inlined
+@hot
 def _root(parent: Integers, line: int) -> int:
     while parent[line] != line:
         parent[line] = parent[parent[line]]
@@ -69,7 +69,7 @@ def _repair(
     for line in range(lacking.size):
         parent[line], degree[line], entries[line] = line, 0, 0
     for entry in heaviest_first:
-        first, second = _root(parent, rows[entry] + 0), _root(parent, cols[entry] + 0)
+        first, second = _root(parent, rows[entry]), _root(parent, cols[entry])
         if first != second:
             parent[first] = second
             for end in (rows[entry], cols[entry]):

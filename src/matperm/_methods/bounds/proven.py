@@ -21,8 +21,10 @@ def proven_bounds(
     Another method's ``marginals``, by slot, keep the lower bound tight if the sweeps run out.
     """
     beliefs = starting_beliefs(padded)
+    # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
+    upper = math.inf if padded.logs.any() else soules_bound(padded, beliefs)
     seconds -= settle(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
-    upper = soules_bound(padded, beliefs)
+    upper = min(upper, soules_bound(padded, beliefs))
     spent = settle(padded, beliefs, BETHE, _TOLERANCE, seconds * 2 / 3)
     lower = lower_bound(padded, beliefs.of_rows)
     if marginals is not None and spent > seconds / 2:

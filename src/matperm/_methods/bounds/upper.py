@@ -55,10 +55,10 @@ def fractional_bound(padded: Padded, beliefs: Beliefs, power: float) -> float:
         beliefs.log_cols,
     ]
     if padded.pool_size:
-        log_mean = np.logaddexp.reduce(logs[padded.pool_start :]) - math.log(padded.pool_size)
+        log_mean = np.log(np.exp(logs[padded.pool_start :]).sum() / padded.pool_size)
         terms.append(padded.pool_size * np.array([log_mean, beliefs.log_rows[-1]]))
     # A row's beliefs sum to 1 only to rounding, and slopes reach -log(_SMALLEST).
-    return _rounded_up(terms) + 1e4 * EPSILON * (padded.logs.size + padded.pool_size**2 / 1e3)
+    return _rounded_up(terms) + 1e4 * EPSILON * padded.logs.size
 
 
 def _rounded_up(terms: list[Floats]) -> float:

@@ -10,12 +10,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matperm._methods.bounds.beliefs import SINKHORN, scaled_logs, settle, starting_beliefs
 from matperm._methods.bounds.padded import Padded
 from matperm._methods.estimate.random import draw_seeds, random_bits, uniform
 from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import inlined, kernel
+from matperm._runtime.compile import hot, kernel
 from matperm._runtime.work import stop_if_abandoned
 
 # A round has short worms, which reach every nearly separate corner, and long ones, which move
@@ -30,11 +31,14 @@ _SECONDS_PER_CALL = 0.2
 _TOLERANCE = 1e-4
 
 # Walker's alias table: a pick falls evenly on an entry, and goes to its alias if past `keep`.
-_PICK = np.dtype([("keep", np.float32), ("alias", np.int32), ("row", np.int32), ("col", np.int32)])
+_PICK = np.dtype(
+    [("keep", np.float32), ("alias", np.uint32), ("col", np.uint32), ("alias_col", np.uint32)]
+)
 
 
 class Chain(NamedTuple):
     row_start: Indices
+    rows: Indices
     picks: Records
     start: Indices  # Each column's entry
 
@@ -43,9 +47,9 @@ def make_chain(padded: Padded, seconds: float) -> Chain:
     beliefs = starting_beliefs(padded)
     settle(padded, beliefs, SINKHORN, _TOLERANCE, seconds)
     picks = np.empty(padded.logs.size, _PICK)
-    picks["row"], picks["col"] = padded.rows, padded.cols
     _fill_aliases(padded.row_start, np.exp(scaled_logs(padded, beliefs)), picks)
-    return Chain(padded.row_start, picks, padded.best)
+    picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]
+    return Chain(padded.row_start, padded.rows, picks, padded.best)
 
 
 def round_seconds(n_entries: int, n_cols: int) -> float:
@@ -60,7 +64,7 @@ class Walker:
         self.held = chain.start.copy()
         self.visits = np.zeros(chain.picks.size, np.int32)
         self._chain, self._rng, self._long_worms = chain, np.random.default_rng(seed), 1
-        self._trail = np.empty(_LONG_LENGTH * self.held.size, np.int32)
+        self._trail = np.empty((_LONG_LENGTH * self.held.size, 3), np.uint32)
         # The number of worms is fixed after this: letting it follow their lengths would bias.
         rounds = math.ceil(burn_in / _TUNING_STAGES)
         for _ in range(_TUNING_STAGES):
@@ -75,59 +79,73 @@ class Walker:
         steps = 0
         for first in range(0, rounds, stride):
             stop_if_abandoned()
-            counters = min(stride, rounds - first), self._long_worms, draw_seeds(self._rng, 1).item()
-            steps += _walk(*self._chain[:2], self.held, self._trail, self.visits, counters)
+            counters = (
+                min(stride, rounds - first),
+                self._long_worms,
+                draw_seeds(self._rng, 1).item(),
+            )
+            steps += _walk(self._chain, self.held, self._trail, self.visits, counters)
         return steps
 
 
 @kernel
 def _walk(
-    row_start: Indices,
-    picks: Records,
+    chain: Chain,
     held: Indices,
-    trail: Indices,
+    trail: NDArray[np.uint32],
     visits: Indices,
     counters: tuple[int, int, int],
 ) -> int:
     rounds, long_worms, seed = counters
+    row_start, rows, picks, _ = chain
+    owner = np.empty(held.size, np.uint32)
+    for line in range(held.size):
+        owner[line] = rows[held[line]]
     clock = long_steps = 0
-    for _ in range(rounds):
+    for _round in range(rounds):
         for worm in range(long_worms + math.ceil(_SHORT_WORMS * held.size)):
-            limit = trail.size if worm < long_worms else _SHORT_LENGTH
-            free = int(uniform(random_bits(seed, clock)) * held.size)
-            displaced, col, length = np.uint32(held[free]), -1, 0
-            while col != free and length < limit:
-                row = np.uint32(picks[displaced]["row"])
-                entry = _pick(row_start, picks, row, random_bits(seed, clock + 1 + length))
-                col = picks[np.uint32(entry)]["col"]
-                trail[length] = displaced = np.uint32(held[np.uint32(col)])
-                held[np.uint32(col)] = entry
+            limit = len(trail) if worm < long_worms else _SHORT_LENGTH
+            free = np.uint32(uniform(random_bits(seed, clock)) * held.size)
+            row, length = owner[free], 0
+            while True:
                 length += 1
-            if col != free:
-                for step in range(length - 1, -1, -1):
-                    held[picks[trail[step]]["col"]] = trail[step]
+                entry, col = _pick(row_start, picks, row, random_bits(seed, clock + length))
+                trail[length - 1, 0], trail[length - 1, 1] = col, held[col]
+                trail[length - 1, 2] = displaced = owner[col]
+                held[col], owner[col], row = entry, row, displaced
+                if col == free or length == limit:
+                    break
+            for step in range(length - 1 if col != free else -1, -1, -1):
+                held[trail[step, 0]], owner[trail[step, 0]] = trail[step, 1], trail[step, 2]
             clock += 1 + length
             long_steps += length if worm < long_worms else 0
-        for entry in held:
-            visits[entry] += 1
+        for taken in held:
+            visits[np.uint32(taken)] += 1
     return long_steps
 
 
-@inlined
-def _pick(row_start: Indices, picks: Records, row: np.uint32, bits: np.uint64) -> int:
-    half, start = np.uint64(32), row_start[row]
-    spot = (bits >> half) * np.uint64(row_start[row + np.uint32(1)] - start) >> half
-    entry = start + np.int64(spot)
-    pick = picks[np.uint64(entry)]
-    is_kept = np.int64(np.uint32(bits)) * 2.0**-32 < pick["keep"]
-    return int(pick["alias"] + (entry - pick["alias"]) * is_kept)
+@hot
+def _pick(
+    row_start: Indices, picks: Records, row: np.uint32, bits: np.uint64
+) -> tuple[np.uint32, np.uint32]:
+    """An entry of the row, and its column. Each half of ``bits`` makes one of the two choices."""
+    half, start = np.uint64(32), np.uint64(row_start[row])
+    degree = np.uint64(row_start[row + np.uint32(1)]) - start
+    entry = np.uint32(start + ((bits >> half) * degree >> half))
+    pick = picks[entry]
+    # All ones or all zeros: a branch here would be mispredicted half the time.
+    kept = np.uint32(-np.int64(np.uint32(bits) * 2.0**-32 < pick["keep"]))
+    return (
+        np.uint32(pick["alias"] ^ (pick["alias"] ^ entry) & kept),
+        np.uint32(pick["alias_col"] ^ (pick["alias_col"] ^ pick["col"]) & kept),
+    )
 
 
 @kernel
 def _fill_aliases(row_start: Indices, weights: Floats, picks: Records) -> None:
     """Each light entry is topped up to the row's mean from a heavy one, which may turn light."""
     for row in range(row_start.size - 1):
-        start, stop = row_start[row] + 0, row_start[row + 1] + 0
+        start, stop = row_start[row], row_start[row + 1]
         mean = 0.0
         for entry in range(start, stop):
             mean += weights[entry] / (stop - start)

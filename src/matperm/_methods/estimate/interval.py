@@ -21,6 +21,7 @@ class Estimated(NamedTuple):
     answer: Answer
     # Whether the ends are sampling errors, which add in quadrature, or bounds, which simply add.
     is_statistical: bool
+    seconds: float  # Spent, by the cost model
 
 
 def student_quantile(freedom: Floats) -> Floats:
@@ -31,7 +32,7 @@ def student_quantile(freedom: Floats) -> Floats:
 def half_width_for(rtol: float) -> float:
     """The sampling error in the log that, with its drift, keeps both ends within ``rtol``."""
     allowed = 0.999 * math.log1p(rtol)
-    return allowed / (1 + _drift(allowed) / allowed)
+    return allowed / (1 + 2 * _drift(allowed) / allowed)
 
 
 def _drift(half_width: float) -> float:
@@ -61,11 +62,11 @@ def tail_spread(logs: Floats) -> float:
 def share_intervals(members: Sequence[int], estimates: Sequence[Estimated]) -> list[Answer]:
     """Narrow the blocks' intervals so that each member's add up to its own 95% interval."""
     squares: dict[int, Floats] = defaultdict(lambda: np.full(2, np.finfo(np.float64).tiny))
-    for member, (answer, is_statistical) in zip(members, estimates, strict=True):
+    for member, (answer, is_statistical, _) in zip(members, estimates, strict=True):
         if is_statistical:
             squares[member] += np.square((answer.below, answer.above))
     answers = []
-    for member, (answer, is_statistical) in zip(members, estimates, strict=True):
+    for member, (answer, is_statistical, _) in zip(members, estimates, strict=True):
         if is_statistical:
             below, above = np.square((answer.below, answer.above)) / np.sqrt(squares[member])
             # The drifts add in full, but no block needs more than it would alone.

@@ -31,7 +31,11 @@ def row_order(padded: Padded, beliefs: Floats) -> Indices:
     order = np.empty(padded.n_rows, np.int32)
     _order_greedily(
         (np.searchsorted(rows, np.arange(padded.n_rows + 1)), cols, beliefs),
-        (np.searchsorted(cols[by_col], np.arange(padded.n_cols + 1)), rows[by_col], beliefs[by_col]),
+        (
+            np.searchsorted(cols[by_col], np.arange(padded.n_cols + 1)),
+            rows[by_col],
+            beliefs[by_col],
+        ),
         order,
     )
     return order
@@ -57,4 +61,4 @@ def _order_greedily(by_row: Lines, by_col: Lines, order: Indices) -> None:
             for rival in range(col_start[cols[entry]], col_start[cols[entry] + 1]):
                 added = heap.key[rows[rival]] - 2 * row_beliefs[entry] * col_beliefs[rival]
                 if added > -np.inf:
-                    push(heap, n_waiting, rows[rival] + 0, added)
+                    push(heap, n_waiting, rows[rival], added)

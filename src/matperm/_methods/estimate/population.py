@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from matperm._methods.estimate.guide import WORD_BITS, Guide
 from matperm._methods.estimate.random import random_bits, uniform
 from matperm._runtime.arrays import Floats, Indices, Integers, Records
-from matperm._runtime.compile import inlined, kernel
+from matperm._runtime.compile import hot, kernel
 from matperm._runtime.lanes import (
     WIDTH,
     broadcast,
@@ -85,7 +85,14 @@ def run(guide: Guide, size: int, seeds: Integers) -> Floats:
             stop_if_abandoned()
             steps = guide.step_start[first : first + stride + 1]
             count = _take_steps(
-                guide.choices, steps, (first, count, size, seed), words, hashes, weights, places, outcome
+                guide.choices,
+                steps,
+                (first, count, size, seed),
+                words,
+                hashes,
+                weights,
+                places,
+                outcome,
             )
         outcome[:] = guide.log_start + outcome[0], guide_seconds(guide, outcome[1] / n_steps)
     return outcomes
@@ -129,7 +136,7 @@ def _take_steps(
     return count
 
 
-@inlined
+@hot
 def _weigh(choices: Records, states: _States, count: int, gains: Floats) -> float:
     """Decay each state's look-ahead and sum its free gains; return the weight of all children."""
     words, room = states.words, states.weights.size
@@ -148,12 +155,12 @@ def _weigh(choices: Records, states: _States, count: int, gains: Floats) -> floa
     return float(total(mass))
 
 
-@inlined
+@hot
 def _is_free(states: _States, state: np.uint64, choice: np.void) -> np.uint64:
     return ~(states.words[choice["word"], state] >> np.uint64(choice["bit"])) & _ONE
 
 
-@inlined
+@hot
 def _thin(
     choices: Records,
     states: _States,
@@ -187,12 +194,12 @@ def _thin(
     return int(np.int64(born))
 
 
-@inlined
+@hot
 def _key(choice: np.void) -> np.uint64:
     return random_bits(1, choice["word"] * 64 + choice["bit"])
 
 
-@inlined
+@hot
 def _forget_closed(choices: Records, states: _States, count: int) -> None:
     """States that differ only in columns that no later row has are the same state."""
     for choice in choices:
@@ -203,7 +210,7 @@ def _forget_closed(choices: Records, states: _States, count: int) -> None:
                 states.words[word, state] &= ~mask
 
 
-@inlined
+@hot
 def _merge(
     choices: Records, states: _States, children: _Children, born: int, new: _States, table: Places
 ) -> int:
@@ -222,7 +229,11 @@ def _merge(
         while table[spot] != _EMPTY and new.hashes[table[spot]] != code:
             spot = (spot + _ONE) & wrap
         if table[spot] == _EMPTY:
-            table[spot], new.hashes[count], new.weights[count] = count, code, children.weights[child]
+            table[spot], new.hashes[count], new.weights[count] = (
+                count,
+                code,
+                children.weights[child],
+            )
             children.parents[count], children.choices[count] = parent, index
             count += _ONE
         else:
@@ -230,7 +241,7 @@ def _merge(
     return int(np.int64(count))
 
 
-@inlined
+@hot
 def _inherit(
     choices: Records, states: _States, children: _Children, count: int, new: _States
 ) -> None:

@@ -1,50 +1,69 @@
 """The estimate for one block."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from matperm._methods.bounds.beliefs import Discount, settle, starting_beliefs
 from matperm._methods.bounds.padded import Padded
-from matperm._methods.bounds.proven import proven_bounds
-from matperm._methods.estimate.guide import make_guide
+from matperm._methods.estimate.guide import WORD_BITS, make_guide
 from matperm._methods.estimate.interval import Estimated, widths
 from matperm._methods.estimate.order import row_order
-from matperm._methods.estimate.stopping import mean_of_runs
+from matperm._methods.estimate.population import bytes_per_state, run_seconds
+from matperm._methods.estimate.stopping import FEWEST_RUNS, MOST_BYTES, Mean, mean_of_runs
 from matperm._methods.method import Answer, Solver
+from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.work import Runner
 
 # Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
 _GUIDING = Discount(0.75)
 _TOLERANCE = 2e-4
 _SWEEP_SHARE = 0.15
-_BOUNDS_SHARE = 0.3
-_LEAST_BOUNDS_SECONDS = 0.01
+_BYTES_PER_SLOT = 120
 # By Markov's inequality, an unbiased estimate is 40 times too large at most 2.5% of the time.
 _LOG_MARKOV = math.log(40)
 
 
-def setup_seconds(n_entries: int) -> float:
-    return 5e-4 + 1e-7 * n_entries
+class Cost(NamedTuple):
+    """What an estimate needs, from a block's size alone."""
+
+    least_seconds: float  # For one that has a chance of saying more than the bounds
+    most_bytes: int  # With one worker
 
 
-def estimate_value(
+def _setup_seconds(n_slots: int) -> float:
+    return 8e-4 + 1e-7 * n_slots
+
+
+def estimate_cost(block: Block, seconds: float = 0) -> Cost:
+    n_steps, n_cols = sorted((block.row_unmatched.size, block.col_unmatched.size))
+    n_slots, n_words = slot_count(block), math.ceil(n_cols / WORD_BITS)
+    # Rows with few columns get in each other's way, and a run's variance grows to match.
+    states = n_steps**2 / block.logs.size
+    least = _setup_seconds(n_slots) + FEWEST_RUNS * run_seconds(n_steps, n_slots, n_words, states)
+    most_states = seconds / FEWEST_RUNS / run_seconds(n_steps, n_slots, n_words, 1000) * 1000
+    population = int(min(MOST_BYTES, most_states * bytes_per_state(n_words)))
+    return Cost(least, _BYTES_PER_SLOT * n_slots + population)
+
+
+def estimate_mean(
     padded: Padded, half_width: float, seconds: float, rng: np.random.Generator, runner: Runner
-) -> tuple[Estimated, float]:
-    """Also return the seconds spent, by the cost model."""
+) -> Mean:
     beliefs = starting_beliefs(padded)
-    spent = setup_seconds(padded.logs.size)
+    spent = _setup_seconds(padded.logs.size)
     spent += settle(padded, beliefs, _GUIDING, _TOLERANCE, _SWEEP_SHARE * seconds)
     guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows))
     mean = mean_of_runs(guide, half_width, seconds - spent, rng, runner)
-    log_value, is_statistical = mean.log_value, mean.half_width < math.inf
+    return mean._replace(seconds=spent + mean.seconds)
+
+
+def with_interval(mean: Mean, rounding: float, lower: float, upper: float) -> Estimated:
+    """Cut to proven bounds. An end that misses them altogether is wrong, and gives way too."""
+    is_statistical = mean.half_width < math.inf
     below, above = widths(mean.half_width) if is_statistical else (_LOG_MARKOV, math.inf)
-    below, above = below + padded.rounding, above + padded.rounding
-    if mean.half_width > half_width:
-        lower, upper = proven_bounds(padded, max(_BOUNDS_SHARE * seconds, _LEAST_BOUNDS_SECONDS))
-        low, high = log_value - below, log_value + above
-        low, high = low if lower < low < upper else lower, high if lower < high < upper else upper
-        log_value = min(max(log_value, low), high)
-        below, above = log_value - low, high - log_value
-    answer = Answer(log_value, Solver.ESTIMATE, below, above)
-    return Estimated(answer, is_statistical), spent + mean.seconds
+    low, high = mean.log_value - below - rounding, mean.log_value + above + rounding
+    low, high = low if lower < low < upper else lower, high if lower < high < upper else upper
+    log_value = min(max(mean.log_value, low), high)
+    answer = Answer(log_value, Solver.ESTIMATE, log_value - low, high - log_value)
+    return Estimated(answer, is_statistical, mean.seconds)
