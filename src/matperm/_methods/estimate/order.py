@@ -8,8 +8,10 @@ import numpy as np
 
 from matperm._methods.bounds.padded import Padded
 from matperm._problem.heap import new_heap, pop, push
-from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.arrays import Floats, Indices, Integers
 from matperm._runtime.compile import kernel
+
+Lines = tuple[Integers, Indices, Floats]  # Compressed: starts, partners, beliefs
 
 # Smaller beliefs hardly move the doubt.
 _LEAST_BELIEF = 1e-3
@@ -26,22 +28,17 @@ def row_order(padded: Padded, beliefs: Floats) -> Indices:
     stride = 1 + int(degrees @ degrees) // allowed
     if stride > 1:
         entries = entries[padded.cols[entries] % stride == 0]
-    rows, cols, beliefs = padded.rows[entries], padded.cols[entries], beliefs[entries]
-    by_col = np.argsort(cols, kind="stable")
+    row_start = np.searchsorted(padded.rows[entries], np.arange(padded.n_rows + 1))
+    by_row = row_start, padded.cols[entries], beliefs[entries]
     order = np.empty(padded.n_rows, np.int32)
-    _order_greedily(
-        (np.searchsorted(rows, np.arange(padded.n_rows + 1)), cols, beliefs),
-        (
-            np.searchsorted(cols[by_col], np.arange(padded.n_cols + 1)),
-            rows[by_col],
-            beliefs[by_col],
-        ),
-        order,
-    )
+    _order_greedily(by_row, by_column(padded, entries, beliefs), order)
     return order
 
 
-Lines = tuple[np.ndarray, Indices, Floats]  # Compressed: starts, partners, beliefs
+def by_column(padded: Padded, entries: Integers, beliefs: Floats) -> Lines:
+    entries = entries[np.argsort(padded.cols[entries], kind="stable")]
+    col_start = np.searchsorted(padded.cols[entries], np.arange(padded.n_cols + 1))
+    return col_start, padded.rows[entries], beliefs[entries]
 
 
 @kernel

@@ -6,34 +6,26 @@ threshold (Fearnhead and Clifford). Equal children merge.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._methods.estimate.guide import WORD_BITS, Guide
+from matperm._methods.estimate.choice import Words, tally
+from matperm._methods.estimate.foresight import multiply_by
+from matperm._methods.estimate.guide import Guide
 from matperm._methods.estimate.random import random_bits, uniform
-from matperm._runtime.arrays import Floats, Indices, Integers, Records
+from matperm._runtime.arrays import Floats, Integers, Records
 from matperm._runtime.compile import hot, kernel
-from matperm._runtime.lanes import (
-    WIDTH,
-    broadcast,
-    load,
-    magnitude,
-    pad,
-    shift_bits,
-    store,
-    total,
-    where_less,
-)
+from matperm._runtime.lanes import WIDTH, broadcast, load, store, total
 from matperm._runtime.work import stop_if_abandoned
 
-Words = NDArray[np.uint64]
 Places = NDArray[np.uint32]
 
 _SECONDS_PER_STATE = 2e-8
 _SECONDS_PER_STATE_WORD = 1e-9
 _SECONDS_PER_STATE_CHOICE = 5.5e-10
+_SECONDS_PER_STATE_TERM = 3e-10
 _SECONDS_PER_CHOICE = 2e-9
 _SECONDS_PER_RUN = 1e-5
 _SECONDS_PER_CALL = 0.2
@@ -62,96 +54,87 @@ def run_seconds(n_steps: int, n_choices: int, n_words: int, states: float) -> fl
 
 
 def guide_seconds(guide: Guide, states: float) -> float:
-    return run_seconds(guide.step_start.size - 1, guide.choices.size, guide.n_words, states)
+    foreseen = guide.foresight.terms.size + 2 * guide.foresight.incoming.size
+    plain = run_seconds(guide.step_start.size - 1, guide.choices.size, guide.n_words, states)
+    return plain + (states + WIDTH) * foreseen * _SECONDS_PER_STATE_TERM
 
 
 def bytes_per_state(n_words: int) -> int:
-    return 16 * n_words + 88
+    return 16 * n_words + 96
 
 
 def run(guide: Guide, size: int, seeds: Integers) -> Floats:
-    """For each seed, the log of an estimate from up to ``size`` states, and its modelled seconds."""
+    """For each seed, the log of an estimate from up to ``size`` states, and its model seconds."""
     # An odd number of cache lines, so that a state's words do not fight over one cache set.
     room = (size // 8 + 2 | 1) * 8
     words, hashes = np.zeros((2, guide.n_words, room), np.uint64), np.empty((2, room), np.uint64)
-    weights, places = np.empty((4, room)), np.empty((10, room), np.uint32)
+    weights, places = np.empty((5, room)), np.empty((10, room), np.uint32)
     n_steps = guide.step_start.size - 1
     stride = math.ceil(n_steps * _SECONDS_PER_CALL / guide_seconds(guide, size))
+    # A plain tuple, which Numba recognises many times faster.
+    arrays = guide.step_start, guide.choices, *guide.foresight, words, hashes, weights, places
     outcomes = np.empty((seeds.size, 2))
     for outcome, seed in zip(outcomes, seeds.tolist(), strict=True):
         words[0, :, 0], hashes[0, 0], weights[0, 0] = 0, 0, 1
         count, outcome[:] = 1, (math.log(size), 0)
         for first in range(0, n_steps, stride):
             stop_if_abandoned()
-            steps = guide.step_start[first : first + stride + 1]
-            count = _take_steps(
-                guide.choices,
-                steps,
-                (first, count, size, seed),
-                words,
-                hashes,
-                weights,
-                places,
-                outcome,
-            )
+            counters = first, min(first + stride, n_steps), count, size, seed
+            count = _take_steps(arrays, counters, outcome)
         outcome[:] = guide.log_start + outcome[0], guide_seconds(guide, outcome[1] / n_steps)
     return outcomes
 
 
 @kernel
-def _take_steps(
-    all_choices: Records,
-    step_start: Indices,
-    counters: tuple[int, int, int, int],
-    words: Words,
-    hashes: Words,
-    weights: Floats,
-    places: Places,
-    outcome: Floats,
-) -> int:
+def _take_steps(arrays: tuple[Any, ...], counters: tuple[int, ...], outcome: Floats) -> int:
     """Add to the log and to the states visited, in ``outcome``; return how many states are left.
 
-    The arrays' first two rows take turns to hold the states. Their others are scratch.
+    The first two rows of the last four arrays take turns to hold the states, or are scratch.
     """
-    first, count, size, seed = counters
-    children, gains = _Children(places[0], places[1], weights[2]), weights[3]
+    step_start, all_choices, out_start, outgoing, in_start, incoming, terms = arrays[:7]
+    words, hashes, weights, places = arrays[7:]
+    first, last, count, size, seed = counters
+    children, gains, stale = _Children(places[0], places[1], weights[2]), weights[3], weights[4]
     table = places[2:].reshape(-1)
-    for index in range(step_start.size - 1):
-        now = (first + index) % 2
-        states = _States(words[now], hashes[now], weights[now])
-        new = _States(words[1 - now], hashes[1 - now], weights[1 - now])
-        choices = all_choices[step_start[index] : step_start[index + 1]]
+    even, odd = _States(words[0], hashes[0], weights[0]), _States(words[1], hashes[1], weights[1])
+    for step in range(first, last):
+        states, new = (odd, even) if step % 2 else (even, odd)
+        choices = all_choices[step_start[step] : step_start[step + 1]]
         mass = _weigh(choices, states, count, gains)
-        if not mass > _EXTINCT:
+        if not _EXTINCT < mass < np.inf:
             outcome[0] = -np.inf
             return 0
         # The children's weights are in units of the threshold, and add up to about `size`.
         outcome[0] += math.log(mass / size)
         outcome[1] += count
-        offset = uniform(random_bits(seed, first + index))
+        offset = uniform(random_bits(seed, step))
         born = _thin(choices, states, count, gains, size / mass, offset, children)
+        if out_start[step] < out_start[step + 1]:
+            for state in range(count):
+                stale[state] = 1.0
+            factors = outgoing[out_start[step] : out_start[step + 1]]
+            multiply_by(factors, terms, states.words, count, stale)
+            for child in range(born):
+                children.weights[child] /= stale[children.parents[child]]
         _forget_closed(choices, states, count)
         count = _merge(choices, states, children, born, new, table)
         _inherit(choices, states, children, count, new)
+        if in_start[step] < in_start[step + 1]:
+            factors = incoming[in_start[step] : in_start[step + 1]]
+            multiply_by(factors, terms, new.words, count, new.weights)
     return count
 
 
 @hot
 def _weigh(choices: Records, states: _States, count: int, gains: Floats) -> float:
     """Decay each state's look-ahead and sum its free gains; return the weight of all children."""
-    words, room = states.words, states.weights.size
     mass = broadcast(0.0)
     for first in range(0, count, WIDTH):
-        weight, gain = load(states.weights, first, count), broadcast(0.0)
-        for choice in choices:
-            # With the column's bit at the top of the exponent, a float is below 2 if it is clear.
-            bits = load(words, choice["word"] * room + first)
-            probe = magnitude(shift_bits(bits, (WORD_BITS - 1 - choice["bit"]) & 63))
-            gain = where_less(probe, 2.0, gain + choice["gain"], gain)
-            weight = where_less(probe, 2.0, weight * choice["decay"], weight)
+        weight = load(states.weights, first, count)
+        weight, gain = tally(choices, states.words, first, weight, broadcast(0.0))
         store(weight, states.weights, first)
         store(gain, gains, first)
-        mass += pad(weight * gain, 0.0, first, count)
+        mass += weight * gain
     return float(total(mass))
 
 

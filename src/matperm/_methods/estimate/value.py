@@ -7,7 +7,8 @@ import numpy as np
 
 from matperm._methods.bounds.beliefs import Discount, settle, starting_beliefs
 from matperm._methods.bounds.padded import Padded
-from matperm._methods.estimate.guide import WORD_BITS, make_guide
+from matperm._methods.estimate.choice import WORD_BITS
+from matperm._methods.estimate.guide import make_guide
 from matperm._methods.estimate.interval import Estimated, widths
 from matperm._methods.estimate.order import row_order
 from matperm._methods.estimate.population import bytes_per_state, run_seconds
@@ -17,7 +18,7 @@ from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.work import Runner
 
 # Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
-_GUIDING = Discount(0.75)
+_GUIDING = Discount(0.6)
 _TOLERANCE = 2e-4
 _SWEEP_SHARE = 0.15
 _BYTES_PER_SLOT = 120
