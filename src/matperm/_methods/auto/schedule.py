@@ -9,7 +9,9 @@ from matperm._methods.exact.quick import QUICK_SECONDS
 from matperm._methods.method import OpenBlock
 
 _PROBE_SHARE = 0.05
-_MOST_PROBE_SECONDS = 1.0
+_MOST_PROBE_SECONDS = 10.0
+# A sparse block's forecast is a guess. Its run is given up at this multiple of its share.
+_OVERRUN = 1.25
 
 
 class Schedule(NamedTuple):
@@ -21,10 +23,10 @@ def schedule(
     blocks: Sequence[OpenBlock], seconds: float, marginals: bool = False, draws: int = 0
 ) -> Schedule:
     """Cheapest first, a block is exact if it fits in an equal part of what is left."""
-    probes = shares_of(blocks) * min(_PROBE_SHARE * seconds, _MOST_PROBE_SECONDS)
+    probe = min(_PROBE_SHARE * seconds, _MOST_PROBE_SECONDS)
     forecasts = [
-        forecast(opened.block, marginals=marginals, draws=draws, probe=probe, limit=seconds)
-        for opened, probe in zip(blocks, probes.tolist(), strict=True)
+        forecast(block, marginals=marginals, draws=draws, probe=share * probe, limit=share * seconds)
+        for (block, _, _), share in zip(blocks, shares_of(blocks).tolist(), strict=True)
     ]
     reachable = [k for k, option in enumerate(forecasts) if option.fits_memory]
     exact: dict[int, Forecast] = {}
@@ -35,4 +37,11 @@ def schedule(
             break
         exact[k] = forecasts[k]
         left -= forecasts[k].seconds
-    return Schedule(exact, max(left, 0.0))
+    wasted = sum(option.probed for k, option in enumerate(forecasts) if k not in exact)
+    return Schedule(exact, max(left - wasted, left / 2, 0.0))
+
+
+def overrun_factor(exact: dict[int, Forecast], seconds: float) -> float:
+    """How many times its forecast each exact run may take."""
+    forecast_seconds = sum(option.seconds for option in exact.values())
+    return _OVERRUN * max(1.0, seconds / max(forecast_seconds, 1e-9))

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from matperm._errors import BudgetError
-from matperm._methods.auto.schedule import schedule
+from matperm._methods.auto.schedule import overrun_factor, schedule
 from matperm._methods.estimate.block import estimate_block
 from matperm._methods.estimate.budget import answer_within, side_by_side
 from matperm._methods.exact.forecast import Forecast
 from matperm._methods.method import Answer, Job, OpenBlock
 from matperm._runtime.work import Runner
 
-# A sparse block's forecast is a guess. Its run is given up at this multiple of its share.
-_OVERRUN = 1.25
 # What the blocks that were given up get, on top of the budget.
 _RESCUE_SHARE = 0.5
 
@@ -24,7 +22,7 @@ def solve_within(
 ) -> list[Answer]:
     exact, left = schedule(blocks, seconds, job.marginals)
     costs = [option.seconds for option in exact.values()]
-    attempt = functools.partial(_try_exactly, overrun_factor(costs, seconds))
+    attempt = functools.partial(_try_exactly, overrun_factor(exact, seconds))
     outcomes = side_by_side(attempt, list(exact.values()), costs, job.runner)
     answers = {k: answer for k, answer in zip(exact, outcomes, strict=True) if answer}
     if others := [k for k in range(len(blocks)) if k not in answers]:
@@ -38,11 +36,6 @@ def solve_within(
         )
         answers.update(zip(others, rest, strict=True))
     return [answers[k] for k in range(len(blocks))]
-
-
-def overrun_factor(costs: Sequence[float], seconds: float) -> float:
-    """How many times its forecast each exact run may take."""
-    return _OVERRUN * max(1.0, seconds / max(sum(costs), 1e-9))
 
 
 def _try_exactly(overrun: float, option: Forecast, runner: Runner) -> Answer | None:
