@@ -25,7 +25,9 @@ def schedule(
     """Cheapest first, a block is exact if it fits in an equal part of what is left."""
     probe = min(_PROBE_SHARE * seconds, _MOST_PROBE_SECONDS)
     forecasts = [
-        forecast(block, marginals=marginals, draws=draws, probe=share * probe, limit=share * seconds)
+        forecast(
+            block, marginals=marginals, draws=draws, probe=share * probe, limit=share * seconds
+        )
         for (block, _, _), share in zip(blocks, shares_of(blocks).tolist(), strict=True)
     ]
     reachable = [k for k, option in enumerate(forecasts) if option.fits_memory]

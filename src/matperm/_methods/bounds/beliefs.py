@@ -141,13 +141,13 @@ def _sweeps(
             shrink = (1 if row < pool else n_cols - pool) / (top + rest)
             log_rows[row] -= math.log(shrink)
             for entry in entries:
-                col, bid = np.uint32(cols[entry]), of_rows[entry]
-                disagreement += abs(bid * shrink - offers[entry] * columns[col]["inverse"])
+                line, bid = np.uint32(cols[entry]), of_rows[entry]
+                disagreement += abs(bid * shrink - offers[entry] * columns[line]["inverse"])
                 weights[entry] *= shrink
                 offer = weights[entry] / _discount(bid, sums, rule)
                 of_rows[entry], offers[entry] = bid * shrink, offer
-                next_rest[col] += min(next_top[col], offer)
-                next_top[col] = max(next_top[col], offer)
+                next_rest[line] += min(next_top[line], offer)
+                next_top[line] = max(next_top[line], offer)
         if disagreement <= tolerance:
             return sweep
     return sweeps + 1

@@ -1,4 +1,4 @@
-"""Upper bounds for the scaled weights. Each holds for any beliefs, and is least once they settle."""
+"""Upper bounds for the scaled weights. Each holds for any beliefs, and falls as they settle."""
 
 import math
 

@@ -51,12 +51,11 @@ def answer_within(
     """Give each block a task. What a block leaves of its time goes to the long ones after it."""
     members, shares = [opened.member for opened in blocks], shares_of(blocks)
     half_widths = half_width_for(rtol) * np.sqrt(shares / np.bincount(members, shares)[members])
-    columns = (
-        (seconds * shares).tolist(),
-        half_widths.tolist(),
-        draw_seeds(rng, len(blocks)).tolist(),
-    )
-    tasks = [Task(o.block, *row, job.marginals) for o, *row in zip(blocks, *columns, strict=True)]
+    seeds = draw_seeds(rng, len(blocks)).tolist()
+    tasks = [
+        Task(opened.block, seconds * shares.item(k), half_widths.item(k), seeds[k], job.marginals)
+        for k, opened in enumerate(blocks)
+    ]
     brief = [k for k, task in enumerate(tasks) if task.seconds < _BRIEF_SECONDS]
     costs = [max(tasks[k].seconds, 1e-3) for k in brief]
     done = dict(

@@ -33,7 +33,7 @@ def describe(choice: np.void, place: int, weight: float, before: float, after: f
 def tally(
     choices: Records, words: Words, first: int, decay: Lanes, gain: Lanes
 ) -> tuple[Lanes, Lanes]:
-    """For the states from ``first`` on, multiply in the free columns' decays and add their gains."""
+    """For the states from ``first`` on, multiply the free columns' decays and add their gains."""
     for choice in choices:
         # With the column's bit at the top of the exponent, a float is below 2 if it is clear.
         bits = load(words, choice["word"] * words.shape[1] + first)

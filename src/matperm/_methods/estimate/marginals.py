@@ -45,7 +45,9 @@ def blended_marginals(
     assert plain.marginals is not None
     assert modified.marginals is not None
     gap = modified.marginals - plain.marginals
-    share = np.interp((modified.log_value - plain.log_value) / padded.n_rows, _GAINS, _SHARES).item()
+    share = np.interp(
+        (modified.log_value - plain.log_value) / padded.n_rows, _GAINS, _SHARES
+    ).item()
     affordable = _COUNTED_SHARE * seconds / round_seconds(padded.logs.size, padded.n_cols)
     rounds = int(min(affordable, (2 / max(error, 1e-9)) ** 2, _MOST_ROUNDS) / _CHAINS)
     if rounds < _FEWEST_ROUNDS:
@@ -76,7 +78,7 @@ def blend(samples: Iterable[Floats], plain: Floats, gap: Floats, share: float) -
     if doubt < 1:
         share = np.clip(np.clip(share, np.mean(shares) - doubt, np.mean(shares) + doubt), 0, 1)
     guess = plain + share * gap
-    # James and Stein's shrinkage. An entry's noise is tied to its rivals', which doubles the spread.
+    # James and Stein's shrinkage. Rival entries' noises are tied, which doubles the spread.
     variances = squares / (len(shares) * (len(shares) - 1))
     noise = variances.sum() + _SIGNIFICANT * 2 * math.sqrt(2 * np.square(variances).sum())
     distance = np.square(mean - guess).sum()

@@ -139,8 +139,8 @@ def _weigh(choices: Records, states: _States, count: int, gains: Floats) -> floa
 
 
 @hot
-def _is_free(states: _States, state: np.uint64, choice: np.void) -> np.uint64:
-    return ~(states.words[choice["word"], state] >> np.uint64(choice["bit"])) & _ONE
+def _is_free(states: _States, state: int, choice: np.void) -> np.uint64:
+    return np.uint64(~(states.words[choice["word"], state] >> np.uint64(choice["bit"])) & _ONE)
 
 
 @hot
