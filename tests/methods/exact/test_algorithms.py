@@ -6,11 +6,13 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 from scipy.stats import chisquare
 
 from matperm import Weights, permanent
 from matperm._methods.exact import forecast as forecasts
 from matperm._methods.exact.forecast import Goal
+from matperm._methods.exact.quick import cheap_seconds, draw_cheap_blocks
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -104,3 +106,17 @@ def test_draws_follow_the_weights_for_any_workers(problem):
         observed = [tally[chosen] for chosen in found]
         assert chisquare(observed, size * expected / expected.sum()).pvalue > 1e-4
         assert np.array_equal(columns, option.draw(size, np.random.SeedSequence(3), Runner(3)))
+
+
+def test_cheap_blocks_are_priced_and_drawn_in_one_loop():
+    rng = np.random.default_rng(4)
+    small = rng.random((2, 3))
+    blocks = split(problem_of(Weights(block_diag(rng.random((30, 30)), small))))
+    costs, drawn = np.empty(2), np.zeros(2, bool)
+    columns = np.empty((40_000, blocks.row_start.size), np.int32)
+    cheap_seconds(blocks, False, 1e-3, costs)
+    draw_cheap_blocks(blocks, 0, 2, 1e-3, rng, drawn, columns)
+    assert drawn.tolist() == np.isfinite(costs).tolist() == [False, True]
+    ours = columns[:, blocks.spans[1]["row"] :][:, :2]
+    shares = (ours[:, :, None] == np.arange(3)).mean(axis=0)
+    np.testing.assert_allclose(shares, enumerate_logs(np.log(small)).marginals, atol=0.01)

@@ -7,7 +7,7 @@ import numpy as np
 
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Floats
-from matperm._runtime.compile import hot, jitable, kernel
+from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.elementary import add_exactly, exp, log
 from matperm._runtime.lanes import (
     WIDTH,
@@ -88,7 +88,7 @@ def _sides(block: Block) -> tuple[Floats, Floats]:
     return (cols, rows) if rows.size < cols.size else (rows, cols)
 
 
-@kernel
+@hot_kernel
 def can_be_square(block: Block) -> bool:
     """Whether every line of the shorter side must be assigned."""
     optional = 0
@@ -97,7 +97,7 @@ def can_be_square(block: Block) -> bool:
     return optional == 0
 
 
-@kernel
+@hot_kernel
 def spread(block: Block, shape: Shape, dense: Dense) -> None:
     """Lay out the block's logs."""
     entries, (n_rows, n_cols, stride) = dense.entries, shape
@@ -124,7 +124,7 @@ def spread(block: Block, shape: Shape, dense: Dense) -> None:
     dense.taken_out[1] = -math.lgamma(n_cols - shorter.size + 1.0) if n_cols > shorter.size else 0
 
 
-@kernel
+@hot_kernel
 def collect(block: Block, shape: Shape, shares: Dense, marginals: Floats) -> None:
     """The reverse of ``spread``, for probabilities."""
     entries, (n_rows, n_cols, stride) = shares.entries, shape
@@ -143,7 +143,7 @@ def collect(block: Block, shape: Shape, shares: Dense, marginals: Floats) -> Non
         marginals[first + (n_shorter if is_wide else 0) + row] = min(share, 1.0)
 
 
-@kernel
+@hot_kernel
 def shift_by_maxima(shape: Shape, dense: Dense) -> None:
     """Set the scales to logs that bring each line's largest weight to 1."""
     entries, (n_rows, n_cols, stride) = dense.entries, shape
@@ -166,7 +166,7 @@ def _shifted(logs: Lanes, row_shift: Lanes, col_shift: Lanes) -> Lanes:
     return (rough - col_shift) + lost
 
 
-@kernel
+@hot_kernel
 def exponentiate(shape: Shape, dense: Dense) -> bool:
     """Turn logs, less the scales, into weights. False if the scales are too rough."""
     entries, (n_rows, n_cols, stride) = dense.entries, shape
@@ -193,7 +193,7 @@ def exponentiate(shape: Shape, dense: Dense) -> bool:
     return bool(largest(highest) < 1)
 
 
-@kernel
+@hot_kernel
 def balance(shape: Shape, dense: Dense, tolerance: float, rounds: int) -> bool:
     """Sinkhorn's scaling: columns sum to 1, and rows to within ``tolerance`` of it.
 

@@ -11,7 +11,7 @@ from matperm._methods.exact.graph import NONE, Graph, fewest
 from matperm._methods.exact.tables import Tables, at
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import hot, kernel
+from matperm._runtime.compile import hot, hot_kernel, kernel
 
 
 @hot
@@ -22,7 +22,7 @@ def _share(values: Floats, a: int, b: int, out: int) -> float:
     return float(min(1.0, share if gap == 0 else share * math.exp(gap)))
 
 
-@kernel
+@hot_kernel
 def pass_back(tables: Tables, chances: Floats, first: int, last: int) -> None:
     """Hand each state's chance down these gates, from the last to the first."""
     gates, values = tables.gates, tables.values
@@ -58,7 +58,7 @@ class Choices(NamedTuple):
     copy_lines: Indices  # The block's rows and columns that a line stands for
 
 
-@kernel
+@hot_kernel
 def list_choices(tables: Tables, order: Indices, choices: Choices, first: int, last: int) -> None:
     """Fill in the gates of these states, given the gates in ``order`` of their state."""
     for state in range(first, last):

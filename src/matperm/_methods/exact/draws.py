@@ -40,7 +40,7 @@ def _in_chunks(
 def _by_row(block: Block, chosen: Indices) -> Indices:
     """From the choices of the block's longer side."""
     columns = np.empty((len(chosen), block.row_unmatched.size), np.int32)
-    subsets.orient(block, chosen, columns)
+    subsets.orient(block, chosen, columns, 0)
     return columns
 
 

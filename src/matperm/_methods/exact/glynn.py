@@ -15,7 +15,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from matperm._methods.exact.balance import EPS, Dense, Shape, aligned, padded
 from matperm._methods.exact.modular import multiply, reduce
 from matperm._runtime.arrays import Floats
-from matperm._runtime.compile import hot, jitable, kernel
+from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.elementary import add_exactly
 from matperm._runtime.lanes import WIDTH, Lanes, broadcast, load, magnitude, store, total
 
@@ -57,7 +57,7 @@ def tile_count(n: int) -> int:
 @jitable
 def seconds(n: int, minors: bool) -> float:
     """The fixed cost model, for one core."""
-    return math.ldexp((n + 3) * (4 if minors else 1) * 1.3e-10 / WIDTH, n - 1)
+    return (n + 3) * (4 if minors else 1) * 2.6e-10 / WIDTH * 2.0 ** (n - 2)
 
 
 @jitable
@@ -72,7 +72,7 @@ def error_bound(n: int, value: float, size: float) -> float:
     return EPS * n * (size / value + 16 * n)
 
 
-@kernel
+@hot_kernel
 def snap(shape: Shape, entries: Floats, snapped: Floats) -> None:
     """Round to multiples of EPS. Columns sum to 1, so their signed sums are then exact."""
     for start in range(0, shape.n_rows * shape.stride, WIDTH):
@@ -166,7 +166,7 @@ def _finish(n: int, value: Lanes, lost: Lanes, size: Lanes, sums: Floats) -> Non
     sums[0], sums[1] = total(value + lost) * share, total(size) * share
 
 
-@kernel
+@hot_kernel
 def sum_tiles(a: Floats, n: int, first: int, last: int, tables: Tables, sums: Floats) -> None:
     """Set ``sums[:2]`` to these tiles' share of the permanent, and of the terms' magnitudes."""
     low, high, stride = tables.low, tables.high, padded(n)
@@ -196,7 +196,7 @@ def _add_to(array: Floats, start: int, lanes: Lanes) -> Lanes:
     return sums
 
 
-@kernel
+@hot_kernel
 def sum_minors(a: Floats, n: int, first: int, last: int, tables: Tables, sums: Floats) -> None:
     """As ``sum_tiles``; and ``sums[2:]``, laid out like ``a``, gets the share of each minor."""
     low, high, prefixes, moments = tables
@@ -247,7 +247,7 @@ def sum_minors(a: Floats, n: int, first: int, last: int, tables: Tables, sums: F
             sums[2 + row * stride + col] = total(terms) / (1 << (n - 1))
 
 
-@kernel
+@hot_kernel
 def weigh_minors(shape: Shape, dense: Dense, sums: Floats) -> None:
     """Replace each weight by its probability."""
     for row in range(shape.n_rows):
@@ -261,7 +261,7 @@ def _multiply_quads(p: Quad, q: Quad, prime: Lanes, inverse: Lanes) -> Quad:
     return first, second, multiply(p[2], q[2], prime, inverse), multiply(p[3], q[3], prime, inverse)
 
 
-@kernel
+@hot_kernel
 def sum_residues(
     a: Floats, n: int, first: int, last: int, tables: Tables, prime: float, group: int
 ) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from matperm._methods.exact.graph import NONE, Graph, fewest, is_open_end
 from matperm._runtime.arrays import Indices, Records
-from matperm._runtime.compile import hot, jitable, kernel
+from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
 
 KEY_BITS = 63
 
@@ -109,7 +109,7 @@ def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: in
     return float(out["seconds"]) if bits <= KEY_BITS else np.inf
 
 
-@kernel
+@hot_kernel
 def outline_tree(graph: Graph, children: Indices, order: Indices, outline: Outline) -> float:
     """Return the time of all the joins, infinite if one is too wide."""
     seconds = 0.0
@@ -134,7 +134,7 @@ def outline_tree(graph: Graph, children: Indices, order: Indices, outline: Outli
     return seconds
 
 
-@kernel
+@hot_kernel
 def anneal(
     graph: Graph, children: Indices, outline: Outline, coldness: float, seed: int, sweeps: int
 ) -> None:

@@ -1,6 +1,9 @@
 """The quick pass: small blocks, in one compiled loop."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from matperm._methods.exact import glynn, subsets
 from matperm._methods.exact.balance import (
@@ -19,20 +22,20 @@ from matperm._methods.exact.balance import (
 )
 from matperm._methods.method import Answers, Job, Solver
 from matperm._problem.blocks import Block, Blocks, block_at
-from matperm._runtime.arrays import Floats
-from matperm._runtime.compile import hot, jitable, kernel
+from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
 
 # About what a costlier block spends in Python before its work starts.
 QUICK_SECONDS = 1.5e-3
-_EXACT = int(Solver.EXACT)
 # Rough balance is enough to keep a small block's terms from cancelling.
-_TOLERANCE, _ROUNDS = 0.2, 400
+_TOLERANCE, _ROUNDS = 0.25, 400
+_SECONDS_PER_ENTRY = 4e-9
 
 
 def cost_per_slot(job: Job) -> float:
     """For ``Method.cost_per_slot``: as if each member were one block."""
     side = min(job.problem.n_rows, job.problem.n_cols)
-    return 5e-9 if side < 10 else 5e-9 * 1.7 ** (min(side, 22) - 10)
+    return 3e-9 if side < 10 else 3e-9 * 1.7 ** (min(side, 22) - 10)
 
 
 @jitable
@@ -44,7 +47,40 @@ def dense_seconds(block: Block, marginals: bool) -> tuple[float, float]:
         by_glynn = glynn.seconds(shape.n_rows, marginals)
     if shape.n_cols <= subsets.LARGEST:
         by_subsets = subsets.seconds(shape, marginals)
-    return by_glynn, by_subsets
+    scaling = _SECONDS_PER_ENTRY * shape.n_rows * shape.stride
+    return by_glynn + scaling, by_subsets + scaling
+
+
+@hot_kernel
+def cheap_seconds(blocks: Blocks, marginals: bool, seconds: float, out: Floats) -> None:
+    """Each block's cost if ``solve_cheap_blocks`` would try it, and infinity if not."""
+    for index in range(blocks.spans.size):
+        by_glynn, by_subsets = dense_seconds(block_at(blocks, index), marginals)
+        out[index] = min(by_glynn, by_subsets) if min(by_glynn, by_subsets) <= seconds else np.inf
+
+
+class _Room(NamedTuple):
+    """Arrays that serve block after block, and the largest block that they fit."""
+
+    n_rows: int
+    stride: int
+    dense: Dense
+    tables: glynn.Tables
+    scratch: Floats  # Snapped entries, or layers
+    sums: Floats  # Or slopes
+
+
+@hot
+def _choose(block: Block, marginals: bool, seconds: float) -> tuple[Shape, bool, int]:
+    """The block's shape, whether it is for Glynn's formula, and its scratch; 0 if too costly."""
+    by_glynn, by_subsets = dense_seconds(block, marginals)
+    square = by_glynn < by_subsets
+    if min(by_glynn, by_subsets) > seconds:
+        return Shape(0, 0, 0), False, 0
+    shape = shape_of(block, square)
+    if square:
+        return shape, square, shape.n_rows * shape.stride
+    return shape, square, subsets.layer_start(shape, subsets.layer_count(shape, marginals))
 
 
 @kernel
@@ -57,37 +93,43 @@ def solve_cheap_blocks(
     open, like the costly ones. Ctrl-C waits for this, so keep ``seconds`` to milliseconds.
     """
     marginals = answers.marginals.size > 0
-    n_rows = stride = 0
-    dense, tables = new_dense(n_rows, stride), glynn.new_tables(n_rows, marginals)
-    scratch = sums = np.empty(0, np.float64)
+    n_rows = stride = scratch = 0
+    while first < last:
+        shape, _, needed = _choose(block_at(blocks, first), marginals, seconds)
+        n_rows, stride = max(n_rows, shape.n_rows), max(stride, shape.stride)
+        scratch = max(scratch, needed)
+        dense, tables = new_dense(n_rows, stride), glynn.new_tables(stride, marginals)
+        room = _Room(n_rows, stride, dense, tables, aligned(scratch), aligned(2 * stride * stride))
+        first = _solve_in(room, blocks, answers, first, last, seconds)
+
+
+@hot
+def _solve_in(
+    room: _Room, blocks: Blocks, answers: Answers, first: int, last: int, seconds: float
+) -> int:
+    """Return the first block that does not fit the room, or ``last``."""
+    marginals, dense = answers.marginals.size > 0, room.dense
     for index in range(first, last):
         block = block_at(blocks, index)
-        by_glynn, by_subsets = dense_seconds(block, marginals)
-        if min(by_glynn, by_subsets) > seconds:
-            continue
-        square = by_glynn < by_subsets
-        shape = shape_of(block, square)
-        if shape.n_rows > n_rows or shape.stride > stride:
-            n_rows, stride = max(n_rows, shape.n_rows), max(stride, shape.stride)
-            dense, tables = new_dense(n_rows, stride), glynn.new_tables(stride, marginals)
-            sums = aligned(2 * stride * stride)
-        needed = shape.n_rows * shape.stride
-        if not square:
-            needed = subsets.layer_start(shape, subsets.layer_count(shape, marginals))
-        if scratch.size < needed:
-            scratch = aligned(needed)
-        if not _load(block, shape, dense):
+        shape, square, needed = _choose(block, marginals, seconds)
+        if shape.n_rows > room.n_rows or shape.stride > room.stride or needed > room.scratch.size:
+            return index
+        if not (needed and _load(block, shape, dense)):
             continue
         if square:
-            value, error = _by_glynn(shape, dense, marginals, tables, scratch, sums)
+            value, error = _by_glynn(shape, room, marginals)
         else:
-            value, error = _by_subsets(shape, dense, marginals, scratch, sums)
+            value = _forward(shape, dense, room.scratch, marginals)
+            error = subsets.error_bound(shape, value)
+            if marginals:
+                _back(shape, dense, room.scratch, room.sums)
         if error < np.inf:
             record = answers.records[index]
             record["log_value"], record["below"] = unscaled(shape, dense, value, error)
-            record["above"], record["solver"] = record["below"], _EXACT
+            record["above"], record["solver"] = record["below"], Solver.EXACT.value
             if marginals:
                 collect(block, shape, dense, answers.marginals[blocks.spans[index]["slot"] :])
+    return last
 
 
 @hot
@@ -98,33 +140,64 @@ def _load(block: Block, shape: Shape, dense: Dense) -> bool:
 
 
 @hot
-def _by_glynn(
-    shape: Shape, dense: Dense, marginals: bool, tables: glynn.Tables, snapped: Floats, sums: Floats
-) -> tuple[float, float]:
-    n = shape.n_rows
-    glynn.snap(shape, dense.entries, snapped)
+def _by_glynn(shape: Shape, room: _Room, marginals: bool) -> tuple[float, float]:
+    n, snapped, sums = shape.n_rows, room.scratch, room.sums
+    glynn.snap(shape, room.dense.entries, snapped)
     if marginals:
-        glynn.sum_minors(snapped, n, 0, glynn.tile_count(n), tables, sums)
-        glynn.weigh_minors(shape, dense, sums)
+        glynn.sum_minors(snapped, n, 0, glynn.tile_count(n), room.tables, sums)
+        glynn.weigh_minors(shape, room.dense, sums)
     else:
-        glynn.sum_tiles(snapped, n, 0, glynn.tile_count(n), tables, sums)
+        glynn.sum_tiles(snapped, n, 0, glynn.tile_count(n), room.tables, sums)
     return sums[0], glynn.error_bound(n, sums[0], sums[1])
 
 
 @hot
-def _by_subsets(
-    shape: Shape, dense: Dense, marginals: bool, layers: Floats, slopes: Floats
-) -> tuple[float, float]:
-    first, last = 0, subsets.state_count(shape)
-    subsets.clear_borders(shape, layers, subsets.layer_count(shape, marginals))
-    subsets.fill_first(shape, dense, layers, first, last)
+def _forward(shape: Shape, dense: Dense, layers: Floats, keep: bool) -> float:
+    subsets.clear_borders(shape, layers, subsets.layer_count(shape, keep))
+    subsets.fill_first(shape, dense, layers, 0, subsets.state_count(shape))
     for row in range(shape.n_rows):
-        subsets.step_forward(shape, dense, layers, row, marginals, first, last)
-    value = layers[subsets.value_at(shape, marginals)]
-    if marginals:
-        subsets.start_back(shape, layers)
-        for row in range(shape.n_rows - 1, -1, -1):
-            subsets.step_back(shape, dense, layers, row, first, last, slopes)
-            subsets.weigh_row(shape, dense, row, slopes)
-        subsets.weigh_unmatched_cols(shape, dense, layers)
-    return value, subsets.error_bound(shape, value)
+        subsets.step_forward(shape, dense, layers, row, keep, 0, subsets.state_count(shape))
+    return float(layers[subsets.value_at(shape, keep)])
+
+
+@hot
+def _back(shape: Shape, dense: Dense, layers: Floats, slopes: Floats) -> None:
+    subsets.start_back(shape, layers)
+    for row in range(shape.n_rows - 1, -1, -1):
+        subsets.step_back(shape, dense, layers, row, 0, subsets.state_count(shape), slopes)
+        subsets.weigh_row(shape, dense, row, slopes)
+    subsets.weigh_unmatched_cols(shape, dense, layers)
+
+
+@kernel
+def draw_cheap_blocks(
+    blocks: Blocks,
+    first: int,
+    last: int,
+    seconds: float,
+    rng: np.random.Generator,
+    drawn: NDArray[np.bool_],
+    columns: Indices,
+) -> None:
+    """Draw exactly for those of ``blocks.spans[first:last]`` whose set-up is within ``seconds``.
+
+    For each, set ``drawn[index]``, and ``columns[draw, span["row"] + row]`` to a column of the
+    block or -1. A draw takes about 40 ns for each line of a block's longer side.
+    """
+    for index in range(first, last):
+        block = block_at(blocks, index)
+        shape = shape_of(block, False)
+        if dense_seconds(block, False)[1] > seconds:
+            continue
+        dense = new_dense(shape.n_rows, shape.stride)
+        layers = aligned(subsets.layer_start(shape, subsets.layer_count(shape, True)))
+        if not _load(block, shape, dense):
+            continue
+        if subsets.error_bound(shape, _forward(shape, dense, layers, True)) < np.inf:
+            uniforms, chosen = np.empty((1, shape.n_rows)), np.empty((1, shape.n_rows), np.int32)
+            for draw in range(columns.shape[0]):
+                for row in range(shape.n_rows):
+                    uniforms[0, row] = rng.random()
+                subsets.draw(shape, dense, layers, uniforms, chosen)
+                subsets.orient(block, chosen, columns[draw : draw + 1], blocks.spans[index]["row"])
+            drawn[index] = True

@@ -4,15 +4,13 @@ Layer i holds, for each set of used columns, the weight of the first i rows; una
 count as used from the start. Nothing is subtracted, and any line may stay unassigned.
 """
 
-import math
-
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from matperm._methods.exact.balance import EPS, Dense, Shape
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import hot, jitable, kernel
+from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.lanes import WIDTH, broadcast, load, store, total
 
 LARGEST = 40
@@ -43,7 +41,7 @@ def layer_count(shape: Shape, keep: bool) -> int:
 def seconds(shape: Shape, marginals: bool) -> float:
     """The fixed cost model, for one core. Large layers miss the cache."""
     per_state = (4 + shape.n_cols) * (2.5e-10 if shape.n_cols < 20 else 6e-10) / WIDTH
-    return shape.n_rows * (math.ldexp(per_state, shape.n_cols) + 2e-8) * (3.5 if marginals else 1)
+    return shape.n_rows * (per_state * (1 << shape.n_cols) + 2e-8) * (3.5 if marginals else 1)
 
 
 @jitable
@@ -51,13 +49,13 @@ def error_bound(shape: Shape, value: float) -> float:
     return EPS * (shape.n_rows + 1) * (shape.n_cols + 2) if value > _SMALLEST_VALUE else np.inf
 
 
-@kernel
+@hot_kernel
 def clear_borders(shape: Shape, layers: Floats, count: int) -> None:
     for layer in range(count + 1):
         store(broadcast(0.0), layers, layer_start(shape, layer) - WIDTH)
 
 
-@kernel
+@hot_kernel
 def fill_first(shape: Shape, dense: Dense, layers: Floats, first: int, last: int) -> None:
     """Layer 0 for the sets from ``first`` to ``last``: the weight of leaving them unassigned."""
     entries, unmatched = dense.entries, shape.n_rows * shape.stride
@@ -82,7 +80,7 @@ def _wide_columns(shape: Shape, entries: Floats, row: int) -> int:
     return bits & -WIDTH
 
 
-@kernel
+@hot_kernel
 def step_forward(
     shape: Shape, dense: Dense, layers: Floats, row: int, keep: bool, first: int, last: int
 ) -> None:
@@ -114,7 +112,7 @@ def _back_start(shape: Shape, row: int) -> int:
     return layer_start(shape, shape.n_rows + 1 + row % 2)
 
 
-@kernel
+@hot_kernel
 def start_back(shape: Shape, layers: Floats) -> None:
     start = _back_start(shape, shape.n_rows)
     for used in range(0, state_count(shape), WIDTH):
@@ -127,7 +125,7 @@ def slopes_size(shape: Shape) -> int:
     return (shape.stride + 1) * WIDTH
 
 
-@kernel
+@hot_kernel
 def step_back(
     shape: Shape, dense: Dense, layers: Floats, row: int, first: int, last: int, slopes: Floats
 ) -> None:
@@ -159,7 +157,7 @@ def step_back(
     store(none, slopes, shape.stride * WIDTH)
 
 
-@kernel
+@hot_kernel
 def weigh_row(shape: Shape, dense: Dense, row: int, slopes: Floats) -> None:
     """Replace a row's weights by their probabilities."""
     for col in range(shape.n_cols):
@@ -167,7 +165,7 @@ def weigh_row(shape: Shape, dense: Dense, row: int, slopes: Floats) -> None:
     dense.row_unmatched[row] *= total(load(slopes, shape.stride * WIDTH))
 
 
-@kernel
+@hot_kernel
 def weigh_unmatched_cols(shape: Shape, dense: Dense, layers: Floats) -> None:
     """The same for the columns' unmatched weights, once all rows are back. Spoils layer 0."""
     back = _back_start(shape, 0)
@@ -182,7 +180,7 @@ def weigh_unmatched_cols(shape: Shape, dense: Dense, layers: Floats) -> None:
         dense.entries[shape.n_rows * shape.stride + col] = total(share)
 
 
-@kernel
+@hot_kernel
 def draw(shape: Shape, dense: Dense, layers: Floats, uniforms: Floats, chosen: Indices) -> None:
     """Walk kept layers backward, giving ``chosen[draw, row]`` a column or -1."""
     for index in range(chosen.shape[0]):
@@ -202,13 +200,13 @@ def draw(shape: Shape, dense: Dense, layers: Floats, uniforms: Floats, chosen: I
             used -= 1 << col if col >= 0 else 0
 
 
-@kernel
-def orient(block: Block, chosen: Indices, columns: Indices) -> None:
-    """Turn the choices of the block's longer side into ``columns[draw, row]``."""
+@hot_kernel
+def orient(block: Block, chosen: Indices, columns: Indices, first: int) -> None:
+    """Turn the choices of the block's longer side into ``columns[draw, first + row]``."""
     is_wide = block.row_unmatched.size < block.col_unmatched.size
     for index in range(chosen.shape[0]):
         for row in range(block.row_unmatched.size):
-            columns[index, row] = -1 if is_wide else chosen[index, row]
+            columns[index, first + row] = -1 if is_wide else chosen[index, row]
         for col in range(block.col_unmatched.size if is_wide else 0):
             if chosen[index, col] >= 0:
-                columns[index, chosen[index, col]] = col
+                columns[index, first + chosen[index, col]] = col

@@ -14,7 +14,7 @@ from matperm._methods.exact.graph import NONE, Graph, fewest
 from matperm._methods.exact.modular import multiply, reduce
 from matperm._methods.exact.outline import join_seconds
 from matperm._runtime.arrays import Floats, Indices, Integers, Records
-from matperm._runtime.compile import hot, kernel
+from matperm._runtime.compile import hot, hot_kernel
 from matperm._runtime.lanes import load, store
 
 GRAIN = 128.0
@@ -195,7 +195,7 @@ def _settle(tables: Tables, is_wide: bool) -> None:
     now["top"], now["row"], now["share"] = home + size, 0, 0.0
 
 
-@kernel
+@hot_kernel
 def advance(graph: Graph, steps: Records, leaves: Leaves, tables: Tables, until: float) -> int:
     """Take steps until the work done passes ``until``. In the end the last state is the total."""
     now = tables.cursor[0]
