@@ -1,11 +1,13 @@
 """Rewrite one member as its independent blocks, without the entries that no assignment uses."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from matperm._problem.blocks import Block, Blocks, block_at, slot_range
 from matperm._problem.square import filled, square_up
 from matperm._problem.structure import FREE, match_rows, strong_components
-from matperm._runtime.arrays import Indices
+from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import helper, hot, inlined
 
 # The block number of a line that has the same fate in every assignment.
@@ -33,17 +35,27 @@ def regroup(blocks: Blocks, index: int, keep_diagonal: bool) -> int:
         group[n_rows + col] = label[owner[col]]
         if size > n_rows and label[n_rows + col] != label[owner[col]]:
             block.col_unmatched[col] = -np.inf
-    choices = _drop_unusable_entries(block, group, size)
+    choices = filled(size, 0)
+    if _is_one_group(group) and block.logs.size > 1:
+        return 1
+    _drop_unusable_entries(block, group, choices)
     if keep_diagonal:
         _merge_along_diagonal(group, choices)
     return _pack(blocks, index, group, choices)
 
 
-@inlined
-def _drop_unusable_entries(block: Block, group: Indices, n_groups: int) -> Indices:
-    """Return, for each group, how many more choices its rows have than they need."""
+@hot
+def _is_one_group(group: Indices) -> bool:
+    for line in range(1, group.size):
+        if group[line] != group[0]:
+            return False
+    return True
+
+
+@hot
+def _drop_unusable_entries(block: Block, group: Indices, choices: Indices) -> None:
+    """Also count, for each group, how many more choices its rows have than they need."""
     n_rows = block.row_unmatched.size
-    choices = filled(n_groups, 0)
     for row in range(n_rows):
         usable = int(block.row_unmatched[row] > -np.inf)
         for entry in range(block.row_start[row], block.row_start[row + 1]):
@@ -52,7 +64,6 @@ def _drop_unusable_entries(block: Block, group: Indices, n_groups: int) -> Indic
             else:
                 block.logs[entry] = -np.inf
         choices[group[row]] += usable - 1
-    return choices
 
 
 @hot
@@ -77,73 +88,102 @@ def _merge_along_diagonal(group: Indices, choices: Indices) -> None:
         group[line] = _root(parent, group[line])
 
 
-@helper
+class _Member(NamedTuple):
+    """A copy of one member's arrays, so that its blocks can be written over them."""
+
+    row_start: Indices
+    cols: Indices
+    logs: Floats
+    positions: Indices
+
+
+@inlined
 def _pack(blocks: Blocks, index: int, group: Indices, choices: Indices) -> int:
     """Sort the member's slots by block, with the forced ones last. Lines keep their order."""
-    whole, spans = blocks.spans[index], blocks.spans[index:]
-    member, first_row, n_rows = whole["member"], whole["row"], whole["n_rows"]
-    n_entries = whole["n_entries"]
-    first_slot, last_slot = slot_range(blocks, index)
-    row_start = blocks.row_start[first_row : first_row + n_rows + 1].copy()
-    cols = blocks.cols[first_slot:last_slot].copy()
-    logs = blocks.logs[first_slot:last_slot].copy()
-    positions = blocks.positions[first_slot:last_slot].copy()
+    span, (first, last) = blocks.spans[index], slot_range(blocks, index)
+    source = _Member(
+        blocks.row_start[span["row"] : span["row"] + span["n_rows"] + 1].copy(),
+        blocks.cols[first:last].copy(),
+        blocks.logs[first:last].copy(),
+        blocks.positions[first:last].copy(),
+    )
+    record, spans = blocks.members[span["member"]], blocks.spans[index:]
+    local = filled(group.size, 0)
+    count = _measure_blocks(source, group, choices, filled(choices.size, _FORCED), local, spans)
+    row = span["row"]
+    for span in spans[:count]:
+        span["slot"], span["row"], blocks.row_start[row] = first, row, 0
+        first += span["n_entries"] + span["n_rows"] + span["n_cols"]
+        row += span["n_rows"] + 1
+    record["forced_start"] = first
+    record["forced_stop"] = _move_slots(source, group, local, blocks, spans, first)
+    return count
 
-    number, local = filled(choices.size, _FORCED), filled(group.size, 0)
-    count = 0
+
+@hot
+def _measure_blocks(
+    source: _Member, group: Indices, choices: Indices, number: Indices, local: Indices, spans: Records
+) -> int:
+    """Turn groups into block numbers, size the spans, and number each line within its block."""
+    n_rows, member, count = source.row_start.size - 1, spans[0]["member"], 0
     for line in range(group.size):
         if choices[group[line]] > 0 and number[group[line]] == _FORCED:
-            number[group[line]] = count
-            span = spans[count]
+            number[group[line]], span = count, spans[count]
             span["member"], span["n_entries"], span["n_rows"], span["n_cols"] = member, 0, 0, 0
             count += 1
         group[line] = number[group[line]]
-        if group[line] != _FORCED and line < n_rows:
-            span = spans[group[line]]
+        if group[line] == _FORCED:
+            continue
+        span = spans[group[line]]
+        if line < n_rows:
             local[line] = span["n_rows"]
             span["n_rows"] += 1
-            for entry in range(row_start[line], row_start[line + 1]):
-                span["n_entries"] += logs[entry] > -np.inf
-        elif group[line] != _FORCED:
-            span = spans[group[line]]
+            for entry in range(source.row_start[line], source.row_start[line + 1]):
+                span["n_entries"] += source.logs[entry] > -np.inf
+        else:
             local[line] = span["n_cols"]
             span["n_cols"] += 1
-
-    forced = first_slot
-    for span in spans[:count]:
-        span["slot"], span["row"] = forced, first_row
-        blocks.row_start[first_row] = 0
-        forced += span["n_entries"] + span["n_rows"] + span["n_cols"]
-        first_row += span["n_rows"] + 1
-    blocks.members[member]["forced_start"] = forced
-
-    for line in range(group.size):
-        span = spans[group[line] if group[line] != _FORCED else 0]
-        is_row = line < n_rows
-        if group[line] == _FORCED:
-            entry_slot = forced
-        else:
-            entry_slot = span["slot"] + (
-                blocks.row_start[span["row"] + local[line]] if is_row else 0
-            )
-        if is_row:
-            for entry in range(row_start[line], row_start[line + 1]):
-                if logs[entry] > -np.inf:
-                    blocks.cols[entry_slot] = local[n_rows + cols[entry]]
-                    blocks.logs[entry_slot] = logs[entry]
-                    blocks.positions[entry_slot] = positions[entry]
-                    entry_slot += 1
-        if group[line] != _FORCED:
-            line_slot = span["slot"] + span["n_entries"] + local[line]
-            if is_row:
-                blocks.row_start[span["row"] + local[line] + 1] = entry_slot - span["slot"]
-            else:
-                line_slot += span["n_rows"]
-        else:
-            line_slot, forced = entry_slot, entry_slot + (logs[n_entries + line] > -np.inf)
-            if line_slot == forced:
-                continue
-        blocks.logs[line_slot] = logs[n_entries + line]
-        blocks.positions[line_slot] = positions[n_entries + line]
-    blocks.members[member]["forced_stop"] = forced
     return count
+
+
+@hot
+def _move_slots(
+    source: _Member, group: Indices, local: Indices, blocks: Blocks, spans: Records, forced: int
+) -> int:
+    """Write forced slots from ``forced`` on, and return where they end."""
+    n_rows = source.row_start.size - 1
+    for line in range(group.size):
+        is_row, line_slot = line < n_rows, source.row_start[n_rows] + line
+        start = source.row_start[min(line, n_rows)]
+        stop = source.row_start[line + 1] if is_row else start
+        if group[line] == _FORCED:
+            forced = _move_finite(source, start, stop, local[n_rows:], blocks, forced)
+            if source.logs[line_slot] > -np.inf:
+                _move(source, line_slot, blocks, forced)
+                forced += 1
+            continue
+        span = spans[group[line]]
+        if is_row:
+            slot = span["slot"] + blocks.row_start[span["row"] + local[line]]
+            slot = _move_finite(source, start, stop, local[n_rows:], blocks, slot)
+            blocks.row_start[span["row"] + local[line] + 1] = slot - span["slot"]
+        lines_slot = span["slot"] + span["n_entries"] + (0 if is_row else span["n_rows"])
+        _move(source, line_slot, blocks, lines_slot + local[line])
+    return forced
+
+
+@hot
+def _move_finite(
+    source: _Member, start: int, stop: int, local_col: Indices, blocks: Blocks, slot: int
+) -> int:
+    for entry in range(start, stop):
+        if source.logs[entry] > -np.inf:
+            blocks.cols[slot] = local_col[source.cols[entry]]
+            _move(source, entry, blocks, slot)
+            slot += 1
+    return slot
+
+
+@hot
+def _move(source: _Member, old_slot: int, blocks: Blocks, slot: int) -> None:
+    blocks.logs[slot], blocks.positions[slot] = source.logs[old_slot], source.positions[old_slot]

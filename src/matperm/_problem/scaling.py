@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._problem.assignment import at_cols, best_market
+from matperm._problem.assignment import best_market
 from matperm._problem.blocks import Block
-from matperm._problem.square import square_up
+from matperm._problem.square import at_cols, square_up
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import jitable, kernel
+from matperm._runtime.compile import hot_kernel, jitable, kernel
 from matperm._runtime.elementary import exp
 from matperm._runtime.lanes import WIDTH, load, store
 
@@ -53,7 +53,7 @@ def _assign(block: Block, assignment: Assignment) -> None:
         assignment.scaling.cols[col] = (market.price[col] + mirrored) / 2
 
 
-@kernel
+@hot_kernel
 def scale(block: Block, scaling: Scaling, weights: Floats) -> float:
     """Write the scaled linear weight of each slot; return the log of the factor taken out."""
     n_entries, n_rows = block.logs.size, block.row_unmatched.size

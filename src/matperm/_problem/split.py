@@ -5,7 +5,7 @@ import numpy as np
 from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._problem.regroup import regroup
-from matperm._runtime.arrays import Floats
+from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, kernel
 from matperm._runtime.elementary import log
 from matperm._runtime.lanes import WIDTH, broadcast, load, store, total, where_less
@@ -81,19 +81,21 @@ def _read_member(problem: Problem, member: int, blocks: Blocks, slot: int, first
     """Write a member as one block, less its zeros. Return its entry count, or -1 at a bad one."""
     n_rows, n_cols, stored = problem.n_rows, problem.n_cols, problem.values.shape[1]
     cols, logs, positions = blocks.cols[slot:], blocks.logs[slot:], blocks.positions[slot:]
+    row_start = blocks.row_start[first_row : first_row + n_rows + 1]
     valid = _copy_logs(problem.values[member], problem.log, logs, 0)
-    is_dense = problem.row_start.size == 0
-    kept = 0
-    for row in range(n_rows):
-        blocks.row_start[first_row + row] = kept
-        start = row * n_cols if is_dense else problem.row_start[row]
-        stop = start + n_cols if is_dense else problem.row_start[row + 1]
-        for position in range(start, stop):
-            entry = logs[position]
-            logs[kept], positions[kept] = entry, position
-            cols[kept] = position - start if is_dense else problem.cols[position]
-            kept += entry > -np.inf
-    blocks.row_start[first_row + n_rows] = kept
+    for position in range(stored):
+        positions[position] = position
+    for position in range(problem.cols.size):
+        cols[position] = problem.cols[position]
+    for row in range(n_rows + 1):
+        row_start[row] = problem.row_start[row] if problem.row_start.size else row * n_cols
+    for row in range(0 if problem.row_start.size else n_rows):
+        row_cols = cols[row * n_cols :]
+        for col in range(n_cols):
+            row_cols[col] = col
+    kept = _count_finite(logs[:stored])
+    if kept < stored:
+        _drop_zeros(row_start, cols, logs, positions)
     for line in range(n_rows + n_cols):
         is_on_longer_side = n_rows > n_cols if line < n_rows else n_cols > n_rows
         logs[kept + line] = 0.0 if is_on_longer_side else -np.inf
@@ -104,10 +106,21 @@ def _read_member(problem: Problem, member: int, blocks: Blocks, slot: int, first
 
 
 @hot
+def _drop_zeros(row_start: Indices, cols: Indices, logs: Floats, positions: Indices) -> None:
+    kept = start = 0
+    for row in range(1, row_start.size):
+        for position in range(start, row_start[row]):
+            if logs[position] > -np.inf:
+                cols[kept], logs[kept], positions[kept] = cols[position], logs[position], position
+                kept += 1
+        start, row_start[row] = row_start[row], kept
+
+
+@hot
 def _count_finite(logs: Floats) -> int:
     count = 0
-    for entry in logs:
-        count += entry > -np.inf
+    for index in range(logs.size):
+        count += logs[index] > -np.inf
     return count
 
 

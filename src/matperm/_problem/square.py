@@ -12,6 +12,7 @@ import numpy as np
 from matperm._problem.blocks import Block, is_partial
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import helper, hot, inlined
+from matperm._runtime.lanes import Lanes, gather, load
 
 
 class Square(NamedTuple):
@@ -28,6 +29,14 @@ def filled(size: int, value: int) -> Indices:
     for index in range(size):
         array[index] = value
     return array
+
+
+@hot
+def at_cols(by_col: Floats, cols: Indices, start: int, entry: int, stop: int) -> Lanes:
+    """``by_col`` at the columns of a row's entries, from ``entry`` on."""
+    if stop - start == by_col.size:  # A full row needs no gather.
+        return load(by_col, entry - start, by_col.size)
+    return gather(by_col, cols, entry, stop)
 
 
 @helper

@@ -1,6 +1,7 @@
 """Belief propagation on one block of any size or difficulty, driven from Python."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Propagation:
         self.graph, self.stopping, self.damping = graph, stopping, damping
         self.messages = new_messages(graph)
         self.gaps = [0.0]
+        self.after_sweep: Callable[[], None] = lambda: None
         start(graph, start_weights, self.messages)
 
     @property
@@ -44,6 +46,7 @@ class Propagation:
                 # A message that was exactly 0 would stay so for ever.
                 np.multiply(values ** (1 - self.damping), kept, out=values, where=kept > 0)
             add_up(self.graph, self.messages)
+        self.after_sweep()
         return self.gaps[-1]
 
     def converge(self) -> bool:

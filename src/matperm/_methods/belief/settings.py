@@ -59,13 +59,13 @@ class _Belief(Method):
             propagate_quickly(blocks, answers, first, last, self._joining, self._stopping)
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> Iterable[Answer]:
-        chunks = [(opened.block, self._start(opened, job)) for opened in blocks]
+        chunks = [(opened.block, self.start(opened, job)) for opened in blocks]
         return job.runner.map(functools.partial(self._solve_chunk, job.marginals), chunks, "blocks")
 
     def _solve_chunk(self, marginals: bool, chunk: tuple[Block, Floats | None]) -> Answer:
         return self.solve_block(*chunk, marginals=marginals)
 
-    def _start(self, opened: OpenBlock, job: Job) -> Floats | None:
+    def start(self, opened: OpenBlock, job: Job) -> Floats | None:
         """A factor on each entry's first message; None for the uniform start."""
         return None
 
@@ -172,7 +172,7 @@ class ModifiedBethe(_Belief):
             raise ValueError(f"init must give each of {n_rows} rows a column below {n_cols}")
         return self
 
-    def _start(self, opened: OpenBlock, job: Job) -> Floats | None:
+    def start(self, opened: OpenBlock, job: Job) -> Floats | None:
         n_entries = opened.block.logs.size
         if self.init == "uniform":
             return None

@@ -1,0 +1,132 @@
+"""The Bethe methods.
+
+Whole calls with marginals at `tol=1e-8`, by the modified Bethe method unless the row says otherwise.
+The baseline is the same algorithm in careful NumPy (`benchmarks/baseline.py`). Stone Soup's is the
+message passing inside `JPDAwithLBP`. Memory is the rise in a fresh process's peak resident size
+during the call.
+"""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+import matperm
+from benchmarks import baseline, families
+from benchmarks.timing import Row, best_time, duration, once, speedup
+
+ORDER = 1
+
+SMALL_CALL = "import matperm; matperm.permanent([[1, 2, 3], [4, 5, 6], [7, 8, 9]], 'modified_bethe')"
+PEAK_MEMORY = """
+import re, pathlib, numpy as np, matperm
+from benchmarks import families
+def status(key):
+    return 1024 * int(re.search(key + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+rng = np.random.default_rng(0)
+matperm.permanent(families.particles(rng, 3000), "modified_bethe", marginals=True)
+matrix = families.{}
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+before = status("VmRSS")
+matperm.permanent(matrix, "modified_bethe", marginals=True)
+print((status("VmHWM") - before) / matrix.size)
+"""
+
+
+def ours(weights: object, method: str = "modified_bethe") -> float:
+    call = functools.partial(matperm.permanent, weights, method, marginals=True)
+    call()
+    return best_time(call)
+
+
+def python(code: str, **environment: str) -> str:
+    command, env = [sys.executable, "-c", code], os.environ | environment
+    return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout
+
+
+def stone_soup(matrix: np.ndarray, missed: np.ndarray) -> np.ndarray:
+    from stonesoup.dataassociator.probability import JPDAwithLBP
+
+    ratios = np.c_[missed, matrix] / missed[:, None]
+    return JPDAwithLBP._loopy_belief_propagation(ratios, 1, 0.001)
+
+
+def beside_baseline() -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    for family, n, target in [
+        ("uniform", 1000, 10),
+        ("heavy", 1000, 8),
+        ("uniform", 100, 5),
+        ("regular", 1000, 100),
+        ("particles", 1000, 300),
+    ]:
+        matrix = getattr(families, family)(rng, n)
+        dense = matrix.toarray() if sparse.issparse(matrix) else matrix
+        theirs = best_time(functools.partial(baseline.modified_bethe, dense))
+        yield speedup(f"`{family}`, n = {n:,}", ours(matrix), theirs, "baseline", target)
+    stack = rng.random((10_000, 12, 12))
+    theirs = best_time(lambda: [baseline.modified_bethe(matrix) for matrix in stack[:100]]) / 100
+    each = best_time(
+        lambda: [matperm.permanent(m, "modified_bethe", marginals=True) for m in stack[:100]]
+    )
+    yield speedup("`uniform`, n = 12, one call (mean of 100)", each / 100, theirs, "baseline", 15)
+    yield speedup("the same, a stack of 10,000, per matrix", ours(stack) / 1e4, theirs, "baseline", 60)
+
+
+def beside_stone_soup() -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    matrix, missed = families.scene(rng, 3000)
+    theirs = best_time(lambda: stone_soup(matrix, missed))
+    weights = matperm.Weights(sparse.csr_array(matrix), unmatched_rows=missed, unmatched_cols=1)
+    for method in ("modified_bethe", "bethe"):
+        work = f"`scene`, 3,000 tracks, sparse, `{method}`"
+        yield speedup(work, ours(weights, method), theirs, "Stone Soup", 100)
+    errors = []
+    for matrix, missed in (families.scene(rng, 12) for _ in range(500)):
+        weights = matperm.Weights(matrix, unmatched_rows=missed, unmatched_cols=1)
+        results = (matperm.permanent(weights, m, marginals=True) for m in ("exact", "modified_bethe"))
+        truth, found = (np.c_[result.unmatched_rows, result.marginals] for result in results)
+        errors.append([abs(p - truth).max(axis=1).mean() for p in (found, stone_soup(matrix, missed))])
+    error, peer = np.mean(errors, axis=0)
+    yield Row(
+        "error in each track's worst marginal, mean of 500 `scene(rng, 12)`",
+        f"**{error / peer:.2f}** of Stone Soup's: {error:.4f} against {peer:.4f}",
+        "0.4",
+        error <= 0.4 * peer,
+    )
+
+
+def at_scale() -> Iterator[Row]:
+    for step in (1.0, 0.3):
+        small, large = (
+            ours(families.particles(np.random.default_rng(0), n, step)) for n in (10_000, 100_000)
+        )
+        measured = f"**{large / small:.1f}** times as long: {duration(large)}, {duration(small)}"
+        work = f"`particles`, step {step:g}, n = 100,000 against 10,000"
+        yield Row(work, measured, "15", large <= 15 * small)
+    for matrix, target in [
+        ("particles(rng, 100_000)", 200),
+        ("particles(rng, 100_000, 0.3)", 200),
+        ("uniform(rng, 5000)", 64),
+    ] * Path("/proc/self/clear_refs").exists():
+        size = float(python(PEAK_MEMORY.format(matrix)))
+        yield Row(f"memory, `{matrix}`", f"**{size:.0f}** bytes an entry", str(target), size <= target)
+
+
+def starting_up() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as cache:
+        start = functools.partial(python, SMALL_CALL, NUMBA_CACHE_DIR=cache)
+        cold, warm = once(start), best_time(start, 3)
+    yield Row("the very first call, which compiles", duration(cold), "about 20 s", cold < 22)
+    yield Row("a fresh process after that, 3×3", duration(warm), "about 1 s", warm < 1.1)
+
+
+def rows() -> Iterator[Row]:
+    for group in (beside_baseline, beside_stone_soup, at_scale, starting_up):
+        yield from group()
