@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from matperm._problem.blocks import Block, Blocks
+from matperm._problem.blocks import Block, Blocks, block_at, slot_range
 from matperm._problem.problem import Problem
 from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.work import Runner
@@ -60,6 +60,17 @@ class OpenBlock(NamedTuple):
     block: Block
     member: int  # In the whole stack
     positions: Indices  # By slot
+
+
+def open_blocks(blocks: Blocks, indices: Iterable[int], first_member: int = 0) -> list[OpenBlock]:
+    return [
+        OpenBlock(
+            block_at(blocks, index),
+            first_member + int(blocks.spans[index]["member"]),
+            blocks.positions[slice(*slot_range(blocks, index))],
+        )
+        for index in indices
+    ]
 
 
 class Job(NamedTuple):

@@ -122,7 +122,12 @@ def _pack(blocks: Blocks, index: int, group: Indices, choices: Indices) -> int:
 
 @hot
 def _measure_blocks(
-    source: _Member, group: Indices, choices: Indices, number: Indices, local: Indices, spans: Records
+    source: _Member,
+    group: Indices,
+    choices: Indices,
+    number: Indices,
+    local: Indices,
+    spans: Records,
 ) -> int:
     """Turn groups into block numbers, size the spans, and number each line within its block."""
     n_rows, member, count = source.row_start.size - 1, spans[0]["member"], 0

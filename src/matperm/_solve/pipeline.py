@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.method import ANSWER, Answers, BlockError, Job, Method, OpenBlock
-from matperm._problem.blocks import Blocks, block_at, slot_range
+from matperm._methods.method import ANSWER, Answers, BlockError, Job, Method, open_blocks
+from matperm._problem.blocks import Blocks, slot_range
 from matperm._problem.problem import Problem, bad_entry_error, member_name
 from matperm._problem.split import BadEntry, split
 from matperm._problem.weights import Weights
@@ -27,14 +27,26 @@ class _Unfinished(NamedTuple):
     answers: Answers
 
 
+class named_errors:
+    """A context that turns BadEntry and BlockError into the public errors, with their place."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, BadEntry):
+            raise bad_entry_error(self._weights) from None
+        if isinstance(error, BlockError):
+            name = member_name(self._weights, error.member)
+            raise type(error.error)(f"{name}{error.error}") from None
+
+
 def solve(weights: Weights, method: Method, job: Job) -> Totals:
-    try:
+    with named_errors(weights):
         return _solve(method.prepare(job), job)
-    except BadEntry:
-        raise bad_entry_error(weights) from None
-    except BlockError as failure:
-        name = member_name(weights, failure.member)
-        raise type(failure.error)(f"{name}{failure.error}") from None
 
 
 def _solve(method: Method, job: Job) -> Totals:
@@ -87,14 +99,12 @@ def _finish(parts: dict[int, _Unfinished], method: Method, job: Job) -> None:
     """Fill in the open blocks of these parts, which are keyed by their first member."""
     opened, places = [], []
     for first_member, (blocks, answers) in parts.items():
-        for index in np.flatnonzero(answers.records["solver"] == 0).tolist():
-            slots = slice(*slot_range(blocks, index))
-            member = first_member + int(blocks.spans[index]["member"])
-            opened.append(OpenBlock(block_at(blocks, index), member, blocks.positions[slots]))
-            places.append((answers, index, slots))
+        indices = np.flatnonzero(answers.records["solver"] == 0).tolist()
+        opened += open_blocks(blocks, indices, first_member)
+        places += [(answers, index, slice(*slot_range(blocks, index))) for index in indices]
     if not opened:
         return
     for (answers, index, slots), answer in zip(places, method.solve(opened, job), strict=True):
-        answers.records[index] = answer[: len(ANSWER)]
+        answers.records[index] = answer[:-1]
         if job.marginals:
             answers.marginals[slots] = answer.marginals

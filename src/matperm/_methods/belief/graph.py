@@ -33,7 +33,9 @@ def graph_of(block: Block, joining: int) -> tuple[Graph, float]:
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
     nodes = Nodes(np.empty(n_rows, np.int32), np.empty(n_cols, np.int32))
     n_nodes = number_nodes(block, joining, best.col_of_row, scaled, nodes)
-    n_edges = n_rows * n_nodes - (n_rows * n_rows if n_nodes == n_rows + n_cols else n_rows * (n_rows + 1) // 2)
+    n_edges = n_rows * n_nodes - (
+        n_rows * n_rows if n_nodes == n_rows + n_cols else n_rows * (n_rows + 1) // 2
+    )
     # Padding a nearly full graph with weightless edges spares every sweep its gathers.
     is_banded = 2 * block.logs.size >= n_edges
     edge_start, place = np.empty(n_nodes + 1, np.int32), np.empty(scaled.size, np.int32)
@@ -64,7 +66,9 @@ def _lay_out(block: Block, nodes: Nodes, graph: Graph) -> int:
         _lay_out_full(block, nodes, graph)
     else:
         size = graph.edge_start.size
-        _lay_out_sparse(block, nodes, graph, filled(size + 1, 0), filled(size, -1), filled(block.logs.size, 0))
+        _lay_out_sparse(
+            block, nodes, graph, filled(size + 1, 0), filled(size, -1), filled(block.logs.size, 0)
+        )
     return int(graph.edge_start[-1])
 
 
@@ -94,7 +98,12 @@ def _lay_out_full(block: Block, nodes: Nodes, graph: Graph) -> None:
 
 @hot
 def _lay_out_sparse(
-    block: Block, nodes: Nodes, graph: Graph, cursor: Indices, last_edge_to: Indices, entries: Indices
+    block: Block,
+    nodes: Nodes,
+    graph: Graph,
+    cursor: Indices,
+    last_edge_to: Indices,
+    entries: Indices,
 ) -> None:
     """Sort the entries by their lower node, and give the two directions of a pair one edge."""
     edge_start, upper, n_nodes = graph.edge_start, graph.upper, graph.edge_start.size - 1

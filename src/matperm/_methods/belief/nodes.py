@@ -24,7 +24,9 @@ class Nodes(NamedTuple):
 
 
 @kernel
-def number_nodes(block: Block, joining: int, col_of_row: Indices, weights: Floats, nodes: Nodes) -> int:
+def number_nodes(
+    block: Block, joining: int, col_of_row: Indices, weights: Floats, nodes: Nodes
+) -> int:
     """Fill in ``nodes``, and return how many there are.
 
     ``col_of_row`` is the best assignment, and ``weights`` the slots as it scales them.
