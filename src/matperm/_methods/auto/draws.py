@@ -12,6 +12,7 @@ from matperm._methods.estimate.budget import shares_of, side_by_side
 from matperm._methods.estimate.draws import draw_by_chain, least_seconds
 from matperm._methods.estimate.random import draw_seeds
 from matperm._methods.exact.forecast import Forecast
+from matperm._methods.exact.settings import Exact
 from matperm._methods.method import OpenBlock
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Indices
@@ -29,6 +30,17 @@ class _Order(NamedTuple):
     seed: int
     exact: Forecast | None
     seconds: float  # At which an exact run gives up, and which the chain may use
+
+
+def draw_exactly(
+    method: Exact, blocks: Sequence[OpenBlock], size: int, rng: np.random.Generator, runner: Runner
+) -> list[Drawn]:
+    seeds = iter(draw_seeds(rng, len(blocks)).tolist())
+
+    def draw(option: Forecast, runner: Runner, limit: float) -> Drawn:
+        return Drawn(option.draw(size, np.random.SeedSequence(next(seeds)), runner, limit), True)
+
+    return list(method.run_each(blocks, method.afford(blocks, runner, draws=size), draw, runner))
 
 
 def draw_within(

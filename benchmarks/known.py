@@ -1,0 +1,52 @@
+"""Matrices past the reach of enumeration whose permanents are known in other ways."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from scipy import io, sparse
+
+from benchmarks.families import Dense
+
+
+def log_tilings(rows: int, cols: int) -> float:
+    """The log permanent of ``board(rows, cols)``, by Kasteleyn's product."""
+    across, down = (4 * np.cos(np.pi * np.arange(1, n + 1) / (n + 1)) ** 2 for n in (rows, cols))
+    return float(np.log(across[:, None] + down).sum() / 4)
+
+
+def board_marginals(rows: int, cols: int) -> Dense:
+    """Each domino's probability, from the inverse of Kasteleyn's matrix."""
+    across, down = (np.eye(n, k=1) + np.eye(n, k=-1) for n in (cols, rows))
+    grid = np.kron(np.eye(rows), across) + 1j * np.kron(down, np.eye(cols))
+    black = np.indices((rows, cols)).sum(axis=0).ravel() % 2 == 0
+    signed = grid[black][:, ~black]
+    return np.abs(signed * np.linalg.inv(signed).T)
+
+
+def log_derangements(n: int) -> float:
+    """The log permanent of ``1 - eye(n)``, for n of 20 or more."""
+    return math.lgamma(n + 1) - 1
+
+
+def coprime(n: int) -> Dense:
+    numbers = np.arange(1, n + 1)
+    return 1.0 * (np.gcd.outer(numbers, numbers) == 1)
+
+
+def data_folder() -> Path | None:
+    folder = os.environ.get("MATPERM_TEST_DATA")
+    return Path(folder) if folder else None
+
+
+def quasars(folder: Path) -> Dense:
+    """Efron and Petrosian's truncated luminosities: which value each quasar could have shown."""
+    path = folder / "applications" / "Quasars.csv"
+    value, lower, upper = np.loadtxt(path, delimiter=",", skiprows=1).T
+    return 1.0 * ((lower[:, None] <= value) & (value <= upper[:, None]))
+
+
+def pattern(folder: Path, name: str) -> sparse.csr_array:
+    """The nonzeros of a matrix from the SuiteSparse collection."""
+    return sparse.csr_array(sparse.csr_array(io.mmread(folder / "large" / f"{name}.mtx")) != 0)

@@ -1,0 +1,176 @@
+"""Random assignments, each with probability in proportion to its weight."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matperm._methods.auto.draws import Drawn, draw_exactly, draw_within
+from matperm._methods.auto.settings import Auto
+from matperm._methods.estimate.settings import Estimate, Seed, generator_for
+from matperm._methods.exact.memory import describe_bytes, usable_bytes
+from matperm._methods.exact.quick import draw_cheap_blocks
+from matperm._methods.exact.settings import Exact
+from matperm._methods.method import Method, OpenBlock
+from matperm._methods.table import as_method
+from matperm._problem.blocks import Blocks
+from matperm._problem.infeasible import infeasible_error
+from matperm._problem.problem import Problem, problem_of
+from matperm._problem.split import split
+from matperm._problem.structure import FREE
+from matperm._problem.weights import WeightsLike, as_weights
+from matperm._runtime.arrays import Indices
+from matperm._runtime.compile import kernel
+from matperm._runtime.work import Runner, Workers, runner_for
+from matperm._solve.plan import named_errors, open_blocks
+
+# A block is drawn from in the quick pass if it is set up in this time.
+_CHEAP_SECONDS = 3e-4
+_SECONDS_PER_CHOICE = 4e-8
+_SECONDS_PER_CALL = 0.2
+_BYTES_PER_CHOICE = 13
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Samples:
+    """Random assignments.
+
+    Attributes:
+        columns: ``columns[k, i]`` is row i's column in draw k, after a stack's leading indices. If
+            rows may stay unassigned it is a masked array, with -1 under the mask.
+        kind: ``"exact"`` for exact independent draws, or ``"approximation"`` if any came from a
+            Markov chain.
+    """
+
+    columns: NDArray[np.int32]
+    kind: str
+
+    def __repr__(self) -> str:
+        *stack, size, n_rows = self.columns.shape
+        each = f" for each member of a stack of shape {tuple(stack)}" if stack else ""
+        how = "exact" if self.kind == "exact" else "approximation by a Markov chain"
+        return f"<{size:,} draw{'s' * (size != 1)} of {n_rows:,} rows' columns{each}, {how}>"
+
+
+def sample(
+    weights: WeightsLike,
+    size: int,
+    method: str | Method = "auto",
+    *,
+    rng: Seed = None,
+    workers: Workers = None,
+    progress: bool = False,
+) -> Samples:
+    """Draw assignments, each with probability in proportion to the product of its weights.
+
+    Args:
+        weights: As for ``permanent``.
+        size: How many to draw.
+        method: ``"auto"`` draws exactly where that fits its ``seconds``, and near-exactly beyond.
+            ``"exact"`` forbids approximate draws, and ``"estimate"`` prefers them.
+        rng: A seed or a NumPy Generator; None for fresh randomness.
+        workers: A thread count, all usable cores by default, or an ``Executor``.
+        progress: Whether long work shows a progress bar.
+
+    Raises:
+        WeightsError: An entry or a shape is wrong.
+        InfeasibleError: No assignment exists.
+        BudgetError: Exact draws were asked for, and would take too much time or memory.
+    """
+    weights, method = as_weights(weights), _drawing_method(method)
+    generator, runner = generator_for(rng), runner_for(workers, progress)
+    problem = problem_of(weights)
+    size = _checked_size(size, problem)
+    with named_errors(weights):
+        blocks = split(problem)
+        if not (is_feasible := blocks.members["feasible"]).all():
+            raise infeasible_error(weights, int(is_feasible.argmin()))
+        local, indices = _draw_quickly(blocks, problem, size, generator)
+        opened, kind = open_blocks(blocks, indices), "exact"
+        drawn = _draw(method, opened, size, generator, runner) if opened else []
+    for first, (columns, is_exact) in zip(blocks.spans["row"][indices], drawn, strict=True):
+        local[:, first : first + columns.shape[1]] = columns
+        kind = kind if is_exact else "approximation"
+    placed = np.full((len(problem.values), size, problem.n_rows), FREE, np.int32)
+    _place(problem, blocks, local, placed)
+    shaped: Any = placed.reshape(*weights.shape[:-2], size, problem.n_rows)
+    if weights.unmatched_rows is not None or problem.n_rows > problem.n_cols:
+        shaped = np.ma.MaskedArray(shaped, shaped == FREE, fill_value=FREE)
+    return Samples(shaped, kind)
+
+
+def _drawing_method(method: str | Method) -> Auto | Estimate | Exact:
+    method = as_method(method)
+    if not isinstance(method, Auto | Estimate | Exact):
+        raise ValueError(f'{method.name} cannot draw; use "auto", "exact" or "estimate"')
+    return method
+
+
+def _checked_size(size: object, problem: Problem) -> int:
+    if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 0:
+        raise ValueError(f"size must be a number of draws, 0 or more, not {size!r}")
+    needed = _BYTES_PER_CHOICE * int(size) * len(problem.values) * (problem.n_rows + 1)
+    if needed > usable_bytes():
+        raise ValueError(
+            f"{size} draws would need about {describe_bytes(needed)} of memory; lower size, and "
+            "call again with the same Generator as rng"
+        )
+    return int(size)
+
+
+def _draw_quickly(
+    blocks: Blocks, problem: Problem, size: int, rng: np.random.Generator
+) -> tuple[Indices, NDArray[np.int64]]:
+    """The cheap blocks' own columns, by ``[draw, packed row]``; and the blocks that are left."""
+    count = blocks.spans.size
+    local, is_drawn = np.empty((size, blocks.row_start.size), np.int32), np.full(count, size == 0)
+    lines = min(max(problem.n_rows, problem.n_cols), 50)
+    # With very many draws no block is cheap, and Python's time for each no longer counts.
+    if size and (step := int(_SECONDS_PER_CALL / (_CHEAP_SECONDS + size * lines * _SECONDS_PER_CHOICE))):
+        for first in range(0, count, step):
+            last = min(first + step, count)
+            draw_cheap_blocks(blocks, first, last, _CHEAP_SECONDS, rng, is_drawn, local)
+    return local, np.flatnonzero(~is_drawn)
+
+
+def _draw(
+    method: Auto | Estimate | Exact,
+    blocks: list[OpenBlock],
+    size: int,
+    rng: np.random.Generator,
+    runner: Runner,
+) -> list[Drawn]:
+    if isinstance(method, Exact):
+        return draw_exactly(method, blocks, size, rng, runner)
+    return draw_within(blocks, size, method.seconds, rng, runner, isinstance(method, Auto))
+
+
+@kernel
+def _place(problem: Problem, blocks: Blocks, local: Indices, placed: Indices) -> None:
+    """Write the blocks' draws, and the forced pairs, under the input's own rows and columns."""
+    stored, positions = problem.values.shape[1], blocks.positions
+    for span in blocks.spans:
+        rows_slot = span["slot"] + span["n_entries"]
+        cols_slot = rows_slot + span["n_rows"]
+        for draw in range(len(local)):
+            for line in range(span["n_rows"]):
+                if (chosen := local[draw, span["row"] + line]) != FREE:
+                    row = positions[rows_slot + line] - stored
+                    col = positions[cols_slot + chosen] - stored - problem.n_rows
+                    placed[span["member"], draw, row] = col
+    for member in range(blocks.members.size):
+        record, row = blocks.members[member], 0
+        # Forced slots are in the order of their rows.
+        for position in positions[record["forced_start"] : record["forced_stop"]]:
+            if position >= stored:
+                continue
+            if problem.row_start.size:
+                while problem.row_start[row + 1] <= position:
+                    row += 1
+                col = problem.cols[position]
+            else:
+                row, col = position // problem.n_cols, position % problem.n_cols
+            for draw in range(len(local)):
+                placed[member, draw, row] = col
