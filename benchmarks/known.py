@@ -8,6 +8,10 @@ import numpy as np
 from scipy import io, sparse
 
 from benchmarks.families import Dense
+from matperm._problem.blocks import Block, block_at
+from matperm._problem.problem import problem_of
+from matperm._problem.split import split
+from matperm._problem.weights import WeightsLike, as_weights
 
 
 def log_tilings(rows: int, cols: int) -> float:
@@ -50,3 +54,9 @@ def quasars(folder: Path) -> Dense:
 def pattern(folder: Path, name: str) -> sparse.csr_array:
     """The nonzeros of a matrix from the SuiteSparse collection."""
     return sparse.csr_array(sparse.csr_array(io.mmread(folder / "large" / f"{name}.mtx")) != 0)
+
+
+def largest_block(weights: WeightsLike) -> Block | None:
+    """For running one method's own algorithm where the public calls would answer exactly."""
+    blocks = split(problem_of(as_weights(weights)))
+    return block_at(blocks, blocks.spans["n_entries"].argmax()) if blocks.spans.size else None

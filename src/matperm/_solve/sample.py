@@ -128,7 +128,9 @@ def _draw_quickly(
     local, is_drawn = np.empty((size, blocks.row_start.size), np.int32), np.full(count, size == 0)
     lines = min(max(problem.n_rows, problem.n_cols), 50)
     # With very many draws no block is cheap, and Python's time for each no longer counts.
-    if size and (step := int(_SECONDS_PER_CALL / (_CHEAP_SECONDS + size * lines * _SECONDS_PER_CHOICE))):
+    if size and (
+        step := int(_SECONDS_PER_CALL / (_CHEAP_SECONDS + size * lines * _SECONDS_PER_CHOICE))
+    ):
         for first in range(0, count, step):
             last = min(first + step, count)
             draw_cheap_blocks(blocks, first, last, _CHEAP_SECONDS, rng, is_drawn, local)
@@ -151,15 +153,17 @@ def _draw(
 def _place(problem: Problem, blocks: Blocks, local: Indices, placed: Indices) -> None:
     """Write the blocks' draws, and the forced pairs, under the input's own rows and columns."""
     stored, positions = problem.values.shape[1], blocks.positions
-    for span in blocks.spans:
+    first_col = stored + problem.n_rows
+    for index in range(blocks.spans.size):
+        span = blocks.spans[index]
+        member, first_row = span["member"], span["row"]
         rows_slot = span["slot"] + span["n_entries"]
         cols_slot = rows_slot + span["n_rows"]
         for draw in range(len(local)):
             for line in range(span["n_rows"]):
-                if (chosen := local[draw, span["row"] + line]) != FREE:
-                    row = positions[rows_slot + line] - stored
-                    col = positions[cols_slot + chosen] - stored - problem.n_rows
-                    placed[span["member"], draw, row] = col
+                chosen, row = local[draw, first_row + line], positions[rows_slot + line] - stored
+                if chosen != FREE:
+                    placed[member, draw, row] = positions[cols_slot + chosen] - first_col
     for member in range(blocks.members.size):
         record, row = blocks.members[member], 0
         # Forced slots are in the order of their rows.

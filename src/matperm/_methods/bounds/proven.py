@@ -11,6 +11,9 @@ from matperm._runtime.arrays import Floats
 # Soules' bound is not least at Sinkhorn's scaling in any case.
 _SINKHORN_TOLERANCE = 1e-4
 _TOLERANCE = 5e-8
+# Each costs a sort, and gains about 1% of the gap.
+_DESCENTS = 4
+_MOST_ENTRIES_TO_DESCEND = 50_000
 
 
 def proven_bounds(
@@ -24,7 +27,8 @@ def proven_bounds(
     # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
     upper = math.inf if padded.logs.any() else soules_bound(padded, beliefs)
     seconds -= settle(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
-    upper = min(upper, soules_bound(padded, beliefs))
+    descents = _DESCENTS if padded.logs.size < _MOST_ENTRIES_TO_DESCEND else 0
+    upper = min(upper, soules_bound(padded, beliefs, descents))
     spent = settle(padded, beliefs, BETHE, _TOLERANCE, seconds * 2 / 3)
     lower = lower_bound(padded, beliefs.of_rows)
     if marginals is not None and spent > seconds / 2:

@@ -11,28 +11,40 @@ from matperm._runtime.arrays import Floats, Indices
 _SMALLEST = 1e-300
 
 
-def soules_bound(padded: Padded, beliefs: Beliefs) -> float:
-    """Soules' form of Bregman's bound, by rows, and by columns too if there is no pool."""
-    weights = np.maximum(np.exp(scaled_logs(padded, beliefs)), _SMALLEST)
-    by_rows = _log_soules_sums(padded.rows, weights)
-    if padded.pool_size:
-        terms = [by_rows[:-1], padded.pool_size * by_rows[-1:]]
-    else:
-        terms = [min(by_rows, _log_soules_sums(padded.cols, weights), key=np.sum)]
-    terms += [beliefs.log_cols, beliefs.log_rows[:-1], padded.pool_size * beliefs.log_rows[-1:]]
-    terms += [np.array([-math.lgamma(padded.pool_size + 1)])]
-    return _rounded_up(terms) + padded.n_cols * sorting_error(padded.n_cols)
+def soules_bound(padded: Padded, beliefs: Beliefs, descents: int = 0) -> float:
+    """Soules' form of Bregman's bound, by rows, and by columns too if there is no pool.
+
+    It is convex in the logs of the column scales, and ``descents`` steps go down its slope.
+    """
+    copies = np.append(np.ones(padded.n_rows), padded.pool_size)
+    directions = [(padded.rows, descents)] + [(padded.cols, 0)] * (not padded.pool_size)
+    least = math.inf
+    for lines, steps in directions:
+        log_cols = beliefs.log_cols
+        for step in range(steps + 1):
+            logs = scaled_logs(padded, beliefs._replace(log_cols=log_cols))
+            parts = _soules_parts(lines, np.exp(np.maximum(logs, math.log(_SMALLEST))))
+            sums = np.bincount(lines, parts)
+            terms = [np.log(sums) * copies[: sums.size], log_cols, copies * beliefs.log_rows]
+            least = min(least, _rounded_up(terms))
+            if step < steps:
+                loads = np.bincount(padded.cols, parts * (copies[: sums.size] / sums)[lines])
+                log_cols = log_cols + np.log(loads) * (2 / (4 + step))
+    terms_summed = padded.logs.size + padded.pool_size * padded.n_cols
+    rounding = 64 * EPSILON * terms_summed + padded.n_cols * sorting_error(padded.n_cols)
+    return least - math.lgamma(padded.pool_size + 1) + rounding
 
 
-def _log_soules_sums(lines: Indices, weights: Floats) -> Floats:
-    """For each line, its k-th largest weight times ``k!^(1/k) - (k-1)!^(1/(k-1))``, summed."""
+def _soules_parts(lines: Indices, weights: Floats) -> Floats:
+    """Each line's k-th largest weight, times ``k!^(1/k) - (k-1)!^(1/(k-1))``."""
     degrees = np.bincount(lines)
     starts, ranks = np.cumsum(degrees) - degrees, np.arange(1, degrees.max() + 1)
     increments = np.diff(np.exp(np.cumsum(np.log(ranks)) / ranks), prepend=0)
-    factors = increments[np.arange(lines.size) - np.repeat(starts, degrees)]
-    sums = np.add.reduceat(weights[largest_first(lines, weights)] * factors, starts)
-    logs: Floats = np.log(sums) + 16 * EPSILON * degrees
-    return logs
+    factors = np.empty_like(weights)
+    factors[largest_first(lines, weights)] = increments[
+        np.arange(lines.size) - np.repeat(starts, degrees)
+    ]
+    return weights * factors
 
 
 def fractional_bound(padded: Padded, beliefs: Beliefs, power: float) -> float:

@@ -19,7 +19,9 @@ from matperm._runtime.work import Runner
 # On top of a task's seconds, so that asking for marginals does not change the value.
 MARGINALS_SHARE = 0.5
 _BOUNDS_SHARE = 0.3
-_LEAST_SECONDS = 0.01
+# Enough for the bounds to settle on most blocks. The default method must keep its time.
+_LEAST_SECONDS = 0.1
+_LEAST_SECONDS_IN_HASTE = 0.005
 _NO_ANSWER = Answer(-math.inf, 0)
 _NO_MEAN = Mean(-math.inf, math.inf, 0.0)
 
@@ -40,7 +42,11 @@ def estimate_block(task: Task, runner: Runner, may_approximate: bool = False) ->
         modified = ModifiedBethe().solve_block(task.block)
     lower, upper = -math.inf, math.inf
     if mean.half_width > task.half_width:
-        seconds = max((1 if mean is _NO_MEAN else _BOUNDS_SHARE) * task.seconds, _LEAST_SECONDS)
+        seconds = max(_BOUNDS_SHARE * task.seconds, _LEAST_SECONDS)
+        if may_approximate:
+            seconds = max(
+                _BOUNDS_SHARE * task.seconds, task.seconds - mean.seconds, _LEAST_SECONDS_IN_HASTE
+            )
         lower, upper = proven_bounds(padded, seconds, modified.marginals if is_in_doubt else None)
     answer, is_statistical, spent = with_interval(mean, padded.rounding, lower, upper)
     # Wild runs and the modified Bethe permanent both err low, so the larger is the better.

@@ -1,0 +1,97 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from benchmarks import families, known
+from matperm import Auto, BudgetError, permanent
+from matperm._methods.exact.forecast import Forecast
+from tests.brute_force import enumerate_logs, random_problem
+from tests.methods.estimate.problems import log_weights
+
+
+def test_small_problems_are_exact():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        problem = random_problem(rng)
+        result = permanent(log_weights(*problem))
+        assert (result.kind, result.method, result.confidence) == ("exact", "exact", 1.0)
+        assert result.log_value == pytest.approx(enumerate_logs(*problem).log_value, abs=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "kind", "method", "confidence", "printed"),
+    [
+        (10, "exact", "exact", 1.0, "exact"),
+        (0.01, "estimate", "estimate", 0.95, "95% interval"),
+        (1e-4, "approximation", "modified_bethe", 1.0, "modified_bethe; proven interval"),
+    ],
+)
+def test_the_budget_picks_the_method(seconds, kind, method, confidence, printed):
+    result = permanent(1 - np.eye(28), Auto(seconds=seconds))
+    assert (result.kind, result.method, result.confidence) == (kind, method, confidence)
+    assert printed in repr(result)
+    assert result.log_interval[0] <= known.log_derangements(28) <= result.log_interval[1]
+
+
+def test_the_last_resort_is_the_modified_bethe_permanent():
+    board = families.board(40, 40)
+    result = permanent(board, Auto(seconds=1e-3))
+    assert result.log_value == pytest.approx(permanent(board, "modified_bethe").log_value)
+    assert result.log_interval[0] == pytest.approx(permanent(board, "bethe").log_value, abs=0.01)
+    assert result.log_interval[1] > known.log_tilings(40, 40)
+    assert result.sweeps > 0
+
+
+def test_blocks_get_different_methods():
+    matrix = sparse.block_diag([np.ones((3, 3)), 1 - np.eye(24), 1 - np.eye(60)])
+    result = permanent(matrix)
+    assert (result.kind, result.method) == ("estimate", "exact+estimate")
+    truth = math.log(6) + known.log_derangements(24) + known.log_derangements(60)
+    assert result.log_value == pytest.approx(truth, abs=0.01)
+    assert permanent(matrix).log_value == result.log_value
+
+
+def test_a_stack_shares_one_budget():
+    stack = np.broadcast_to(1 - np.eye(27), (40, 27, 27))
+    assert permanent(stack[0], Auto(seconds=0.2)).kind == "exact"
+    result = permanent(stack, Auto(seconds=0.2))
+    assert result.method == "estimate"
+    np.testing.assert_allclose(result.log_value, known.log_derangements(27), atol=0.02)
+
+
+def test_a_long_narrow_block_is_exact():
+    result = permanent(families.board(4, 500))
+    assert result.kind == "exact"
+    assert result.log_value == pytest.approx(known.log_tilings(4, 500), abs=1e-8)
+
+
+def test_an_exact_run_that_overruns_gives_way_to_an_estimate(monkeypatch):
+    def overrun(*arguments, **keywords):
+        raise BudgetError
+
+    monkeypatch.setattr(Forecast, "run", overrun)
+    result = permanent(1 - np.eye(26))
+    assert result.kind == "estimate"
+    assert result.log_value == pytest.approx(known.log_derangements(26), abs=0.01)
+
+
+@pytest.mark.parametrize("family", [families.uniform, families.heavy, families.blocks])
+def test_marginals_are_no_worse_than_either_bethe_methods(family):
+    errors = np.zeros(3)
+    for seed in range(3):
+        matrix = family(np.random.default_rng(seed), 26)
+        truth = permanent(matrix, "exact", marginals=True).marginals
+        methods = Auto(seconds=0.025), "bethe", "modified_bethe"
+        results = [permanent(matrix, method, marginals=True) for method in methods]
+        assert results[0].kind == "estimate"
+        errors += [np.abs(result.marginals - truth).mean() for result in results]
+    assert errors[0] <= errors[1:].min() * (1 + 1e-6)
+
+
+def test_marginals_of_a_large_board():
+    result = permanent(families.board(32, 32), Auto(seconds=0.4), marginals=True)
+    errors = np.abs(result.marginals.toarray() - known.board_marginals(32, 32))
+    assert result.kind == "estimate"
+    assert errors.sum() / result.marginals.nnz < 0.012

@@ -1,0 +1,90 @@
+import math
+
+import numpy as np
+import pytest
+
+from benchmarks import families, known
+from matperm import Bethe, permanent
+from matperm._methods.bounds.beliefs import BETHE, HALF_BETHE, SINKHORN, settle, starting_beliefs
+from matperm._methods.bounds.lower import lower_bound
+from matperm._methods.bounds.padded import pad_block
+from matperm._methods.bounds.proven import proven_bounds
+from matperm._methods.bounds.upper import fractional_bound, soules_bound
+from tests.brute_force import enumerate_logs
+from tests.methods.estimate.problems import logs_of_block, random_blocks
+
+LN2 = math.log(2)
+
+
+@pytest.mark.parametrize("seconds", [0.0, 1e-3], ids=["stopped early", "settled"])
+def test_bounds_hold_for_every_form_and_range(seconds):
+    for block in random_blocks(0, 500, spreads=(0, 0.5, 3, 30, 300, 1e5, 1e18)):
+        lower, upper = proven_bounds(pad_block(block), seconds)
+        assert lower <= enumerate_logs(*logs_of_block(block)).log_value <= upper < math.inf
+
+
+@pytest.mark.parametrize("discount", [SINKHORN, HALF_BETHE, BETHE])
+def test_each_bound_holds_whichever_beliefs_it_is_given(discount):
+    rng = np.random.default_rng(1)
+    for block in random_blocks(1, 200):
+        padded = pad_block(block)
+        truth = enumerate_logs(*logs_of_block(block)).log_value - padded.log_scale
+        beliefs = starting_beliefs(padded)
+        settle(padded, beliefs, discount, 1e-9, rng.choice([0, 1e-4]))
+        assert lower_bound(padded, beliefs.of_rows) <= truth + 1e-12
+        assert lower_bound(padded, rng.random(padded.logs.size) ** 3) <= truth + 1e-12
+        assert soules_bound(padded, beliefs) >= truth
+        assert fractional_bound(padded, beliefs, 0.5) >= truth
+        assert fractional_bound(padded, beliefs, 1.0) + padded.n_rows * LN2 / 2 >= truth
+
+
+def test_gap_is_at_most_half_a_bit_for_each_line_of_the_shorter_side():
+    for block in random_blocks(2, 300, largest=9, spreads=(0, 1, 3, 10)):
+        padded = pad_block(block)
+        lower, upper = proven_bounds(padded, 0.2)
+        assert upper - lower <= padded.n_rows * (LN2 / 2 + 1e-6)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: families.heavy(rng, 60),
+        lambda rng: families.particles(rng, 300),
+        lambda rng: families.blocks(rng, 40),
+        lambda rng: families.board(20, 20),
+        lambda rng: families.heavy(rng, 60)[:35],
+    ],
+)
+def test_lower_bound_is_the_bethe_permanent(make):
+    matrix = make(np.random.default_rng(3))
+    padded = pad_block(known.largest_block(matrix))
+    lower, upper = proven_bounds(padded, 1.0)
+    assert lower == pytest.approx(permanent(matrix, Bethe()).log_value, abs=1e-6 * padded.n_rows)
+    assert upper - lower <= padded.n_rows * (LN2 / 2 + 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(30, 30), (20, 45), (45, 20)])
+def test_upper_bound_is_tight_on_ones(shape):
+    _, upper = proven_bounds(pad_block(known.largest_block(np.ones(shape))), 1.0)
+    assert 0 <= upper - math.log(math.perm(max(shape), min(shape))) < 1e-8
+
+
+def test_upper_bound_is_no_worse_than_bregmans():
+    board = families.board(16, 16)
+    bregman = sum(math.lgamma(degree + 1) / degree for degree in board.sum(axis=1))
+    _, upper = proven_bounds(pad_block(known.largest_block(board)), 1.0)
+    assert known.log_tilings(16, 16) < upper < bregman + 1e-8
+
+
+def test_gap_on_uniform_matrices():
+    for seed in range(20):
+        block = known.largest_block(families.uniform(np.random.default_rng(seed), 20))
+        lower, upper = proven_bounds(pad_block(block), 1.0)
+        assert upper - lower <= 3.5
+
+
+def test_another_methods_marginals_rescue_the_lower_bound_when_sweeps_run_out():
+    block = known.largest_block(families.particles(np.random.default_rng(4), 500))
+    bethe = Bethe().solve_block(block)
+    lower, _ = proven_bounds(pad_block(block), 0.0, bethe.marginals)
+    assert lower == pytest.approx(bethe.log_value, abs=1e-3)

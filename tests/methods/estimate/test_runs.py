@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from benchmarks import families, known
+from matperm import Weights, permanent
+from matperm._methods.bounds.beliefs import Discount, settle, starting_beliefs
+from matperm._methods.bounds.padded import pad_block
+from matperm._methods.estimate import population
+from matperm._methods.estimate.guide import make_guide
+from matperm._methods.estimate.order import row_order
+from matperm._methods.estimate.stopping import mean_of_runs
+from matperm._runtime.work import SERIAL
+from tests.brute_force import enumerate_logs
+from tests.methods.estimate.problems import logs_of_block, random_blocks
+
+
+def guide_for(block, order=None):
+    padded = pad_block(block)
+    beliefs = starting_beliefs(padded)
+    settle(padded, beliefs, Discount(0.6), 1e-4, 0.01)
+    order = row_order(padded, beliefs.of_rows) if order is None else order
+    return make_guide(padded, beliefs, order)
+
+
+def assert_mean_is_one(ratios):
+    assert abs(ratios.mean() - 1) < 4.5 * ratios.std() / np.sqrt(ratios.size) + 1e-12
+
+
+def test_a_large_population_is_exact():
+    for block in random_blocks(0, 150, spreads=(0.0, 0.5)):
+        log_value = population.run(guide_for(block), 100_000, np.array([0]))[0, 0]
+        assert log_value == pytest.approx(enumerate_logs(*logs_of_block(block)).log_value, abs=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_tiny_population_is_unbiased(size):
+    for block in random_blocks(1, 25, largest=6, spreads=(0.0, 1.0)):
+        logs = population.run(guide_for(block), size, np.arange(2000))[:, 0]
+        assert_mean_is_one(np.exp(logs - enumerate_logs(*logs_of_block(block)).log_value))
+
+
+@pytest.mark.parametrize("is_partial", [False, True])
+def test_unbiased_when_states_span_words_and_reuse_bits(is_partial):
+    weights = families.board(4, 80)
+    if is_partial:
+        weights = Weights(weights, unmatched_rows=0.5, unmatched_cols=2.0)
+    order = np.r_[0:160:4, 1:160:4, 2:160:4, 3:160:4].astype(np.int32)
+    guide = guide_for(known.largest_block(weights), order)
+    assert guide.n_words > 1
+    assert guide.foresight.terms.size
+    logs = population.run(guide, 1000, np.arange(100))[:, 0]
+    assert_mean_is_one(np.exp(logs - permanent(weights, "exact").log_value))
+
+
+def test_a_run_is_the_same_when_cut_into_calls(monkeypatch):
+    guide = guide_for(known.largest_block(families.regular(np.random.default_rng(2), 90)))
+    whole = population.run(guide, 50, np.arange(3))
+    monkeypatch.setattr(population, "_SECONDS_PER_CALL", 1e-5)
+    np.testing.assert_array_equal(population.run(guide, 50, np.arange(3)), whole)
+
+
+def test_order_follows_a_shuffled_band():
+    rng = np.random.default_rng(3)
+    band = families.board(6, 400)[rng.permutation(1200)][:, rng.permutation(1200)]
+    assert guide_for(known.largest_block(band)).n_words == 1
+
+
+def test_the_stopping_rule_adds_no_bias(monkeypatch):
+    """Skewed runs, where stopping on one's own variance would be several errors low."""
+
+    def skewed_runs(guide, size, seeds):
+        logs = np.random.default_rng(seeds).standard_normal(seeds.size) - 0.5
+        return np.column_stack((logs, np.full(seeds.size, 1e-5)))
+
+    monkeypatch.setattr("matperm._methods.estimate.stopping.run", skewed_runs)
+    monkeypatch.setattr("matperm._methods.estimate.stopping._pilot", lambda *_: (9, 1e-5, 0.0))
+    rng = np.random.default_rng(4)
+    logs = [mean_of_runs(None, 0.35, 1.0, rng, SERIAL).log_value for _ in range(3000)]
+    assert_mean_is_one(np.exp(logs))
