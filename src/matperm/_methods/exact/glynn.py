@@ -30,6 +30,7 @@ _LANE_SIGNS = np.append(_LANE_SIGNS, _LANE_SIGNS.prod(axis=0))
 _PARITY = LANE_ROWS * WIDTH
 
 Quad = tuple[Lanes, Lanes, Lanes, Lanes]
+Tile = tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]
 
 
 class Tables(NamedTuple):
@@ -37,16 +38,16 @@ class Tables(NamedTuple):
 
     low: Floats  # [column, 4, lane]: signed sums of the first rows
     high: Floats  # [2, column]: of the others, for both signs of the tile's last row
-    prefixes: Floats  # [column, 8, lane]; for minors, like the next
+    prefixes: Floats  # [pair of columns, 8, lane]; for minors, like the next
     moments: Floats  # [row - LANE_ROWS, column, lane]; the last row holds the running total
 
 
 @jitable
 def new_tables(n: int, minors: bool) -> Tables:
     column = n * WIDTH
-    room = aligned(4 * column + 2 * padded(n) + minors * (n + 9) * column)
+    room = aligned(4 * column + 2 * padded(n) + minors * (n + 5) * column)
     high, prefixes = 4 * column, 4 * column + 2 * padded(n)
-    return Tables(room, room[high:], room[prefixes:], room[prefixes + minors * 8 * column :])
+    return Tables(room, room[high:], room[prefixes:], room[prefixes + minors * 4 * column :])
 
 
 @jitable
@@ -129,35 +130,45 @@ def _quad(array: Floats, index: int) -> Quad:
 
 
 @hot
-def _store_quad(quad: Quad, array: Floats, index: int) -> None:
-    at = 4 * WIDTH * index
-    store(quad[0], array, at)
-    store(quad[1], array, at + WIDTH)
-    store(quad[2], array, at + 2 * WIDTH)
-    store(quad[3], array, at + 3 * WIDTH)
+def _plus(p: Quad, x: float) -> Quad:
+    return p[0] + x, p[1] + x, p[2] + x, p[3] + x
 
 
 @hot
-def _times(p: Quad, low: Quad, high: float) -> Quad:
-    first, second = p[0] * (low[0] + high), p[1] * (low[1] + high)
-    return first, second, p[2] * (low[2] + high), p[3] * (low[3] + high)
+def _column(tables: Tables, stride: int, col: int) -> Tile:
+    """A column's signed sums. Unsigned indices spare the test for negative ones."""
+    low, high = _quad(tables.low, col), tables.high
+    return _plus(low, high[np.uint64(col)]) + _plus(low, high[np.uint64(stride + col)])
 
 
 @hot
-def _signs(tile: int) -> tuple[Quad, Quad]:
+def _times(p: Tile, q: Tile) -> Tile:
+    first = p[0] * q[0], p[1] * q[1], p[2] * q[2], p[3] * q[3]
+    return (*first, p[4] * q[4], p[5] * q[5], p[6] * q[6], p[7] * q[7])
+
+
+@hot
+def _ones() -> Tile:
+    one = broadcast(1.0)
+    return one, one, one, one, one, one, one, one
+
+
+@hot
+def _signs(tile: int) -> Tile:
     even = load(_LANE_SIGNS, _PARITY) * (1.0 - 2 * (tile & 1))
     odd = 0.0 - even
-    return (even, odd, odd, even), (odd, even, even, odd)
+    return even, odd, odd, even, odd, even, even, odd
 
 
 @hot
-def _sum(p: Quad) -> Lanes:
-    return (p[0] + p[1]) + (p[2] + p[3])
+def _sum(p: Tile) -> Lanes:
+    return ((p[0] + p[1]) + (p[2] + p[3])) + ((p[4] + p[5]) + (p[6] + p[7]))
 
 
 @hot
-def _size(p: Quad) -> Lanes:
-    return (magnitude(p[0]) + magnitude(p[1])) + (magnitude(p[2]) + magnitude(p[3]))
+def _size(p: Tile) -> Lanes:
+    first = magnitude(p[0]), magnitude(p[1]), magnitude(p[2]), magnitude(p[3])
+    return _sum((*first, magnitude(p[4]), magnitude(p[5]), magnitude(p[6]), magnitude(p[7])))
 
 
 @hot
@@ -169,24 +180,17 @@ def _finish(n: int, value: Lanes, lost: Lanes, size: Lanes, sums: Floats) -> Non
 @hot_kernel
 def sum_tiles(a: Floats, n: int, first: int, last: int, tables: Tables, sums: Floats) -> None:
     """Set ``sums[:2]`` to these tiles' share of the permanent, and of the terms' magnitudes."""
-    low, high, stride = tables.low, tables.high, padded(n)
+    stride = padded(n)
     _start(a, n, tables, first)
     value = lost = size = broadcast(0.0)
     for tile in range(first, last):
-        p, q = _signs(tile)
+        terms = _signs(tile)
         for col in range(n):
-            quad = _quad(low, col)
-            p, q = _times(p, quad, _at(high, col)), _times(q, quad, _at(high, stride + col))
-        value, lost = add_exactly(value, lost, _sum(p) + _sum(q))
-        size += _size(p) + _size(q)
-        _advance(a, stride, high, tile)
+            terms = _times(terms, _column(tables, stride, col))
+        value, lost = add_exactly(value, lost, _sum(terms))
+        size += _size(terms)
+        _advance(a, stride, tables.high, tile)
     _finish(n, value, lost, size, sums)
-
-
-@hot
-def _at(array: Floats, index: int) -> float:
-    """Unsigned, which spares the test for a negative index."""
-    return float(array[np.uint64(index)])
 
 
 @hot
@@ -196,43 +200,53 @@ def _add_to(array: Floats, start: int, lanes: Lanes) -> Lanes:
     return sums
 
 
+@hot
+def _add_moments(p: Tile, q: Tile, moments: Floats, n: int, col: int, tile: int) -> None:
+    """Add the terms of one column's minors, which are ``p * q``."""
+    plane, at, row = n * WIDTH, col * WIDTH, _flipping_row(tile)
+    y0, y1, y2, y3 = p[4] * q[4], p[5] * q[5], p[6] * q[6], p[7] * q[7]
+    z0, z1, z2, z3 = p[0] * q[0] + y0, p[1] * q[1] + y1, p[2] * q[2] + y2, p[3] * q[3] + y3
+    # For each of the tile's own rows, sum the terms in which it is negative.
+    _add_to(moments, at, z1 + z3)
+    _add_to(moments, plane + at, z2 + z3)
+    _add_to(moments, 2 * plane + at, (y0 + y1) + (y2 + y3))
+    so_far = _add_to(moments, (n - LANE_ROWS) * plane + at, (z0 + z1) + (z2 + z3))
+    # Summing by parts, a Gray row needs the running total only when its sign flips.
+    _add_to(moments, (row - LANE_ROWS) * plane + at, so_far * (2 * _sign(tile, row)))
+
+
 @hot_kernel
 def sum_minors(a: Floats, n: int, first: int, last: int, tables: Tables, sums: Floats) -> None:
     """As ``sum_tiles``; and ``sums[2:]``, laid out like ``a``, gets the share of each minor."""
-    low, high, prefixes, moments = tables
+    prefixes, moments = tables.prefixes, tables.moments
     stride, plane = padded(n), n * WIDTH
     running = (n - LANE_ROWS) * plane
     for start in range(0, running + plane, WIDTH):
         store(broadcast(0.0), moments, start)
     _start(a, n, tables, first)
     value = lost = size = broadcast(0.0)
-    one = broadcast(1.0)
     for tile in range(first, last):
-        p, q = _signs(tile)
-        for col in range(n):
-            _store_quad(p, prefixes, 2 * col)
-            _store_quad(q, prefixes, 2 * col + 1)
-            quad = _quad(low, col)
-            p, q = _times(p, quad, _at(high, col)), _times(q, quad, _at(high, stride + col))
-        value, lost = add_exactly(value, lost, _sum(p) + _sum(q))
-        size += _size(p) + _size(q)
-        # Summing by parts, a Gray row needs the running total only when its sign flips.
-        row = _flipping_row(tile)
-        flipping, step = (row - LANE_ROWS) * plane, 2 * _sign(tile, row)
-        p = q = one, one, one, one
-        for col in range(n - 1, -1, -1):
-            x, y, at = _quad(prefixes, 2 * col), _quad(prefixes, 2 * col + 1), col * WIDTH
-            y0, y1, y2, y3 = y[0] * q[0], y[1] * q[1], y[2] * q[2], y[3] * q[3]
-            z0, z1, z2, z3 = x[0] * p[0] + y0, x[1] * p[1] + y1, x[2] * p[2] + y2, x[3] * p[3] + y3
-            # For the tile's own rows, sum the terms in which the row is negative.
-            _add_to(moments, at, z1 + z3)
-            _add_to(moments, plane + at, z2 + z3)
-            _add_to(moments, 2 * plane + at, (y0 + y1) + (y2 + y3))
-            so_far = _add_to(moments, running + at, (z0 + z1) + (z2 + z3))
-            _add_to(moments, flipping + at, so_far * step)
-            quad = _quad(low, col)
-            p, q = _times(p, quad, _at(high, col)), _times(q, quad, _at(high, stride + col))
-        _advance(a, stride, high, tile)
+        # Columns go in pairs, which halves the prefixes to store.
+        terms, suffix = _signs(tile), _ones()
+        for pair in range(n // 2):
+            for k in range(8):
+                store(terms[k], prefixes, (8 * pair + k) * WIDTH)
+            terms = _times(terms, _column(tables, stride, 2 * pair))
+            terms = _times(terms, _column(tables, stride, 2 * pair + 1))
+        if n % 2:
+            _add_moments(terms, suffix, moments, n, n - 1, tile)
+            suffix = _column(tables, stride, n - 1)
+            terms = _times(terms, suffix)
+        value, lost = add_exactly(value, lost, _sum(terms))
+        size += _size(terms)
+        for pair in range(n // 2 - 1, -1, -1):
+            others = _times(suffix, _quad(prefixes, 2 * pair) + _quad(prefixes, 2 * pair + 1))
+            column = _column(tables, stride, 2 * pair)
+            _add_moments(others, column, moments, n, 2 * pair + 1, tile)
+            suffix, column = _times(suffix, column), _column(tables, stride, 2 * pair + 1)
+            _add_moments(others, column, moments, n, 2 * pair, tile)
+            suffix = _times(suffix, column)
+        _advance(a, stride, tables.high, tile)
     _finish(n, value, lost, size, sums)
     for row in range(n):
         for col in range(n):
@@ -256,9 +270,12 @@ def weigh_minors(shape: Shape, dense: Dense, sums: Floats) -> None:
 
 
 @hot
-def _multiply_quads(p: Quad, q: Quad, prime: Lanes, inverse: Lanes) -> Quad:
-    first, second = multiply(p[0], q[0], prime, inverse), multiply(p[1], q[1], prime, inverse)
-    return first, second, multiply(p[2], q[2], prime, inverse), multiply(p[3], q[3], prime, inverse)
+def _times_modulo(p: Tile, q: Tile, prime: Lanes, inverse: Lanes) -> Tile:
+    a, b = multiply(p[0], q[0], prime, inverse), multiply(p[1], q[1], prime, inverse)
+    c, d = multiply(p[2], q[2], prime, inverse), multiply(p[3], q[3], prime, inverse)
+    e, f = multiply(p[4], q[4], prime, inverse), multiply(p[5], q[5], prime, inverse)
+    g, h = multiply(p[6], q[6], prime, inverse), multiply(p[7], q[7], prime, inverse)
+    return a, b, c, d, e, f, g, h
 
 
 @hot_kernel
@@ -266,18 +283,16 @@ def sum_residues(
     a: Floats, n: int, first: int, last: int, tables: Tables, prime: float, group: int
 ) -> float:
     """These tiles' sum modulo a prime, for whole entries. ``group`` sums multiply exactly."""
-    low, high, stride = tables.low, tables.high, padded(n)
+    stride, primes, inverse = padded(n), broadcast(prime), broadcast(1 / prime)
     _start(a, n, tables, first)
-    value, one = broadcast(0.0), broadcast(1.0)
-    primes, inverse = broadcast(prime), broadcast(1 / prime)
+    value = broadcast(0.0)
     for tile in range(first, last):
-        p, q = _signs(tile)
+        terms = _signs(tile)
         for start in range(0, n, group):
-            x = y = one, one, one, one
-            for col in range(start, min(start + group, n)):
-                quad = _quad(low, col)
-                x, y = _times(x, quad, _at(high, col)), _times(y, quad, _at(high, stride + col))
-            p, q = _multiply_quads(p, x, primes, inverse), _multiply_quads(q, y, primes, inverse)
-        value = reduce(value + _sum(p) + _sum(q), primes, inverse)
-        _advance(a, stride, high, tile)
+            whole = _column(tables, stride, start)
+            for col in range(start + 1, min(start + group, n)):
+                whole = _times(whole, _column(tables, stride, col))
+            terms = _times_modulo(terms, whole, primes, inverse)
+        value = reduce(value + _sum(terms), primes, inverse)
+        _advance(a, stride, tables.high, tile)
     return float(total(value))
