@@ -134,8 +134,13 @@ def _over_states(shape: Shape, task: Callable[[int, int], object], runner: Runne
     return list(threads.map(lambda first: task(first, first + step), range(0, count, step), "row"))
 
 
-def _each_row(rows: range, task: Callable[[int], None], runner: Runner) -> None:
-    for _ in Runner(1, runner.progress).map(task, rows, "exact"):
+def _over_rows(shape: Shape, task: Callable[[int, int], None], order: int, runner: Runner) -> None:
+    """Small layers go many at a time; large ones singly, so that threads can share each."""
+    step = max(1, _STATES_PER_CHUNK // subsets.state_count(shape))
+    firsts = range(0, shape.n_rows, step)[::order]
+    for _ in Runner(1, runner.progress).map(
+        lambda first: task(first, min(first + step, shape.n_rows)), firsts, "exact"
+    ):
         pass
 
 
@@ -148,11 +153,13 @@ def fill_layers(block: Block, keep: bool, runner: Runner) -> Layers | None:
     subsets.clear_borders(shape, layers, subsets.layer_count(shape, keep))
     _over_states(shape, functools.partial(subsets.fill_first, shape, dense, layers), runner)
 
-    def add_row(row: int) -> None:
+    def add_rows(row: int, last: int) -> None:
+        if last > row + 1:
+            return subsets.rows_forward(shape, dense, layers, keep, row, last)
         step = functools.partial(subsets.step_forward, shape, dense, layers, row, keep)
         _over_states(shape, step, runner)
 
-    _each_row(range(shape.n_rows), add_row, runner)
+    _over_rows(shape, add_rows, 1, runner)
     value = float(layers[subsets.value_at(shape, keep)])
     return Layers(shape, dense, layers, value) if subsets.error_bound(shape, value) < 1 else None
 
@@ -167,12 +174,15 @@ def by_subsets(block: Block, marginals: bool, runner: Runner) -> Answer | None:
         subsets.step_back(shape, dense, layers, row, first, last, slopes)
         return slopes[: subsets.slopes_size(shape)]
 
-    def take_back(row: int) -> None:
+    def take_back(row: int, last: int) -> None:
+        if last > row + 1:
+            slopes = aligned(subsets.slopes_size(shape))
+            return subsets.rows_back(shape, dense, layers, slopes, row, last)
         parts = _over_states(shape, functools.partial(slopes_of, row), runner)
         subsets.weigh_row(shape, dense, row, np.array(parts).sum(axis=0))
 
     if marginals:
         subsets.start_back(shape, layers)
-        _each_row(range(shape.n_rows - 1, -1, -1), take_back, runner)
+        _over_rows(shape, take_back, -1, runner)
         subsets.weigh_unmatched_cols(shape, dense, layers)
     return _answer(block, shape, dense, value, subsets.error_bound(shape, value), marginals)

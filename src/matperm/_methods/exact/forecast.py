@@ -14,12 +14,14 @@ import numpy as np
 from matperm._errors import BudgetError
 from matperm._methods.exact import dense, draws, integers, memory, modular, search, subsets
 from matperm._methods.exact.balance import shape_of
+from matperm._methods.exact.graph import has_twins
 from matperm._methods.exact.integers import WholeWeights
+from matperm._methods.exact.outline import Steps
 from matperm._methods.exact.quick import dense_seconds
 from matperm._methods.exact.sparse import SparseRun, slot_logs, wide_leaves
 from matperm._methods.method import Answer
 from matperm._problem.blocks import Block
-from matperm._runtime.arrays import Indices, Records
+from matperm._runtime.arrays import Indices, Integers
 from matperm._runtime.lanes import WIDTH
 from matperm._runtime.work import Runner, interruptibly
 
@@ -27,7 +29,6 @@ Outcome = TypeVar("Outcome")
 
 PROBE_SECONDS = 0.6
 _PYTHON_SECONDS = 2e-4
-_PYTHON_SECONDS_PER_ROW = 1e-5
 # Of the best dense time, the share worth spending to look for a sparse way.
 _LOOKING_SHARE = 0.25
 # Keeping gates and passing back, and then sorting them, over the time of the value.
@@ -43,7 +44,7 @@ class Goal(NamedTuple):
 
 class _Program(NamedTuple):
     tree: search.Tree
-    steps: Records
+    steps: Steps
     run: SparseRun
     taken_out: float
 
@@ -138,7 +139,8 @@ class Forecast:
         """The cost in words, with ``seconds`` in place of the model's if given."""
         shape = f"{self.block.row_unmatched.size} x {self.block.col_unmatched.size}"
         if self.seconds == math.inf:
-            return f"a {shape} block is too wide for any exact method: it would take years"
+            side = min(self.block.row_unmatched.size, self.block.col_unmatched.size)
+            return f"a {shape} block would take over 2^{side} steps, as no sparse way was found"
         time = describe_seconds(self.seconds if seconds is None else seconds)
         return f"a {shape} block would take about {time} and {memory.describe_bytes(self.bytes)}"
 
@@ -180,10 +182,22 @@ def _choose(
     best = min([*options, Forecast(block, goal, "tree", math.inf, 0.0)], key=_rank)
     worth = _LOOKING_SHARE * best.seconds if best.fits_memory else math.inf
     probed = 0.0
-    if search.guess_seconds(block) <= min(worth, limit):
+    if search.guess_seconds(block) <= min(worth, limit) and not (
+        options and _is_generic(block, goal)
+    ):
         tree = _tree_option(block, goal, min(probe, worth), limit)
         best, probed = min(best, tree, key=_rank), tree.probed
     return dataclasses.replace(best, probed=probed, _doubted=doubted)
+
+
+def _labels(block: Block, goal: Goal) -> Integers:
+    return goal.whole.labels if goal.whole else slot_logs(block).view(np.int64)
+
+
+def _is_generic(block: Block, goal: Goal) -> bool:
+    """With no zeros and no equal lines, every set of columns is a state."""
+    is_full = block.logs.size == block.row_unmatched.size * block.col_unmatched.size
+    return is_full and not has_twins(block, _labels(block, goal))
 
 
 def _rank(option: Forecast) -> tuple[bool, bool, float]:
@@ -205,13 +219,13 @@ def _dense_options(block: Block, goal: Goal) -> list[Forecast]:
         layers = subsets.layer_count(shape, goal.marginals or goal.draws > 0)
         size = 8.0 * (subsets.layer_start(shape, layers) + shape.n_rows * shape.stride)
         by_subsets *= 2 if goal.draws else 1
-        by_subsets += shape.n_rows * (_PYTHON_SECONDS_PER_ROW + goal.draws * _SECONDS_PER_CHOICE)
+        by_subsets += shape.n_rows * goal.draws * _SECONDS_PER_CHOICE
         options.append(Forecast(block, goal, "subsets", by_subsets + _PYTHON_SECONDS, size))
     return options
 
 
 def _tree_option(block: Block, goal: Goal, probe: float, limit: float) -> Forecast:
-    labels = goal.whole.labels if goal.whole else slot_logs(block).view(np.int64)
+    labels = _labels(block, goal)
     guessing = search.guess_seconds(block)
     tree = (
         interruptibly(search.first_guess, block, labels)
@@ -234,7 +248,10 @@ def _tree_option(block: Block, goal: Goal, probe: float, limit: float) -> Foreca
     run.work_until(min(probe - searched, 0.2 * probe, limit))
     seconds, size = run.forecast()
     seconds = (
-        guessing + searched + slowdown * seconds + goal.draws * steps.size * _SECONDS_PER_CHOICE / 4
+        guessing
+        + searched
+        + slowdown * seconds
+        + goal.draws * steps.nodes.size * _SECONDS_PER_CHOICE / 4
     )
     probed, program = guessing + searched + run.spent, _Program(tree, steps, run, taken_out)
     return Forecast(block, goal, "tree", float(seconds), float(size), probed, program)

@@ -5,15 +5,19 @@ of the lines at its ends. The permanent is the total over all ways to use every 
 factorials of the numbers of copies.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from matperm._problem.blocks import Block
+from matperm._problem.square import filled
 from matperm._runtime.arrays import Indices, Integers
-from matperm._runtime.compile import hot, kernel
+from matperm._runtime.compile import hot, hot_kernel, kernel
 
 NONE = -1
+# An odd multiplier that spreads keys over the high bits.
+SCRAMBLE = 0x1E3779B97F4A7C15
 
 
 class Graph(NamedTuple):
@@ -65,51 +69,88 @@ def group_by(keys: Indices, count: int) -> tuple[Indices, Indices]:
     return start[:-1], items[: start[count]]
 
 
+@hot
+def _mix(label: int, line: int) -> int:
+    code = (label ^ label >> 31) * SCRAMBLE + line
+    code = (code ^ code >> 29) * SCRAMBLE
+    return (code ^ code >> 32) * SCRAMBLE
+
+
 @kernel
-def _find_twins(
-    start: Indices, others: Indices, labels: Integers, unmatched: Integers, twin: Indices
-) -> None:
-    """Give each line of one side the first line that equals it."""
-    bits = 1
-    while 1 << bits < 2 * twin.size:
-        bits += 1
-    table = np.zeros(1 << bits, np.int32)
+def _find_twins(block: Block, labels: Integers, twin: Indices) -> None:
+    """Give each row, then each column, the first of its side with the same hash."""
+    n_rows, codes = block.row_unmatched.size, np.empty(twin.size, np.int64)
     for line in range(twin.size):
-        first, size = start[line], start[line + 1] - start[line]
-        code = unmatched[line]
-        for entry in range(first, first + size):
-            code = ((code ^ code >> 29) + labels[entry]) * 0x1E3779B97F4A7C15 + others[entry]
-        place = ((code ^ code >> 29) * 0x1E3779B97F4A7C15 >> (64 - bits)) & (table.size - 1)
-        twin[line] = line
-        while table[place] and twin[line] == line:
-            rival = table[place] - 1
-            same = start[rival + 1] - start[rival] == size and unmatched[rival] == unmatched[line]
-            for step in range(size if same else 0):
-                mine, theirs = first + step, start[rival] + step
-                same &= others[mine] == others[theirs] and labels[mine] == labels[theirs]
-            twin[line] = rival if same else line
-            place = (place + 1) & (table.size - 1)
-        if twin[line] == line:
-            table[place] = line + 1
+        codes[line] = _mix(labels[block.logs.size + line], -1 - (line < n_rows))
+    for row in range(n_rows):
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            codes[row] += _mix(labels[entry], n_rows + block.cols[entry])
+            codes[n_rows + block.cols[entry]] += _mix(labels[entry], row)
+    table = filled(2 * twin.size, NONE)
+    for line in range(twin.size):
+        place = (codes[line] >> 16) % table.size
+        while table[place] != NONE and codes[table[place]] != codes[line]:
+            place = (place + 1) % table.size
+        table[place] = line if table[place] == NONE else table[place]
+        twin[line] = table[place]
 
 
-def graphs_of(block: Block, labels: Integers) -> list[Graph]:
+@hot_kernel
+def _entries_left(block: Block, twin: Indices) -> int:
+    n_rows, count = block.row_unmatched.size, 0
+    for row in range(n_rows):
+        for entry in range(block.row_start[row], block.row_start[row + 1] * (twin[row] == row)):
+            count += twin[n_rows + block.cols[entry]] == n_rows + block.cols[entry]
+    return count
+
+
+def graphs_of(block: Block, labels: Integers, widest: int) -> Iterator[Graph]:
     """The ways to merge lines that are worth trying. Slots with equal labels have equal weights."""
-    n_entries, n_rows, n_cols = block.logs.size, block.row_unmatched.size, block.col_unmatched.size
+    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
+    alone, twin = np.arange(n_rows + n_cols, dtype=np.int32), np.empty(n_rows + n_cols, np.int32)
+    _find_twins(block, labels, twin)
+    is_row, is_copy = alone < n_rows, twin != alone
+    ways = [twin]
+    if is_copy[:n_rows].any() and is_copy[n_rows:].any():
+        ways += [np.where(is_row, twin, alone), np.where(is_row, alone, twin)]
+    for way in ways:
+        # Some table has about as many open lines as there are entries for each line.
+        if _entries_left(block, way) <= widest / 2 * np.count_nonzero(way == alone):
+            graph = _merged(block, way)
+            yield graph if _is_faithful(block, labels, graph) else _merged(block, alone)
+
+
+def has_twins(block: Block, labels: Integers) -> bool:
+    twin = np.empty(block.row_unmatched.size + block.col_unmatched.size, np.int32)
+    _find_twins(block, labels, twin)
+    return _entries_left(block, twin) < block.logs.size
+
+
+@hot_kernel
+def _is_faithful(block: Block, labels: Integers, graph: Graph) -> bool:
+    """Whether the lines that hashed alike are equal."""
+    n_rows, n_entries = block.row_unmatched.size, block.logs.size
+    same, slots = True, 0
+    for row in range(n_rows):
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            leaf = graph.leaf_of[entry]
+            same &= leaf != NONE and graph.ends[leaf, 0] == graph.line_of[row]
+            same &= graph.ends[leaf, 1] == graph.line_of[n_rows + block.cols[entry]]
+    for slot in range(labels.size):
+        if graph.leaf_of[slot] != NONE:
+            same &= labels[slot] == labels[graph.slot[graph.leaf_of[slot]]]
+        elif slot >= n_entries:
+            line, lines = slot - n_entries, (block.row_unmatched, block.col_unmatched)
+            same &= (lines[0][line] if line < n_rows else lines[1][line - n_rows]) == -np.inf
+    for leaf in range(graph.slot.size):
+        if graph.slot[leaf] < n_entries:
+            slots += np.int64(graph.copies[graph.ends[leaf, 0]]) * graph.copies[graph.ends[leaf, 1]]
+    return bool(same and slots == n_entries)
+
+
+def _merged(block: Block, twin: Indices) -> Graph:
+    n_entries, n_rows = block.logs.size, block.row_unmatched.size
     rows = np.repeat(np.arange(n_rows, dtype=np.int32), np.diff(block.row_start))
-    col_start, by_col = group_by(block.cols, n_cols)
-    alone = np.arange(n_rows, dtype=np.int32), np.arange(n_cols, dtype=np.int32)
-    twins, lines = (alone[0].copy(), alone[1].copy()), labels[n_entries:]
-    _find_twins(block.row_start, block.cols, labels, lines, twins[0])
-    _find_twins(col_start, rows[by_col], labels[by_col], lines[n_rows:], twins[1])
-    ways = [twins]
-    if (twins[0] != alone[0]).any() and (twins[1] != alone[1]).any():
-        ways += [(twins[0], alone[1]), (alone[0], twins[1])]
-    return [_merged(block, rows, np.concatenate([way[0], way[1] + n_rows])) for way in ways]
-
-
-def _merged(block: Block, rows: Indices, twin: Indices) -> Graph:
-    n_entries, n_rows = rows.size, block.row_unmatched.size
     is_first = twin == np.arange(twin.size)
     line_of = (np.cumsum(is_first, dtype=np.int32) - 1)[twin]
     copies = np.bincount(line_of).astype(np.int32)

@@ -10,10 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.exact.graph import NONE, Graph, fewest, is_open_end
-from matperm._runtime.arrays import Indices, Records
+from matperm._problem.square import filled
+from matperm._runtime.arrays import Indices, Integers, Records
 from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
 
-KEY_BITS = 63
+# A key is one word, or several where few states are spread over many lines, as in a staircase.
+WORD_BITS, MOST_WORDS = 63, 4
+KEY_BITS = WORD_BITS * MOST_WORDS
 
 FACTS = np.dtype(
     [
@@ -44,7 +47,7 @@ def new_outline(n_nodes: int, widest: int) -> Outline:
 @jitable
 def join_seconds(pairs: float, gates: float, states: float) -> float:
     """The fixed cost model: pairs of states tried, products made, and states written."""
-    misses = 1.0 if states < 3e4 else 1.5 if states < 1e6 else 3.0
+    misses = 1.0 if states < 3e4 else 2.0 if states < 1e6 else 5.0
     return 1e-7 + 1.5e-9 * pairs + misses * (5e-9 * gates + 6e-9 * states)
 
 
@@ -106,6 +109,7 @@ def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: in
     pairs = max(a["states"] * b["states"] / closing, states)
     out["states"], out["gates"] = states, max(pairs * fitting, states)
     out["seconds"] = join_seconds(pairs + a["states"] + b["states"], out["gates"], states)
+    out["seconds"] *= 1 if bits <= WORD_BITS else 2
     return float(out["seconds"]) if bits <= KEY_BITS else np.inf
 
 
@@ -162,52 +166,51 @@ def anneal(
                 lines[child, k], inside[child, k] = lines[trial, k], inside[trial, k]
 
 
-# One step of the program: load a leaf, or join the last two tables. Each line is a field of a key.
-STEP = np.dtype(
-    [
-        ("leaf", np.int64),  # NONE for a join
-        ("full", np.int64),  # The key of one taking of the leaf; of the closing lines used up
-        ("closing", np.int64),  # The fields of the lines that close
-        ("singles", np.int64),  # The fields of one bit
-        ("bias", np.int64),  # Added to the other fields, it carries into a guard past their copies
-        ("guards", np.int64),
-    ]
-)
+# What a step of the program knows of one word of its keys, in which each open line is a field.
+FULL = 0  # For a leaf, the key of taking it once; for a join, of the closing lines used up
+CLOSING = 1  # The fields of the lines that close
+SINGLES = 2  # The fields of one bit
+GUARDS = 3  # The top bits of the others
+BIAS = 4  # Added to those, it carries into the guard when they pass their line's copies
+
+
+class Steps(NamedTuple):
+    """A tree as a program. Each step loads a leaf, or joins the last two tables."""
+
+    nodes: Indices
+    masks: Integers  # [step, word, 5]
 
 
 @kernel
-def write_steps(
-    graph: Graph, children: Indices, order: Indices, outline: Outline, steps: Records
-) -> bool:
-    """Place each line in the keys, from the root down. False if the free bits are too scattered."""
-    place = np.zeros(graph.copies.size, np.int64)  # A field's lowest bit
-    for index in range(order.size - 1, -1, -1):
-        node, step = order[index], steps[index]
-        step["leaf"] = node if node < graph.most.size else NONE
-        used = 0
-        for source in (node, children[node, 0]):
+def write_masks(graph: Graph, children: Indices, outline: Outline, steps: Steps) -> bool:
+    """Place each line in the keys, from the root down. False if they do not fit."""
+    words = steps.masks.shape[1]
+    limits = np.zeros(words, np.int64)
+    word_of, shift_of = filled(graph.copies.size, NONE), filled(graph.copies.size, 0)
+    for index in range(steps.nodes.size - 1, -1, -1):
+        node, masks = steps.nodes[index], steps.masks
+        is_leaf = node < graph.most.size
+        # A line that the node's left child has, and it has not, closes here and needs a place.
+        for turn in range(1 if is_leaf else 2):
+            source = children[node, 0] if turn else node
             for k in range(outline.facts[source]["width"]):
                 line = outline.lines[source, k]
-                copies = graph.copies[line]
+                copies, closes = np.int64(graph.copies[line]), word_of[line] == NONE
                 bits = field_bits(copies)
-                field = (1 << bits) - 1
-                if place[line] == 0:
-                    shift = 0
-                    while used & field << shift:
-                        shift += 1
-                    if shift + bits > KEY_BITS:
+                field, word, shift = (1 << bits) - 1, max(word_of[line], 0), shift_of[line] + 0
+                while closes and (
+                    shift + bits > WORD_BITS or masks[index, word, BIAS] & field << shift
+                ):
+                    word, shift = (word + 1, 0) if shift + bits >= WORD_BITS else (word, shift + 1)
+                    if word == words:
                         return False
-                    place[line] = 1 << shift
-                    step["closing"] |= field << shift
-                    step["full"] += copies << shift
-                used |= field * place[line]
-                if copies == 1:
-                    step["singles"] |= place[line]
-                else:
-                    step["guards"] |= place[line] << (bits - 1)
-                    step["bias"] |= ((field >> 1) - copies) * place[line]
-                if step["leaf"] != NONE:
-                    step["full"] += place[line]
-            if step["leaf"] != NONE:
-                break
+                word_of[line], shift_of[line] = word, shift
+                masks[index, word, BIAS] |= field << shift  # For now, the bits in use
+                masks[index, word, CLOSING] |= closes * field << shift
+                masks[index, word, FULL] |= (1 if is_leaf else closes * copies) << shift
+                masks[index, word, SINGLES if copies == 1 else GUARDS] |= 1 << (shift + bits - 1)
+                limits[word] |= copies << shift
+        for word in range(words):
+            masks[index, word, BIAS] &= ~(masks[index, word, GUARDS] | limits[word])
+            limits[word] = 0
     return True

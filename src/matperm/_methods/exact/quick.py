@@ -155,17 +155,14 @@ def _by_glynn(shape: Shape, room: _Room, marginals: bool) -> tuple[float, float]
 def _forward(shape: Shape, dense: Dense, layers: Floats, keep: bool) -> float:
     subsets.clear_borders(shape, layers, subsets.layer_count(shape, keep))
     subsets.fill_first(shape, dense, layers, 0, subsets.state_count(shape))
-    for row in range(shape.n_rows):
-        subsets.step_forward(shape, dense, layers, row, keep, 0, subsets.state_count(shape))
+    subsets.rows_forward(shape, dense, layers, keep, 0, shape.n_rows)
     return float(layers[subsets.value_at(shape, keep)])
 
 
 @hot
 def _back(shape: Shape, dense: Dense, layers: Floats, slopes: Floats) -> None:
     subsets.start_back(shape, layers)
-    for row in range(shape.n_rows - 1, -1, -1):
-        subsets.step_back(shape, dense, layers, row, 0, subsets.state_count(shape), slopes)
-        subsets.weigh_row(shape, dense, row, slopes)
+    subsets.rows_back(shape, dense, layers, slopes, 0, shape.n_rows)
     subsets.weigh_unmatched_cols(shape, dense, layers)
 
 

@@ -8,24 +8,26 @@ import numpy as np
 from matperm._methods.exact.graph import Graph, graphs_of
 from matperm._methods.exact.outline import (
     KEY_BITS,
-    STEP,
+    MOST_WORDS,
     Outline,
+    Steps,
     anneal,
     new_outline,
     outline_tree,
-    write_steps,
+    write_masks,
 )
 from matperm._methods.exact.trees import build_tree, children_first, order_by_degree, order_by_sweep
 from matperm._problem.blocks import Block, slot_count
-from matperm._runtime.arrays import Indices, Integers, Records
+from matperm._runtime.arrays import Indices, Integers
 from matperm._runtime.work import stop_if_abandoned
 
 # The cost model for the search itself.
 _SECONDS_PER_GUESSED_LEAF = 3e-7
-_SECONDS_PER_SWAP = 2.5e-7
+_SECONDS_PER_SWAP = 1.6e-7
 # Of the time that a tree would take, the share worth spending to find a better one.
 _SEARCH_SHARE = 0.3
 _FEWEST_SWEEPS = 40
+_MOST_LEAVES_FOR_LONG_KEYS = 100_000
 _COLDNESS = np.geomspace(4.0, 40.0, 20)
 
 
@@ -42,7 +44,7 @@ def guess_seconds(block: Block) -> float:
     return 2e-4 + 2 * _SECONDS_PER_GUESSED_LEAF * slot_count(block)
 
 
-def _outlined(graph: Graph, children: Indices, widths: tuple[int, ...] = (KEY_BITS,)) -> Tree:
+def _outlined(graph: Graph, children: Indices, widths: tuple[int, ...]) -> Tree:
     order = np.empty(len(children), np.int32)
     children_first(children, order)
     for widest in widths:
@@ -55,10 +57,11 @@ def _outlined(graph: Graph, children: Indices, widths: tuple[int, ...] = (KEY_BI
 def first_guess(block: Block, labels: Integers) -> Tree | None:
     """The best of a few greedy trees, in time about linear; None if all are too wide."""
     best = None
-    for graph in graphs_of(block, labels):
+    for graph in graphs_of(block, labels, KEY_BITS):
         order, n_leaves = np.empty(graph.copies.size, np.int32), graph.most.size
         # Long thin blocks should not pay for room that they will not use.
-        widths = (KEY_BITS,) if n_leaves < 10_000 else (4, 16, KEY_BITS)
+        widths = (64, KEY_BITS) if n_leaves < 10_000 else (4, 16, 64, KEY_BITS)
+        widths = widths if n_leaves < _MOST_LEAVES_FOR_LONG_KEYS else widths[:-1]
         for side in (0, 1, None):
             if best and best.seconds < 2 * _SECONDS_PER_GUESSED_LEAF * n_leaves:
                 break
@@ -76,14 +79,16 @@ def first_guess(block: Block, labels: Integers) -> Tree | None:
 
 def improve(tree: Tree, work: float) -> tuple[Tree, float]:
     """Anneal for longer and longer, while that may pay. Return the best tree and the work spent."""
-    sweep_seconds = _SECONDS_PER_SWAP * tree.graph.most.size
+    widths = (max(64, tree.outline.lines.shape[1]),)
+    mean_width = tree.outline.facts["width"].mean()
+    sweep_seconds = _SECONDS_PER_SWAP * (1 + mean_width / 8) * tree.graph.most.size
     sweeps, spent = _FEWEST_SWEEPS, 0.0
     while True:
         left = min(work, _SEARCH_SHARE * tree.seconds) - spent
         sweeps = min(sweeps, int(left / sweep_seconds))
         if sweeps < _FEWEST_SWEEPS:
             return tree, spent
-        trial = _outlined(tree.graph, tree.children.copy())
+        trial = _outlined(tree.graph, tree.children.copy(), widths)
         at_once = max(1, int(0.05 / sweep_seconds))
         for stage, coldness in enumerate(_COLDNESS):
             for done in range(0, sweeps // _COLDNESS.size, at_once):
@@ -91,13 +96,16 @@ def improve(tree: Tree, work: float) -> tuple[Tree, float]:
                 count = min(at_once, sweeps // _COLDNESS.size - done)
                 seed = (sweeps * _COLDNESS.size + stage) * 1_000_003 + done
                 anneal(trial.graph, trial.children, trial.outline, coldness, seed, count)
-        tree = min(tree, _outlined(trial.graph, trial.children), key=lambda tree: tree.seconds)
+        tree = min(
+            tree, _outlined(trial.graph, trial.children, widths), key=lambda tree: tree.seconds
+        )
         spent, sweeps = spent + sweeps * sweep_seconds, 3 * sweeps
 
 
-def steps_of(tree: Tree) -> Records | None:
+def steps_of(tree: Tree) -> Steps | None:
     """The tree as a program; None if its keys do not fit."""
-    steps = np.zeros(tree.order.size, STEP)
-    return (
-        steps if write_steps(tree.graph, tree.children, tree.order, tree.outline, steps) else None
-    )
+    for words in (1, MOST_WORDS):
+        steps = Steps(tree.order, np.zeros((tree.order.size, words, 5), np.int64))
+        if write_masks(tree.graph, tree.children, tree.outline, steps):
+            return steps
+    return None

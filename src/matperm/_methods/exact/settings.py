@@ -1,5 +1,6 @@
 """The exact method: its settings, and its decision to run or refuse."""
 
+import collections
 import contextlib
 import functools
 import math
@@ -20,7 +21,7 @@ from matperm._methods.exact.forecast import PROBE_SECONDS, Forecast, describe_se
 from matperm._methods.exact.integers import WholeWeights
 from matperm._methods.exact.quick import QUICK_SECONDS, cost_per_slot, solve_cheap_blocks
 from matperm._methods.method import Answer, Answers, BlockError, Job, Method, OpenBlock
-from matperm._problem.blocks import Blocks
+from matperm._problem.blocks import Block, Blocks
 from matperm._runtime.work import Runner, usable_cores
 
 Outcome = TypeVar("Outcome")
@@ -32,6 +33,10 @@ _SEARCH_SHARE = 0.1
 _LONGEST_SEARCH = 120.0
 # Any block may have this much probing, however many there are.
 _SHORTEST_PROBE = 0.01
+# Blocks this cheap cost little more than reading them does.
+_ALWAYS_QUICK = 5e-6
+# This many blocks of one size foretell the time of the others.
+_SAMPLE = 32
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,14 @@ class Exact(Method):
         """The work at which a run gives up, for ``Forecast.run`` and its kin."""
         return math.inf if self.seconds is None else _OVERRUN * self.seconds
 
+    def prepare(self, job: Job) -> "Exact":
+        members = len(job.problem.values)
+        if self.seconds is None or members * QUICK_SECONDS <= self.seconds:
+            return self
+        # The quick pass asks no forecast, so it must not be able to use up the limit by itself.
+        share = self.seconds * job.runner.threads / members
+        return _ForLongStack(self.seconds, min(max(share, _ALWAYS_QUICK), QUICK_SECONDS))
+
     def cost_per_slot(self, job: Job) -> float:
         return cost_per_slot(job)
 
@@ -78,6 +91,8 @@ class Exact(Method):
         """A forecast for each block. Raises a ``BlockError`` as soon as they pass a limit."""
         allowed = math.inf if self.seconds is None else self.seconds
         forecasts, total, probe = [], 0.0, PROBE_SECONDS
+        counts = collections.Counter(_size(block) for block, _, _ in blocks)
+        times: dict[tuple[int, int], list[float]] = {size: [] for size in counts}
         for index, (block, member, _) in enumerate(blocks):
             plan = functools.partial(
                 forecast,
@@ -98,8 +113,11 @@ class Exact(Method):
                     chosen = plan(probe=search, limit=self.limit)
                     seconds = min(seconds, _on_this_machine(chosen, runner, allowed))
                 total += seconds
-                if total > allowed or total == math.inf or not chosen.fits_memory:
-                    raise self._refusal(chosen, seconds, total, index)
+                (alike := times[_size(block)]).append(seconds)
+                to_come = counts[_size(block)] - _SAMPLE if len(alike) == _SAMPLE else 0
+                foretold = total + (to_come and to_come * sum(alike) / _SAMPLE)
+                if foretold > allowed or total == math.inf or not chosen.fits_memory:
+                    raise self._refusal(chosen, seconds, foretold, index + to_come)
             forecasts.append(chosen)
         return forecasts
 
@@ -117,17 +135,29 @@ class Exact(Method):
                 outcome = task(forecasts.pop(), runner, self.limit)
             yield outcome
 
-    def _refusal(self, chosen: Forecast, seconds: float, total: float, index: int) -> BudgetError:
+    def _refusal(self, chosen: Forecast, seconds: float, total: float, others: int) -> BudgetError:
         cause, remedy = chosen.describe(seconds), 'use "auto" or "estimate"'
         if not chosen.fits_memory:
             cause += (
                 f", past the {memory.describe_bytes(memory.usable_bytes())} of memory available"
             )
         elif seconds < math.inf:
-            cause += f", and with the {index} before it {describe_seconds(total)}" if index else ""
+            cause += f", and with {others} others {describe_seconds(total)}" if others else ""
             cause += f", past the limit of {self.seconds:g} s"
             remedy += ", or lift the limit with Exact(seconds=None)"
         return BudgetError(f"for an exact answer, {cause}; {remedy}")
+
+
+@dataclass(frozen=True)
+class _ForLongStack(Exact):
+    quick_seconds: float = QUICK_SECONDS
+
+    def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
+        solve_cheap_blocks(blocks, answers, first, last, self.quick_seconds)
+
+
+def _size(block: Block) -> tuple[int, int]:
+    return block.row_unmatched.size, block.col_unmatched.size
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from matperm._errors import BudgetError
 from matperm._methods.exact import circuit, memory
 from matperm._methods.exact.balance import EPS
 from matperm._methods.exact.graph import NONE, Graph
+from matperm._methods.exact.outline import Steps
 from matperm._methods.exact.search import Tree
 from matperm._methods.exact.tables import (
     CURSOR,
@@ -22,7 +23,7 @@ from matperm._methods.exact.tables import (
 )
 from matperm._methods.method import Answer, Solver
 from matperm._problem.blocks import Block
-from matperm._runtime.arrays import Floats, Integers, Records
+from matperm._runtime.arrays import Floats, Integers
 from matperm._runtime.work import Runner, stop_if_abandoned
 
 _SLICE_SECONDS = 0.05
@@ -74,11 +75,12 @@ def wide_leaves(block: Block, graph: Graph) -> tuple[Leaves, float]:
 class SparseRun:
     """With ``keep``, every table and gate stays, for marginals and draws."""
 
-    def __init__(self, tree: Tree, steps: Records, leaves: Leaves, keep: bool) -> None:
+    def __init__(self, tree: Tree, steps: Steps, leaves: Leaves, keep: bool) -> None:
         self.graph, self.steps, self.leaves, self.keep = tree.graph, steps, leaves, keep
         facts = tree.outline.facts
         self._expected = np.append(0.0, np.cumsum(facts["seconds"][tree.order]))
         self._states, self._gates = expected_size(tree, keep)
+        self._parts = steps.masks.shape[1] + leaves.values.shape[1]
         self.tables = self._new_tables(0, 0)
         self._resize(min(self._states, 2.0**18), min(self._gates, 2.0**20))
 
@@ -87,7 +89,7 @@ class SparseRun:
         return Tables(
             np.zeros(1, CURSOR),
             np.empty((n_leaves, 2), np.int64),
-            np.empty(states, np.int64),
+            np.empty((states, self.steps.masks.shape[1]), np.int64),
             np.empty((states, self.leaves.values.shape[1])),
             # Hash tables are under four times what they hold, and only that much is touched.
             np.empty(4 * states, np.int32),
@@ -109,8 +111,8 @@ class SparseRun:
         self.tables = new._replace(cursor=old.cursor, stack=old.stack, leaf_state=old.leaf_state)
 
     def _grow(self, status: int) -> None:
-        states, gates = float(self.tables.keys.size), float(len(self.tables.gates))
-        parts = self.leaves.values.shape[1]
+        states, gates = float(len(self.tables.keys)), float(len(self.tables.gates))
+        parts = self._parts
         # Growing copies, so the old tables and the new must fit side by side.
         if (
             2 * table_bytes(states, gates, parts) > memory.usable_bytes()
@@ -132,15 +134,15 @@ class SparseRun:
 
     @property
     def is_done(self) -> bool:
-        return bool(self.tables.cursor[0]["step"] == self.steps.size)
+        return bool(self.tables.cursor[0]["step"] == self.steps.nodes.size)
 
     def forecast(self) -> tuple[float, float]:
         """The seconds and bytes of the whole run: the outline's, corrected by the run so far."""
-        now, parts = self.tables.cursor[0], self.leaves.values.shape[1]
+        now, parts = self.tables.cursor[0], self._parts
         done = np.interp(
             now["step"] + now["share"],
             (now["step"], now["step"] + 1),
-            self._expected[[now["step"], min(now["step"] + 1, self.steps.size)]],
+            self._expected[[now["step"], min(now["step"] + 1, self.steps.nodes.size)]],
         )
         ratio = self.spent / done if done else 1.0
         return ratio * self._expected[-1], ratio * table_bytes(self._states, self._gates, parts)
@@ -149,7 +151,8 @@ class SparseRun:
         while not self.is_done and self.spent < seconds:
             stop_if_abandoned()
             until = min(seconds, self.spent + _SLICE_SECONDS)
-            status = advance(self.graph, self.steps, self.leaves, self.tables, until)
+            words = (0,) * self.steps.masks.shape[1]
+            status = advance(self.graph, self.steps, self.leaves, self.tables, until, words)
             if status not in (DONE, PAUSED):
                 self._grow(status)
 
@@ -206,4 +209,4 @@ def expected_size(tree: Tree, keep: bool) -> tuple[float, float]:
 
 
 def table_bytes(states: float, gates: float, parts: int) -> float:
-    return states * (20 + 8 * parts) + 12 * gates
+    return states * (12 + 8 * parts) + 12 * gates

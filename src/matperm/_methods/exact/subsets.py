@@ -166,6 +166,23 @@ def weigh_row(shape: Shape, dense: Dense, row: int, slopes: Floats) -> None:
 
 
 @hot_kernel
+def rows_forward(
+    shape: Shape, dense: Dense, layers: Floats, keep: bool, first: int, last: int
+) -> None:
+    for row in range(first, last):
+        step_forward(shape, dense, layers, row, keep, 0, state_count(shape))
+
+
+@hot_kernel
+def rows_back(
+    shape: Shape, dense: Dense, layers: Floats, slopes: Floats, first: int, last: int
+) -> None:
+    for row in range(last - 1, first - 1, -1):
+        step_back(shape, dense, layers, row, 0, state_count(shape), slopes)
+        weigh_row(shape, dense, row, slopes)
+
+
+@hot_kernel
 def weigh_unmatched_cols(shape: Shape, dense: Dense, layers: Floats) -> None:
     """The same for the columns' unmatched weights, once all rows are back. Spoils layer 0."""
     back = _back_start(shape, 0)

@@ -10,16 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.graph import NONE, Graph, fewest
+from matperm._methods.exact.graph import NONE, SCRAMBLE, Graph, fewest
 from matperm._methods.exact.modular import multiply, reduce
-from matperm._methods.exact.outline import join_seconds
+from matperm._methods.exact.outline import BIAS, CLOSING, FULL, GUARDS, SINGLES, Steps, join_seconds
 from matperm._runtime.arrays import Floats, Indices, Integers, Records
 from matperm._runtime.compile import hot, hot_kernel
 from matperm._runtime.lanes import load, store
 
 GRAIN = 128.0
 _LARGE, _SMALL = math.exp(GRAIN), math.exp(-GRAIN)
-_SCRAMBLE = 0x1E3779B97F4A7C15
+
+# One item for each word of a key. A tuple's length is known when compiling, so such loops unroll.
+Words = tuple[int, ...]
 
 # Why ``advance`` returned.
 DONE, PAUSED, NEEDS_STATES, NEEDS_GATES = range(4)
@@ -49,7 +51,7 @@ class Leaves(NamedTuple):
 class Tables(NamedTuple):
     cursor: Records
     stack: Integers  # [depth, 2]: where a table starts and stops
-    keys: Integers
+    keys: Integers  # [state, word]
     values: Floats  # [state, part]
     places: Indices  # The hash table of a join's result
     heads: Indices  # The smaller table's states, chained by their closing lines
@@ -61,7 +63,7 @@ class Tables(NamedTuple):
 
 @hot
 def _hash(key: int, bits: int) -> int:
-    return (key * _SCRAMBLE >> (64 - bits)) & ((1 << bits) - 1)
+    return (key * SCRAMBLE >> (64 - bits)) & ((1 << bits) - 1)
 
 
 @hot
@@ -102,7 +104,54 @@ def _add_product(values: Floats, primes: Floats, a: int, b: int, out: int, is_ne
 
 
 @hot
-def _join(step: np.void, primes: Floats, tables: Tables, until: float) -> int:
+def _key_hash(keys: Integers, state: int, bits: int, words: Words) -> int:
+    code = 0
+    for word in range(len(words)):
+        code = (code ^ code >> 29) * SCRAMBLE + keys[at(state), word]
+    return _hash(code, bits)
+
+
+@hot
+def _chain(keys: Integers, state: int, masks: Integers, is_wanted: bool, words: Words) -> int:
+    """A code for the state's use of the closing lines, or for the use that would complete it."""
+    code = 0
+    for word in range(len(words)):
+        used = keys[at(state), word] & masks[word, CLOSING]
+        code = (code ^ code >> 29) * SCRAMBLE + (masks[word, FULL] - used if is_wanted else used)
+    return code
+
+
+@hot
+def _unite(keys: Integers, a: int, b: int, out: int, masks: Integers, words: Words) -> bool:
+    """Write the key of two states together. False if they overuse a line, or leave one unused."""
+    clash = 0
+    for word in range(len(words)):
+        mine, theirs = keys[at(a), word], keys[at(b), word]
+        both = mine + theirs
+        clash |= (mine & theirs & masks[word, SINGLES]) | (
+            (both + masks[word, BIAS]) & masks[word, GUARDS]
+        )
+        clash |= (both & masks[word, CLOSING]) ^ masks[word, FULL]
+        keys[at(out), word] = both - masks[word, FULL]
+    return clash == 0
+
+
+@hot
+def _place_of(keys: Integers, places: Indices, state: int, bits: int, words: Words) -> int:
+    """Where the hash table has this state's key, or else has room for it."""
+    place = _key_hash(keys, state, bits, words)
+    while places[at(place)] != NONE:
+        difference = 0
+        for word in range(len(words)):
+            difference |= keys[at(places[at(place)]), word] ^ keys[at(state), word]
+        if difference == 0:
+            break
+        place = (place + 1) & ((1 << bits) - 1)
+    return place
+
+
+@hot
+def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: Words) -> int:
     """Go on joining the last two tables, until done, out of room or past ``until``."""
     cursor, stack, keys, values, places, heads, links, gates, _ = tables
     now = cursor[0]
@@ -110,21 +159,20 @@ def _join(step: np.void, primes: Floats, tables: Tables, until: float) -> int:
     small, past = stack[now["depth"] - 1, 0], stack[now["depth"] - 1, 1]
     if last - first < past - small:
         first, last, small, past = small, past, first, last
-    closing, full, singles = step["closing"], step["full"], step["singles"]
-    bias, guards, chain_bits = step["bias"], step["guards"], _bits_for(past - small)
+    chain_bits = _bits_for(past - small)
     if now["row"] == 0:
         now["start"], now["bits"] = now["top"], 0
     if now["bits"] == 0:
         for place in range(1 << chain_bits):
             heads[place] = NONE
         for b in range(past - 1, small - 1, -1):
-            place = _hash(keys[b] & closing, chain_bits)
+            place = _hash(_chain(keys, b, masks, False, words), chain_bits)
             links[b - small], heads[place] = heads[place], b
     start, top, bits, n_gates = now["start"], now["top"], now["bits"], now["gates"]
     a, pairs, made, status = first + now["row"], 0, 0, DONE
     most_pairs = max(1.0, (until - now["seconds"]) / join_seconds(1e6, 1e6, 0.0) * 1e6)
     while a < last:
-        if top + past - small > keys.size:
+        if top + past - small >= len(keys):
             status = NEEDS_STATES
         elif gates.size and n_gates + past - small > gates.shape[0]:
             status = NEEDS_GATES
@@ -137,27 +185,16 @@ def _join(step: np.void, primes: Floats, tables: Tables, until: float) -> int:
             for place in range(1 << bits):
                 places[place] = NONE
             for out in range(start, top):
-                place = _hash(keys[at(out)], bits)
-                while places[at(place)] != NONE:
-                    place = (place + 1) & ((1 << bits) - 1)
-                places[at(place)] = out
-        mine = keys[at(a)]
-        needed = full - (mine & closing)
-        b = heads[at(_hash(needed, chain_bits))]
+                places[at(_place_of(keys, places, out, bits, words))] = out
+        b = heads[at(_hash(_chain(keys, a, masks, True, words), chain_bits))]
         pairs += 1
         while b != NONE:
-            theirs = keys[at(b)]
-            clash = (mine & theirs & singles) | ((mine + theirs + bias) & guards)
-            if clash | ((theirs & closing) ^ needed) == 0:
-                key = mine + theirs - full
-                place = _hash(key, bits)
-                out = places[at(place)]
-                while out != NONE and keys[at(out)] != key:
-                    place = (place + 1) & ((1 << bits) - 1)
-                    out = places[at(place)]
+            if _unite(keys, a, b, top, masks, words):
+                place = _place_of(keys, places, top, bits, words)
+                out = np.int64(places[at(place)])
                 is_new = out == NONE
                 if is_new:
-                    out, places[at(place)], keys[at(top)] = top, top, key
+                    out, places[at(place)] = top, top
                     top += 1
                 _add_product(values, primes, a, b, out, is_new)
                 made += 1
@@ -176,14 +213,15 @@ def _join(step: np.void, primes: Floats, tables: Tables, until: float) -> int:
 
 
 @hot
-def _settle(tables: Tables, is_wide: bool) -> None:
+def _settle(tables: Tables, is_wide: bool, words: Words) -> None:
     """Put a finished join in its inputs' place on the stack."""
     now, keys, values = tables.cursor[0], tables.keys, tables.values
     start, size = now["start"], now["top"] - now["start"]
     home = start if tables.gates.size else tables.stack[now["depth"] - 2, 0]
     for offset in range(size):
         source, target = at(start + offset), at(home + offset)
-        keys[target] = keys[source]
+        for word in range(len(words)):
+            keys[target, word] = keys[source, word]
         for part in range(values.shape[1]):
             values[target, part] = values[source, part]
         while is_wide and not _SMALL < values[target, 0] < _LARGE:
@@ -196,25 +234,27 @@ def _settle(tables: Tables, is_wide: bool) -> None:
 
 
 @hot_kernel
-def advance(graph: Graph, steps: Records, leaves: Leaves, tables: Tables, until: float) -> int:
+def advance(
+    graph: Graph, steps: Steps, leaves: Leaves, tables: Tables, until: float, words: Words
+) -> int:
     """Take steps until the work done passes ``until``. In the end the last state is the total."""
     now = tables.cursor[0]
-    while now["step"] < steps.size:
-        step = steps[now["step"]]
-        leaf = step["leaf"]
+    while now["step"] < steps.nodes.size:
+        leaf, masks = steps.nodes[now["step"]], steps.masks[now["step"]]
         if now["seconds"] > until:
             return PAUSED
-        if leaf == NONE:
-            status = _join(step, leaves.primes, tables, until)
+        if leaf >= graph.most.size:
+            status = _join(masks, leaves.primes, tables, until, words)
             if status != DONE:
                 return status
-            _settle(tables, leaves.primes.size == 0)
+            _settle(tables, leaves.primes.size == 0, words)
         else:
             start = state = now["top"]
-            if start + graph.most[leaf] >= tables.keys.size:
+            if start + graph.most[leaf] >= len(tables.keys):
                 return NEEDS_STATES
             for times in range(fewest(graph, leaf), graph.most[leaf] + 1):
-                tables.keys[state] = times * step["full"]
+                for word in range(len(words)):
+                    tables.keys[state, word] = times * masks[word, FULL]
                 for part in range(tables.values.shape[1]):
                     tables.values[state, part] = leaves.values[leaves.first[leaf] + times, part]
                 state += 1
