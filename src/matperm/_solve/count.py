@@ -13,13 +13,14 @@ from matperm._methods.exact.forecast import Forecast
 from matperm._methods.exact.integers import whole_weights
 from matperm._methods.exact.quick import solve_cheap_blocks
 from matperm._methods.exact.settings import Exact
-from matperm._methods.method import ANSWER, Answers, BlockError, Method, OpenBlock
+from matperm._methods.method import ANSWER, Answers, Method, open_blocks
 from matperm._methods.table import as_method
-from matperm._problem.blocks import Blocks, block_at, slot_range
-from matperm._problem.problem import Problem, bad_entry_error, member_name, problem_of
-from matperm._problem.split import BadEntry, split
+from matperm._problem.blocks import Blocks
+from matperm._problem.problem import Problem, member_name, problem_of
+from matperm._problem.split import split
 from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.work import Workers, runner_for
+from matperm._solve.pipeline import named_errors
 
 _LARGEST_WHOLE_FLOAT = 2**53
 # Costlier blocks seldom have a permanent so small that its float gives every digit.
@@ -51,30 +52,16 @@ def count(
     if weights.log:
         raise WeightsError("count needs whole numbers, not log weights; use permanent")
     problem = problem_of(weights)
-    try:
+    with named_errors(weights):
         blocks = split(problem)
-    except BadEntry:
-        raise bad_entry_error(weights) from None
-    integers = _integers(weights, problem)
-    factors = _rounded(blocks)
-    indices = [index for index, factor in enumerate(factors) if not factor]
-    opened = [
-        OpenBlock(
-            block_at(blocks, index),
-            int(blocks.spans[index]["member"]),
-            blocks.positions[slice(*slot_range(blocks, index))],
-        )
-        for index in indices
-    ]
-    whole = [whole_weights(block, integers[member, places]) for block, member, places in opened]
-    try:
+        integers, factors = _integers(weights, problem), _rounded(blocks)
+        indices = [index for index, factor in enumerate(factors) if not factor]
+        opened = open_blocks(blocks, indices)
+        whole = [whole_weights(block, integers[member, places]) for block, member, places in opened]
         forecasts = exact.afford(opened, runner, whole=whole)
         counts = exact.run_each(opened, forecasts, Forecast.count, runner)
         for index, factor in zip(indices, counts, strict=True):
             factors[index] = factor
-    except BlockError as failure:
-        name = member_name(weights, failure.member)
-        raise type(failure.error)(f"{name}{failure.error}") from None
     totals = np.zeros(len(integers), object)
     cuts = blocks.spans["member"].searchsorted(np.arange(len(integers) + 1)).tolist()
     for member, (feasible, start, stop) in enumerate(blocks.members.tolist()):

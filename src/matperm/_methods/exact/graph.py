@@ -71,9 +71,11 @@ def group_by(keys: Indices, count: int) -> tuple[Indices, Indices]:
 
 @hot
 def _mix(label: int, line: int) -> int:
-    code = (label ^ label >> 31) * SCRAMBLE + line
-    code = (code ^ code >> 29) * SCRAMBLE
-    return (code ^ code >> 32) * SCRAMBLE
+    code = (label ^ label >> 31 & 0x1FFFFFFFF) * SCRAMBLE + line
+    for _ in range(3):
+        code *= SCRAMBLE
+        code ^= code >> 32 & 0xFFFFFFFF
+    return code
 
 
 @kernel

@@ -13,7 +13,7 @@ from matperm._problem.square import filled
 from matperm._runtime.arrays import Indices
 from matperm._runtime.compile import hot, jitable, kernel
 
-# No table with more lines fits a key, even allowing for those that close with the one removed.
+# Removing a line with more neighbours is hopeless, unless a sweep finds few states.
 _WIDEST = 100
 # Lines with more leaves are left until last, since keeping up their degree would be quadratic.
 _HUB = 64
@@ -31,6 +31,14 @@ def _top(parent: Indices, node: int) -> int:
             parent[node] = parent[parent[node]]
         node = parent[node]
     return node
+
+
+@hot
+def _bits(graph: Graph, line: int) -> float:
+    """In sixteenths, so that sums are exact."""
+    return (
+        1.0 if graph.copies[line] == 1 else math.ceil(16 * math.log2(graph.copies[line] + 1)) / 16
+    )
 
 
 @kernel
@@ -67,11 +75,13 @@ def order_by_degree(graph: Graph, order: Indices) -> bool:
             if _top(parent, leaf) != table:
                 parent[_top(parent, leaf)] = table
         for other in lines[start[table] : start[table + 1]]:
-            if _leaves_of(graph, other).size <= _HUB:
-                visit, spare = visit + 1, start[table + 1]
-                _, degree = _neighbours(graph, parent, start, lines, seen, visit, other, spare)
-                if degree < heap.key[other]:
-                    queued = push(heap, queued, other, degree)
+            # The least that its degree can now be. It is counted again when its turn comes.
+            least = max(heap.key[other] - _bits(graph, line), degree - _bits(graph, other))
+            if (
+                least < heap.key[other]
+                and graph.leaf_start[other + 1] - graph.leaf_start[other] <= _HUB
+            ):
+                queued = push(heap, queued, other, least)
     return True
 
 
@@ -96,7 +106,7 @@ def _neighbours(
             if other != NONE and seen[parent.size + other] != visit:
                 seen[parent.size + other], lines[spare + count] = visit, other
                 count += 1
-                bits += 1.0 if graph.copies[other] == 1 else math.log2(graph.copies[other] + 1.0)
+                bits += _bits(graph, other)
         seen[table] = visit
     return count, bits
 

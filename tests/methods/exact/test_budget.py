@@ -1,0 +1,65 @@
+"""Refusals, and forecasts."""
+
+import numpy as np
+import pytest
+
+from benchmarks.families import board, regular
+from matperm import BudgetError, Exact, Weights, count, permanent
+from matperm._methods.exact import memory
+from matperm._methods.exact.forecast import forecast
+from matperm._problem.blocks import block_at
+from matperm._problem.problem import problem_of
+from matperm._problem.split import split
+from matperm._runtime.work import SERIAL
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("weights", "seconds", "message"),
+    [
+        (RNG.random((50, 50)), 600, r"50 x 50 block would take about .* 600 s.*seconds=None"),
+        (RNG.random((30, 30)), 1e-3, "limit of 0.001 s"),
+        (RNG.random((600, 600)), None, r"2\^600 steps"),
+        (regular(RNG, 150), 600, 'use "auto" or "estimate"'),
+        (Weights(RNG.random((39, 39)), unmatched_rows=1, unmatched_cols=1), None, "of memory"),
+        (RNG.random((400, 20, 20)), 1e-3, r"stack member \d+: .* others"),
+    ],
+)
+def test_a_job_past_a_limit_is_refused_with_its_cost(weights, seconds, message):
+    with pytest.raises(BudgetError, match=message):
+        permanent(weights, Exact(seconds))
+
+
+def test_count_has_the_same_limit():
+    with pytest.raises(BudgetError, match="would take about"):
+        count(RNG.random((48, 48)) < 0.9)
+
+
+@pytest.mark.parametrize("seconds", [0, -1, np.nan, "10"])
+def test_bad_settings_are_refused(seconds):
+    with pytest.raises(ValueError, match="seconds must be positive"):
+        Exact(seconds)
+
+
+def board_block():
+    return block_at(split(problem_of(Weights(board(18, 18)))), 0)
+
+
+def test_a_sparse_run_stops_at_its_limit_and_can_go_on():
+    paused = forecast(board_block(), probe=1e-3)
+    with pytest.raises(BudgetError, match="limit"):
+        paused.run(SERIAL, limit=paused.seconds / 10)
+    assert paused.run(SERIAL) == forecast(board_block(), probe=1e-3).run(SERIAL)
+
+
+def test_a_sparse_run_stops_when_memory_runs_out(monkeypatch):
+    paused = forecast(board_block(), marginals=True, probe=1e-3)
+    monkeypatch.setattr(memory, "usable_bytes", lambda: 1e6)
+    with pytest.raises(BudgetError, match="memory"):
+        paused.run(SERIAL)
+
+
+def test_a_forecast_repeats():
+    first, second = (forecast(board_block(), probe=0.05) for _ in range(2))
+    assert (first.algorithm, first.seconds, first.bytes) == ("tree", second.seconds, second.bytes)
