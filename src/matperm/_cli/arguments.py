@@ -90,7 +90,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
             method = inspect.signature(function).parameters["method"].default
             parser.set_defaults(method=method)
         if method:
-            add_settings(parser, method)
+            # The draws have their own seed, and no interval.
+            add_settings(parser, method, ("rng", "rtol") if command == "sample" else ())
     arguments, unknown = parser.parse_known_intermixed_args(words)
     if unknown:
         parser.error(_why_unknown(unknown[0].partition("=")[0], command, parser))
@@ -112,7 +113,10 @@ def _join_negative_values(words: Sequence[str]) -> list[str]:
 def _why_unknown(word: str, command: str, parser: argparse.ArgumentParser) -> str:
     if not word.startswith("-"):
         return f"{command} takes one file, but {word!r} follows it"
-    if command != "bounds" and (methods := owners(word.replace("--no-", "--"))):
+    methods = (
+        owners(word.replace("--no-", "--")) if command not in ("bounds", "count", "sample") else []
+    )
+    if methods:
         return f"{word} goes with --method {' or '.join(methods)}"
     known = re.findall(r"--[a-z-]+", parser.format_help())
     close = difflib.get_close_matches(word, set(known) - {word}, 1, 0.75)
@@ -142,7 +146,9 @@ def build_parser(command: str, prog: str) -> argparse.ArgumentParser:
 
 def _add_running(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument
-    if command != "bounds":
+    if command == "count":
+        add("-m", "--method", choices=["exact"], help="--method exact --help lists its settings")
+    elif command != "bounds":
         add(
             "-m",
             "--method",

@@ -1,6 +1,7 @@
 """What each command does with one file."""
 
 import argparse
+import dataclasses
 import math
 import sys
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 import matperm
 from matperm._cli.inputs import Input
 from matperm._cli.report import Report, bounds_report, result_report, size_of
-from matperm._cli.terminal import printable
+from matperm._cli.terminal import as_options, printable
 from matperm._files.write import (
     Output,
     marginals_output,
@@ -111,7 +112,9 @@ def count(given: Input, arguments: argparse.Namespace) -> Report:
 
 def plan(given: Input, arguments: argparse.Namespace) -> Report:
     planned = matperm.plan(given.weights, arguments.method, marginals=arguments.marginals)
-    return Report({}, [{"plan": str(planned)}])
+    if planned.refusal:
+        planned = dataclasses.replace(planned, refusal=as_options(planned.refusal))
+    return Report(dataclasses.asdict(planned), [{"plan": str(planned)}])
 
 
 RUN: dict[str, Callable[[Input, argparse.Namespace], Report]] = {

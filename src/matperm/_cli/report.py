@@ -59,7 +59,7 @@ def result_report(result: Result, weights: Weights) -> Report:
 
 def _sure_digits(log: float, low: float, high: float) -> int:
     error = max(high - low, math.ulp(log), 10.0**-_MOST_DIGITS)
-    return max(1, math.floor(-math.log10(error)))
+    return math.floor(-math.log10(error)) if error < 0.1 else 1
 
 
 def _trust(result: Result, log: float, low: float, high: float) -> str:
@@ -69,7 +69,7 @@ def _trust(result: Result, log: float, low: float, high: float) -> str:
         return f"exact to {_sure_digits(log, low, high)} digits"
     if result.log_interval is None:
         return "approximation with no error bound ('matperm bounds' proves one)"
-    digits = min(max(4, _sure_digits(log, low, min(high, low + 1)) + 2), _MOST_DIGITS)
+    digits = min(max(4, _sure_digits(log, low, high) + 2), _MOST_DIGITS)
     ends = f"{outward(low, digits, up=False)} and {outward(high, digits, up=True)}"
     if result.confidence == 1:
         return f"{result.kind}, proven to lie between {ends}"

@@ -14,6 +14,7 @@ from matperm._cli.inputs import load, options_of
 from matperm._cli.report import Report, json_ready
 from matperm._cli.settings import method_of
 from matperm._cli.terminal import as_options, compile_notice, complain, describe, printable
+from matperm._errors import BudgetError
 from matperm._files.write import SUFFIXES, suffix_of
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
@@ -35,14 +36,17 @@ def run(arguments: argparse.Namespace) -> int:
                 if os.environ.get("MATPERM_TRACEBACK"):
                     raise
                 status = 1
-                complain(f"{getattr(error, 'filename', None) or name}: {_explain(error, file)}")
-                printer.failure(file, _explain(error, file))
+                message = _explain(error, file, arguments.command)
+                complain(f"{getattr(error, 'filename', None) or name}: {message}")
+                printer.failure(file, message)
             else:
                 printer.success(file, report)
     return status
 
 
-def _explain(error: Exception, file: str) -> str:
+def _explain(error: Exception, file: str, command: str) -> str:
+    if command == "count" and isinstance(error, BudgetError):
+        return describe(error).replace("--method", "matperm FILE --method", 1)
     close = difflib.get_close_matches(file, COMMANDS, 1, 0.75)
     if close and isinstance(error, FileNotFoundError) and file == error.filename:
         return f"there is no such file; for the command, start with 'matperm {close[0]}'"
@@ -95,10 +99,8 @@ class _Printer:
         elif len(report.rows) != 1:
             for member, row in enumerate(report.rows):
                 self._print_row(f"{file}[{member}]", row, len(str(len(report.rows))) + 2)
-        elif any("\n" in text for text in report.rows[0].values()):
-            self._print(
-                f"{printable(file)}\n" * self._is_several + "".join(report.rows[0].values())
-            )
+        elif "plan" in report.rows[0]:
+            self._print(f"{printable(file)}\n" * self._is_several + report.rows[0]["plan"])
         elif self._is_several:
             self._print_row(file, report.rows[0])
         elif len(report.rows[0]) == 1:

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import inspect
 import re
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from matperm._methods.table import METHODS, as_method
@@ -24,10 +25,14 @@ def fields_of(method_name: str) -> list[dataclasses.Field[Any]]:
     return [field for field in dataclasses.fields(method) if field.init and field.name[0] != "_"]
 
 
-def add_settings(parser: argparse.ArgumentParser, method_name: str) -> None:
+def add_settings(
+    parser: argparse.ArgumentParser, method_name: str, without: Container[str]
+) -> None:
     group = parser.add_argument_group(f"settings of --method {method_name}")
     documentation = inspect.getdoc(type(as_method(method_name))) or ""
     for field in fields_of(method_name):
+        if field.name in without:
+            continue
         entry = re.search(rf"^( +){field.name}: (.*(?:\n\1 .*)*)", documentation, re.MULTILINE)
         meaning = entry[2].replace("``", "").replace("%", "%%") if entry else ""
         how: dict[str, Any] = {"type": _value, "metavar": "X"}

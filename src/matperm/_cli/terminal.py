@@ -6,6 +6,8 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from matperm._methods.table import METHODS
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # Users' own text, which errors put in single quotes, or else a spelling that only Python has.
 _QUOTED = r"(?<!\w)'(?:[^'\\]|\\.)*'(?!\w)"
@@ -22,7 +24,7 @@ _PYTHON = re.compile(
         [
             r"(?P<settings>[A-Z]\w+)\((?P<fields>[a-z_]+=[^()]*)\)",
             rf"(?P<assigned>{_ASSIGNED})",
-            r"""(?:method )?["'](?P<method>auto|exact|estimate|modified_bethe|bethe)["']""",
+            rf'(?:method )?"(?P<method>{"|".join(METHODS)})"',
             _QUOTED,
             *map(re.escape, _NAMES),
         ]
