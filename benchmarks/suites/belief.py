@@ -23,7 +23,9 @@ from benchmarks.timing import Row, best_time, duration, once, speedup
 
 ORDER = 1
 
-SMALL_CALL = "import matperm; matperm.permanent([[1, 2, 3], [4, 5, 6], [7, 8, 9]], 'modified_bethe')"
+SMALL_CALL = (
+    "import matperm; matperm.permanent([[1, 2, 3], [4, 5, 6], [7, 8, 9]], 'modified_bethe')"
+)
 PEAK_MEMORY = """
 import re, pathlib, numpy as np, matperm
 from benchmarks import families
@@ -76,7 +78,9 @@ def beside_baseline() -> Iterator[Row]:
         lambda: [matperm.permanent(m, "modified_bethe", marginals=True) for m in stack[:100]]
     )
     yield speedup("`uniform`, n = 12, one call (mean of 100)", each / 100, theirs, "baseline", 15)
-    yield speedup("the same, a stack of 10,000, per matrix", ours(stack) / 1e4, theirs, "baseline", 60)
+    yield speedup(
+        "the same, a stack of 10,000, per matrix", ours(stack) / 1e4, theirs, "baseline", 60
+    )
 
 
 def beside_stone_soup() -> Iterator[Row]:
@@ -90,9 +94,13 @@ def beside_stone_soup() -> Iterator[Row]:
     errors = []
     for matrix, missed in (families.scene(rng, 12) for _ in range(500)):
         weights = matperm.Weights(matrix, unmatched_rows=missed, unmatched_cols=1)
-        results = (matperm.permanent(weights, m, marginals=True) for m in ("exact", "modified_bethe"))
+        results = (
+            matperm.permanent(weights, m, marginals=True) for m in ("exact", "modified_bethe")
+        )
         truth, found = (np.c_[result.unmatched_rows, result.marginals] for result in results)
-        errors.append([abs(p - truth).max(axis=1).mean() for p in (found, stone_soup(matrix, missed))])
+        errors.append(
+            [abs(p - truth).max(axis=1).mean() for p in (found, stone_soup(matrix, missed))]
+        )
     error, peer = np.mean(errors, axis=0)
     yield Row(
         "error in each track's worst marginal, mean of 500 `scene(rng, 12)`",
@@ -116,7 +124,9 @@ def at_scale() -> Iterator[Row]:
         ("uniform(rng, 5000)", 64),
     ] * Path("/proc/self/clear_refs").exists():
         size = float(python(PEAK_MEMORY.format(matrix)))
-        yield Row(f"memory, `{matrix}`", f"**{size:.0f}** bytes an entry", str(target), size <= target)
+        yield Row(
+            f"memory, `{matrix}`", f"**{size:.0f}** bytes an entry", str(target), size <= target
+        )
 
 
 def starting_up() -> Iterator[Row]:

@@ -5,18 +5,26 @@ from collections.abc import Callable
 
 import numpy as np
 
+from matperm._methods.belief.flow import Balancer
 from matperm._methods.belief.graph import Graph, by_slot
+from matperm._methods.belief.messages import new_messages
 from matperm._methods.belief.newton import newton_step
 from matperm._methods.belief.stopping import Stopping, geometric_tail, has_converged
-from matperm._methods.belief.sweep import add_up, new_messages, read_out, start, sweep
+from matperm._methods.belief.sweep import add_up, read_out, start, sweep
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import stop_if_abandoned
 
 # Sweeps over which the rate of convergence is judged.
-_WINDOW = 8
-# A Newton step costs about a hundred sweeps, and a finish takes several steps.
-_MOST_PLAIN_SWEEPS = 400
-_SWEEPS_PER_STEP = 4
+_WINDOW = 6
+# Plain sweeps go on while they promise to finish within this many more.
+_PATIENCE = 100
+# On fewer edges than this, a Newton step costs less than setting up to balance.
+_FEWEST_EDGES_TO_BALANCE = 2000
+_SWEEPS_PER_BALANCING = 2
+# Balancing has done what it can when this many steps have not shrunk the gap by this factor.
+_BALANCING_PATIENCE, _BALANCING_GAIN = 6, 2
+_SWEEPS_PER_NEWTON_STEP = 4
+_LARGEST_VARIANCE = 0.25
 _NO_BELIEFS = np.empty(0)
 
 
@@ -50,41 +58,72 @@ class Propagation:
         return self.gaps[-1]
 
     def converge(self) -> bool:
-        """Sweep until the beliefs settle or the sweeps run out; return whether they settled."""
-        tol, max_sweeps = self.stopping
-        while self.sweeps < max_sweeps and not self._is_crawling():
+        """Sweep until the beliefs settle or the sweeps run out; return whether they settled.
+
+        Each stage costs more than the last, and runs only if that one crawls.
+        """
+        return self._sweep_plainly() or self._balance() or self._finish_by_newton()
+
+    def _sweep_plainly(self) -> bool:
+        while self._can_go_on() and self.sweeps < 3 * _PATIENCE:
             gap = self.sweep()
-            if has_converged(gap, geometric_tail(gap, self.gaps[-2]), tol):
+            if has_converged(gap, geometric_tail(gap, self.gaps[-2]), self.stopping.tol):
                 return True
-        believed = self.beliefs()
-        while self.sweeps < max_sweeps:
-            newton_step(self.graph, self.messages)
-            for _ in range(min(_SWEEPS_PER_STEP, max_sweeps - self.sweeps)):
-                gap = self.sweep()
-            previous, believed = believed, self.beliefs()
-            if has_converged(gap, abs(believed - previous).max(), tol):
+            if self.sweeps >= 2 * _WINDOW and gap:
+                rate = abs(gap / self.gaps[-1 - _WINDOW]) ** (1 / _WINDOW)
+                if abs(gap) * min(rate, 1) ** _PATIENCE > self.stopping.tol:
+                    break
+        return False
+
+    def _balance(self) -> bool:
+        """Where this makes things worse, as it can between weakly linked clusters, it is undone."""
+        if self.graph.upper.size < _FEWEST_EDGES_TO_BALANCE or not self._can_go_on():
+            return False
+        state = (self.graph.weights, *self.messages)
+        saved, saved_gap = [array.copy() for array in state], self.gaps[-1]
+        balancer, gaps = Balancer(self.graph, self.messages), [abs(saved_gap)]
+        while self._can_go_on():
+            moved = balancer.step()
+            gap = self._sweep_some(_SWEEPS_PER_BALANCING)
+            remaining = max(moved * _LARGEST_VARIANCE, geometric_tail(gap, self.gaps[-2]))
+            if has_converged(gap, remaining, self.stopping.tol):
+                return True
+            gaps.append(abs(gap))
+            if min(gaps[:-_BALANCING_PATIENCE], default=np.inf) < _BALANCING_GAIN * min(gaps):
+                break
+        if not gaps[-1] < gaps[0]:
+            for array, values in zip(state, saved, strict=True):
+                array[:] = values
+            self.gaps[-1] = saved_gap
+        return False
+
+    def _finish_by_newton(self) -> bool:
+        believed = self.read_out()[1] if self._can_go_on() else _NO_BELIEFS
+        while self._can_go_on():
+            newton_step(self.graph, self.messages, self.gaps[-1])
+            gap = self._sweep_some(_SWEEPS_PER_NEWTON_STEP)
+            previous, believed = believed, self.read_out()[1]
+            if has_converged(gap, abs(believed - previous).max(), self.stopping.tol):
                 return True
         return False
 
-    def _is_crawling(self) -> bool:
-        if self.sweeps < 4 * _WINDOW or self.sweeps % _WINDOW:
-            return False
-        gap, earlier = abs(self.gaps[-1]), abs(self.gaps[-1 - _WINDOW])
-        shrinking = math.log(earlier / gap) / _WINDOW if 0 < gap < earlier else 0.0
-        return (
-            shrinking * _MOST_PLAIN_SWEEPS < math.log(max(gap / self.stopping.tol, 2))
-            or self.sweeps > 2 * _MOST_PLAIN_SWEEPS
-        )
+    def _can_go_on(self) -> bool:
+        return self.sweeps < self.stopping.max_sweeps and not math.isnan(self.gaps[-1])
+
+    def _sweep_some(self, sweeps: int) -> float:
+        for _ in range(min(sweeps, self.stopping.max_sweeps - self.sweeps)):
+            self.sweep()
+        return self.gaps[-1]
+
+    def read_out(self) -> tuple[float, Floats]:
+        """The log value, and the belief in each of the graph's weights."""
+        believed = np.empty(self.graph.weights.size)
+        return read_out(self.graph, self.messages, believed), believed
 
     def log_value(self) -> float:
         return read_out(self.graph, self.messages, _NO_BELIEFS)
 
-    def beliefs(self) -> Floats:
-        believed = np.empty(self.graph.weights.size)
-        read_out(self.graph, self.messages, believed)
-        return believed
-
     def marginals(self) -> Floats:
         marginals = np.empty(self.graph.place.size)
-        by_slot(self.graph, self.beliefs(), marginals)
+        by_slot(self.graph, self.read_out()[1], marginals)
         return marginals

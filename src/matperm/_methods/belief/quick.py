@@ -3,9 +3,10 @@
 import numpy as np
 
 from matperm._methods.belief.graph import Graph, by_slot, graph_of
+from matperm._methods.belief.messages import Messages, new_messages
 from matperm._methods.belief.nodes import NO_JOINING
 from matperm._methods.belief.stopping import Stopping, geometric_tail, has_converged
-from matperm._methods.belief.sweep import Messages, new_messages, read_out, start, sweep
+from matperm._methods.belief.sweep import read_out, start, sweep
 from matperm._methods.method import Answers, Solver
 from matperm._problem.blocks import Blocks, block_at, slot_range
 from matperm._runtime.compile import hot, kernel
