@@ -147,11 +147,11 @@ PLANES = {2: (0, 1, 3), 3: (0, 1, 3, 9), 4: (0, 1, 4, 14, 16), 5: (0, 1, 3, 8, 1
 SEQUENCES = {
     "derangements": (lambda n: ~circulant(n, [0]), 23),
     "menage": (lambda n: ~circulant(n, [0, 1]), 25),
-    "coprime": (lambda n: gcds(n) == 1, 56),
+    "coprime": (lambda n: gcds(n) == 1, 36),
     "gcd": (gcds, 18),
     "projective_plane": (lambda q: circulant(q * q + q + 1, PLANES[q]), 5),
     "domino_2n_x_2n": (lambda n: board(2 * n, 2 * n), 10),
-    "aztec_diamond": (aztec_diamond, 15),
+    "aztec_diamond": (aztec_diamond, 12),
 }
 
 

@@ -140,7 +140,7 @@ class Forecast:
         shape = f"{self.block.row_unmatched.size} x {self.block.col_unmatched.size}"
         if self.seconds == math.inf:
             side = min(self.block.row_unmatched.size, self.block.col_unmatched.size)
-            return f"a {shape} block would take over 2^{side} steps, as no sparse way was found"
+            return f"a {shape} block would take about 2^{side} steps, as no short cut was found"
         time = describe_seconds(self.seconds if seconds is None else seconds)
         return f"a {shape} block would take about {time} and {memory.describe_bytes(self.bytes)}"
 
@@ -182,8 +182,9 @@ def _choose(
     best = min([*options, Forecast(block, goal, "tree", math.inf, 0.0)], key=_rank)
     worth = _LOOKING_SHARE * best.seconds if best.fits_memory else math.inf
     probed = 0.0
+    is_hard = bool(options) or shape_of(block, False).n_cols > subsets.LARGEST
     if search.guess_seconds(block) <= min(worth, limit) and not (
-        options and _is_generic(block, goal)
+        is_hard and _is_generic(block, goal)
     ):
         tree = _tree_option(block, goal, min(probe, worth), limit)
         best, probed = min(best, tree, key=_rank), tree.probed
@@ -235,7 +236,7 @@ def _tree_option(block: Block, goal: Goal, probe: float, limit: float) -> Foreca
     searched = 0.0
     if tree:
         tree, searched = search.improve(tree, 0.8 * probe)
-    if not tree or (steps := search.steps_of(tree)) is None:
+    if not tree or tree.seconds > search.HOPELESS or (steps := search.steps_of(tree)) is None:
         return Forecast(block, goal, "tree", math.inf, 0.0, guessing + searched)
     slowdown = _DRAWS_SLOWDOWN if goal.draws else _MARGINALS_SLOWDOWN if goal.marginals else 1.0
     if goal.whole:

@@ -27,7 +27,8 @@ _SECONDS_PER_SWAP = 1.6e-7
 # Of the time that a tree would take, the share worth spending to find a better one.
 _SEARCH_SHARE = 0.3
 _FEWEST_SWEEPS = 40
-_HOPELESS = 1e16
+# No search or probe brings a tree that takes this long within reach.
+HOPELESS = 1e13
 _MOST_LEAVES_FOR_LONG_KEYS = 100_000
 _COLDNESS = np.geomspace(4.0, 40.0, 20)
 
@@ -87,7 +88,7 @@ def improve(tree: Tree, work: float) -> tuple[Tree, float]:
     while True:
         left = min(work, _SEARCH_SHARE * tree.seconds) - spent
         sweeps = min(sweeps, int(left / sweep_seconds))
-        if sweeps < _FEWEST_SWEEPS or tree.seconds > _HOPELESS:
+        if sweeps < _FEWEST_SWEEPS or tree.seconds > HOPELESS:
             return tree, spent
         trial = _outlined(tree.graph, tree.children.copy(), widths)
         at_once = max(1, int(0.05 / sweep_seconds))

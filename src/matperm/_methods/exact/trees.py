@@ -14,7 +14,8 @@ from matperm._runtime.arrays import Indices
 from matperm._runtime.compile import hot, jitable, kernel
 
 # Removing a line with more neighbours is hopeless, unless a sweep finds few states.
-_WIDEST = 100
+# A large graph gets less leeway, as its tree cannot be improved in a short search.
+_WIDEST, _WIDEST_IF_LARGE, _LARGE = 100, 40, 20_000
 # Lines with more leaves are left until last, since keeping up their degree would be quadratic.
 _HUB = 64
 
@@ -67,7 +68,7 @@ def order_by_degree(graph: Graph, order: Indices) -> bool:
             heap.key[line] = np.inf
             queued = push(heap, queued, line, degree)
             continue
-        if count > _WIDEST:
+        if count > (_WIDEST if n_leaves < _LARGE else _WIDEST_IF_LARGE):
             return False
         order[removed], start[table + 1] = line, start[table] + count
         removed += 1

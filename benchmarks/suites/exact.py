@@ -1,0 +1,149 @@
+"""Exact values.
+
+A dense matrix is timed against each installed peer (thewalrus, qc-permanent and piquasso), and the
+fastest is shown. Every library runs with its default threads.
+"""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from scipy import io, sparse
+
+from benchmarks import families
+from benchmarks.timing import Row, best_time, duration, once, speedup
+from matperm import BudgetError, Exact, Weights, count, permanent
+
+ORDER = 2
+
+exact = functools.partial(permanent, method="exact")
+
+
+def _peers() -> dict[str, Callable[[np.ndarray], object]]:
+    import permanent as qc_permanent
+    import thewalrus
+
+    peers = {"thewalrus": thewalrus.perm, "qc-permanent": qc_permanent.glynn}
+    if importlib.util.find_spec("piquasso"):
+        from piquasso._math.permanent import permanent as with_repeats
+
+        def piquasso(matrix: np.ndarray) -> object:
+            once_each = np.ones(len(matrix), np.int32)
+            return with_repeats(matrix.astype(complex), once_each, once_each)
+
+        peers["piquasso"] = piquasso
+    return peers
+
+
+def _against_fastest(work: str, ours: float, run_peer: Callable[..., float], target: float) -> Row:
+    times = {}
+    for name, peer in _peers().items():
+        peer(np.ones((8, 8)))
+        times[name] = run_peer(peer)
+    fastest = min(times, key=times.__getitem__)
+    return speedup(work, ours, times[fastest], fastest, target)
+
+
+def _at_most(work: str, ours: float, base: float, name: str, target: float) -> Row:
+    measured = f"**{ours / base:.2g} times**: {duration(ours)}; {name} {duration(base)}"
+    return Row(work, measured, f"at most {target:g} times", ours <= target * base)
+
+
+def _within(work: str, call: Callable[[], object], target: float | None) -> Row:
+    seconds = min(once(call), once(call))
+    if target is None:
+        return Row(work, duration(seconds))
+    return Row(work, duration(seconds), duration(target), seconds <= target)
+
+
+def _dense_rows(rng: np.random.Generator) -> Iterator[Row]:
+    for n, target in ((28, 25), (20, 12)):
+        a = families.uniform(rng, n)
+        exact(a, marginals=True)
+        value = best_time(lambda a=a: exact(a))
+        time_peer = lambda peer, a=a: best_time(lambda: peer(a), 0.1)  # noqa: E731
+        yield _against_fastest(f"`uniform`, n = {n}", value, time_peer, target)
+        marginals = best_time(lambda a=a: exact(a, marginals=True))
+        yield _at_most(f"all marginals, n = {n}", marginals, value, "the value", 4)
+    stack = rng.random((100_000, 8, 8))
+    yield _against_fastest(
+        "a stack of 100,000 8×8, per matrix",
+        best_time(lambda: exact(stack)) / len(stack),
+        lambda peer: best_time(lambda: [peer(a) for a in stack[:10_000]], 0.3) / 10_000,
+        2,
+    )
+    small, thewalrus = stack[0], _peers()["thewalrus"]
+    times = best_time(lambda: permanent(small, "exact")), best_time(lambda: thewalrus(small))
+    yield _at_most("one 8×8 call", *times, "thewalrus", 4)
+    pattern = rng.random((26, 26)) < 0.9
+    count(pattern)
+    times = best_time(lambda: count(pattern)), best_time(lambda: exact(pattern))
+    yield _at_most("`count`, dense 0/1, n = 26", *times, "the float", 6)
+
+
+def _tracking_rows() -> Iterator[Row]:
+    from pyehm.core import EHM2
+
+    for density, target in ((0.3, 50), (0.03, 2)):
+        ours = theirs = 0.0
+        for seed in range(5):
+            ratios, missed = families.scene(np.random.default_rng(seed), 12, density=density)
+            table = np.c_[missed, ratios]
+            valid = (table > 0).astype(np.int32)
+
+            def solve(ratios: np.ndarray = ratios, missed: np.ndarray = missed) -> object:
+                return exact(
+                    Weights(ratios, unmatched_rows=missed, unmatched_cols=1), marginals=True
+                )
+
+            ours += best_time(solve, 0.1) / 5
+            theirs += best_time(functools.partial(EHM2.run, valid, table), 0.2) / 5
+        work = f"marginals of `scene(rng, 12, density={density})`, mean of 5"
+        yield speedup(work, ours, theirs, "pyehm's EHM2", target)
+
+
+def _refused(weights: object) -> None:
+    try:
+        permanent(weights, Exact(seconds=10))
+    except BudgetError:
+        return
+    raise AssertionError("the job was not refused")
+
+
+def _structured_rows(rng: np.random.Generator) -> Iterator[Row]:
+    repeated, board = rng.random((4, 200))[np.arange(200) % 4], families.board(20, 20)
+    yield _within("200×200 with four distinct rows", lambda: exact(repeated), 1)
+    yield _within("`count(board(20, 20))`", lambda: count(board), 5)
+    for n in (10**5, 10**6):
+        band = sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(n, n)).tocsr()
+        yield _within(f"tridiagonal, {n:,} rows", functools.partial(exact, band), None)
+    for name, weights in (
+        ("uniform", rng.random((45, 45))),
+        ("regular", families.regular(rng, 100)),
+    ):
+        work = f"refusing `{name}`, n = {weights.shape[0]}"
+        yield _within(work, functools.partial(_refused, weights), 1)
+
+
+def _public_rows(folder: Path) -> Iterator[Row]:
+    paths = [*sorted(folder.glob("small/*.mtx")), folder / "large/662_bus.mtx"]
+    patterns = {path.stem: sparse.csr_array(io.mmread(path)) != 0 for path in paths}
+    for name, target in (("chesapeake", 20), ("mesh1e1", 20), ("662_bus", None)):
+        pattern = patterns.pop(name)
+        yield _within(
+            f"`count` of the pattern of {name}", functools.partial(count, pattern), target
+        )
+    work = f"`count` of {len(patterns)} other SuiteSparse patterns, n ≤ 118, together"
+    yield _within(work, lambda: [count(pattern) for pattern in patterns.values()], 1)
+
+
+def rows() -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    yield from _dense_rows(rng)
+    yield from _tracking_rows()
+    yield from _structured_rows(rng)
+    if folder := os.environ.get("MATPERM_TEST_DATA"):
+        yield from _public_rows(Path(folder))
