@@ -100,7 +100,7 @@ def _tracking_rows() -> Iterator[Row]:
                 )
 
             ours += best_time(solve, 0.1) / 5
-            theirs += best_time(functools.partial(EHM2.run, valid, table), 0.2) / 5
+            theirs += best_time(functools.partial(EHM2().run, valid, table), 0.2) / 5
         work = f"marginals of `scene(rng, 12, density={density})`, mean of 5"
         yield speedup(work, ours, theirs, "pyehm's EHM2", target)
 

@@ -179,7 +179,7 @@ def _choose(
     block: Block, goal: Goal, probe: float, limit: float, doubted: tuple[str, ...]
 ) -> Forecast:
     options = [option for option in _dense_options(block, goal) if option.algorithm not in doubted]
-    best = min([*options, Forecast(block, goal, "tree", math.inf, 0.0)], key=_rank)
+    best = min([*options, Forecast(block, goal, "tree", math.inf, 0.0)], key=rank)
     worth = _LOOKING_SHARE * best.seconds if best.fits_memory else math.inf
     probed = 0.0
     is_hard = bool(options) or shape_of(block, False).n_cols > subsets.LARGEST
@@ -187,7 +187,7 @@ def _choose(
         is_hard and _is_generic(block, goal)
     ):
         tree = _tree_option(block, goal, min(probe, worth), limit)
-        best, probed = min(best, tree, key=_rank), tree.probed
+        best, probed = min(best, tree, key=rank), tree.probed
     return dataclasses.replace(best, probed=probed, _doubted=doubted)
 
 
@@ -201,7 +201,8 @@ def _is_generic(block: Block, goal: Goal) -> bool:
     return is_full and not has_twins(block, _labels(block, goal))
 
 
-def _rank(option: Forecast) -> tuple[bool, bool, float]:
+def rank(option: Forecast) -> tuple[bool, bool, float]:
+    """The key that puts the best forecast first."""
     return option.seconds == math.inf, not option.fits_memory, option.seconds
 
 

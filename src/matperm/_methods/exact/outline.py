@@ -195,7 +195,7 @@ def write_masks(graph: Graph, children: Indices, outline: Outline, steps: Steps)
             source = children[node, 0] if turn else node
             for k in range(outline.facts[source]["width"]):
                 line = outline.lines[source, k]
-                copies, closes = np.int64(graph.copies[line]), word_of[line] == NONE
+                copies, closes = int(graph.copies[line]) + 0, word_of[line] == NONE
                 bits = field_bits(copies)
                 field, word, shift = (1 << bits) - 1, max(word_of[line], 0), shift_of[line] + 0
                 while closes and (

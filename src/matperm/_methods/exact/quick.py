@@ -35,7 +35,8 @@ _SECONDS_PER_ENTRY = 4e-9
 def cost_per_slot(job: Job) -> float:
     """For ``Method.cost_per_slot``: as if each member were one block."""
     side = min(job.problem.n_rows, job.problem.n_cols)
-    return 3e-9 if side < 10 else 3e-9 * 1.7 ** (min(side, 22) - 10)
+    # A larger member is quick only if it falls apart, and then mostly into tiny blocks.
+    return 3e-9 if side < 10 else 3e-9 * 1.7 ** (side - 10) if side <= 22 else 1e-7
 
 
 @jitable

@@ -29,7 +29,7 @@ _SEARCH_SHARE = 0.3
 _FEWEST_SWEEPS = 40
 # No search or probe brings a tree that takes this long within reach.
 HOPELESS = 1e13
-_MOST_LEAVES_FOR_LONG_KEYS = 100_000
+_WIDTHS = (4, 16, 64, KEY_BITS)
 _COLDNESS = np.geomspace(4.0, 40.0, 20)
 
 
@@ -61,9 +61,8 @@ def first_guess(block: Block, labels: Integers) -> Tree | None:
     best = None
     for graph in graphs_of(block, labels, KEY_BITS):
         order, n_leaves = np.empty(graph.copies.size, np.int32), graph.most.size
-        # Long thin blocks should not pay for room that they will not use.
-        widths = (64, KEY_BITS) if n_leaves < 10_000 else (4, 16, 64, KEY_BITS)
-        widths = widths if n_leaves < _MOST_LEAVES_FOR_LONG_KEYS else widths[:-1]
+        # Large blocks should not pay for room that they will not use, or could not fill.
+        widths = _WIDTHS[2 if n_leaves < 10_000 else 0 : 4 if n_leaves < 100_000 else 3]
         for side in (0, 1, None):
             if best and best.seconds < 2 * _SECONDS_PER_GUESSED_LEAF * n_leaves:
                 break

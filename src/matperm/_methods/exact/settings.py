@@ -17,7 +17,13 @@ from matperm._errors import BudgetError
 from matperm._methods.exact import glynn, memory
 from matperm._methods.exact.balance import padded
 from matperm._methods.exact.dense import GlynnSum
-from matperm._methods.exact.forecast import PROBE_SECONDS, Forecast, describe_seconds, forecast
+from matperm._methods.exact.forecast import (
+    PROBE_SECONDS,
+    Forecast,
+    describe_seconds,
+    forecast,
+    rank,
+)
 from matperm._methods.exact.integers import WholeWeights
 from matperm._methods.exact.quick import QUICK_SECONDS, cost_per_slot, solve_cheap_blocks
 from matperm._methods.method import Answer, Answers, BlockError, Job, Method, OpenBlock
@@ -100,24 +106,20 @@ class Exact(Method):
                 marginals=marginals,
                 draws=draws,
                 whole=whole[index] if whole else None,
+                limit=self.limit,
             )
             with _blamed_on(member):
-                chosen = plan(probe=max(probe, _SHORTEST_PROBE), limit=self.limit)
-                probe -= chosen.probed
-                seconds = _on_this_machine(chosen, runner, allowed)
-                is_affordable = total + seconds <= allowed and (
-                    chosen.fits_memory or allowed == math.inf
-                )
-                search = min(_SEARCH_SHARE * seconds, _LONGEST_SEARCH)
-                if is_affordable and chosen.may_improve and search > chosen.probed:
-                    chosen = plan(probe=search, limit=self.limit)
-                    seconds = min(seconds, _on_this_machine(chosen, runner, allowed))
+                chosen = plan(probe=max(probe, _SHORTEST_PROBE))
+                seconds, probe = _on_this_machine(chosen, runner, allowed), probe - chosen.probed
                 total += seconds
                 (alike := times[_size(block)]).append(seconds)
                 to_come = counts[_size(block)] - _SAMPLE if len(alike) == _SAMPLE else 0
                 foretold = total + (to_come and to_come * sum(alike) / _SAMPLE)
                 if foretold > allowed or total == math.inf or not chosen.fits_memory:
                     raise self._refusal(chosen, seconds, foretold, index + to_come)
+                search = min(_SEARCH_SHARE * seconds, _LONGEST_SEARCH)
+                if chosen.may_improve and search > chosen.probed:
+                    chosen = min(chosen, plan(probe=search), key=rank)
             forecasts.append(chosen)
         return forecasts
 
@@ -167,8 +169,8 @@ def _blamed_on(member: int) -> Iterator[None]:
     except BudgetError as error:
         raise BlockError(member, error) from None
     except MemoryError:
-        error = BudgetError('an exact answer ran out of memory; use "auto" or "estimate"')
-        raise BlockError(member, error) from None
+        message = 'an exact answer ran out of memory; use "auto" or "estimate"'
+        raise BlockError(member, BudgetError(message)) from None
 
 
 def _on_this_machine(chosen: Forecast, runner: Runner, allowed: float) -> float:

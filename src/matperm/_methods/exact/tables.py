@@ -191,7 +191,7 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
         while b != NONE:
             if _unite(keys, a, b, top, masks, words):
                 place = _place_of(keys, places, top, bits, words)
-                out = np.int64(places[at(place)])
+                out = places[at(place)]
                 is_new = out == NONE
                 if is_new:
                     out, places[at(place)] = top, top
