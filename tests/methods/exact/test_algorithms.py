@@ -11,8 +11,11 @@ from scipy.stats import chisquare
 
 from matperm import Weights, permanent
 from matperm._methods.exact import forecast as forecasts
+from matperm._methods.exact import graph, search
+from matperm._methods.exact.dense import by_subsets
 from matperm._methods.exact.forecast import Goal
 from matperm._methods.exact.quick import cheap_seconds, draw_cheap_blocks
+from matperm._methods.exact.sparse import SparseRun, slot_logs, wide_leaves
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -120,3 +123,36 @@ def test_cheap_blocks_are_priced_and_drawn_in_one_loop():
     ours = columns[:, blocks.spans[1]["row"] :][:, :2]
     shares = (ours[:, :, None] == np.arange(3)).mean(axis=0)
     np.testing.assert_allclose(shares, enumerate_logs(np.log(small)).marginals, atol=0.01)
+
+
+def test_annealed_trees_agree_with_subsets():
+    rng, improved = np.random.default_rng(5), 0
+    for trial in range(40):
+        shape = rng.integers(9, 15, 2)
+        logs = np.where(rng.random(shape) < 0.45, 20 * rng.standard_normal(shape), -np.inf)
+        lines = [rng.standard_normal(size) if trial % 3 else None for size in shape]
+        problem = with_repeats(rng, logs, *lines) if trial % 2 else (logs, *lines)
+        for block in blocks_of(as_weights(*problem)):
+            guess = search.first_guess(block, slot_logs(block).view(np.int64))
+            tree, _ = search.improve(guess._replace(seconds=1.0), 0.005)
+            improved += not np.array_equal(tree.children, guess.children)
+            leaves, taken_out = wide_leaves(block, tree.graph)
+            run = SparseRun(tree, search.steps_of(tree), leaves, keep=True)
+            ours, theirs = (
+                run.answer(block, taken_out, SERIAL, np.inf),
+                by_subsets(block, True, SERIAL),
+            )
+            assert abs(ours.log_value - theirs.log_value) <= min(ours.below, theirs.below)
+            np.testing.assert_allclose(ours.marginals, theirs.marginals, atol=1e-12)
+    assert improved > 20
+
+
+def test_lines_that_only_hash_alike_are_not_merged(monkeypatch):
+    def collide(block, labels, twin):
+        twin[:] = [0, 0, 2, 3, 4, 5]
+
+    monkeypatch.setattr(graph, "_find_twins", collide)
+    for matrix in ([[1, 2, 3], [1, 2, 4], [5, 6, 7]], [[1, 1, 1], [1, 1, 0], [5, 6, 7]]):
+        (block,) = blocks_of(Weights(matrix))
+        (unmerged,) = graph.graphs_of(block, slot_logs(block).view(np.int64), 63)
+        assert unmerged.copies.tolist() == [1] * 6

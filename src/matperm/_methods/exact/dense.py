@@ -33,7 +33,7 @@ _TOLERANCE = 2e-3
 _BALANCING_WORK = 300_000_000
 _MOST_ROUNDS = 20_000
 # Chunks are long enough to hide a thread's or a cluster's overhead, and short enough for Ctrl-C.
-_CHUNKS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 24, 5e-4, 0.2
+_CHUNKS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 24, 5e-4, 0.1
 _STATES_PER_CHUNK = 1 << 18
 
 
