@@ -47,17 +47,26 @@ def cases() -> Iterator[tuple[str, list[tuple[WeightsLike, float]], float, float
         problems = [(matrix, permanent(matrix, "exact").log_value) for matrix in matrices]
         yield f"{name}, reached", problems, 0.05, 10
         yield f"{name}, 5 ms spent", problems, 1e-4, 0.005
-    for side, rtol, seconds in [(16, 0.05, 10), (32, 1e-4, 0.003), (32, 1e-4, 0.03), (64, 1e-4, 0.1)]:
+    for side, rtol, seconds in [
+        (16, 0.05, 10),
+        (32, 1e-4, 0.003),
+        (32, 1e-4, 0.03),
+        (64, 1e-4, 0.1),
+    ]:
         problems = [(families.board(side, side), known.log_tilings(side, side))]
         how = "reached" if seconds > 1 else f"{seconds * 1e3:g} ms spent"
         yield f"`board({side}, {side})`, {how}", problems, rtol, seconds
 
 
-def coverage(problems: list[tuple[WeightsLike, float]], rtol: float, seconds: float) -> tuple[float, float]:
+def coverage(
+    problems: list[tuple[WeightsLike, float]], rtol: float, seconds: float
+) -> tuple[float, float]:
     ends = []
     for seed in range(SEEDS):
         weights, truth = problems[seed % len(problems)]
-        ends.append(np.subtract(permanent(weights, Estimate(rtol, seconds, seed)).log_interval, truth))
+        ends.append(
+            np.subtract(permanent(weights, Estimate(rtol, seconds, seed)).log_interval, truth)
+        )
     low, high = np.transpose(ends)
     return np.mean((low <= 0) & (high >= 0)), np.median(high - low)
 

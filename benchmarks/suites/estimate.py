@@ -54,7 +54,9 @@ def default_intervals() -> Iterator[Row]:
     ]
     if folder := known.data_folder():
         cases.append(("quasars", known.quasars(folder), 0.02))
-        cases += [(name, known.pattern(folder, name), 0.25) for name in ("662_bus", "jagmesh7", "G51")]
+        cases += [
+            (name, known.pattern(folder, name), 0.25) for name in ("662_bus", "jagmesh7", "G51")
+        ]
     for name, matrix, target in cases:
         result, seconds = timed(permanent, matrix, Estimate(rng=0))
         width = math.expm1(min(result.log_interval[1] - result.log_value, 700))
@@ -76,15 +78,24 @@ def bound_gaps() -> Iterator[Row]:
         ("`board(64, 64)`", families.board(64, 64)),
     ]:
         proven, most = bounds(matrix), matrix.shape[0] * (math.log(2) / 2 + 1e-6)
-        gap, seconds = proven.log_upper - proven.log_lower, best_time(lambda m=matrix: bounds(m), 0.3)
+        gap, seconds = (
+            proven.log_upper - proven.log_lower,
+            best_time(lambda m=matrix: bounds(m), 0.3),
+        )
         measured = f"{gap:.2f} nats apart in {duration(seconds)}"
         yield Row(f"`bounds`, {name}", measured, f"{most:.2f} nats", gap <= most)
 
 
 def auto_costs() -> Iterator[Row]:
-    for name, shape in [("5 × 5", (5, 5)), ("24 × 24", (24, 24)), ("10,000 of 8 × 8", (10_000, 8, 8))]:
+    for name, shape in [
+        ("5 × 5", (5, 5)),
+        ("24 × 24", (24, 24)),
+        ("10,000 of 8 × 8", (10_000, 8, 8)),
+    ]:
         matrix = rng().random(shape)
-        auto, exact = (best_time(lambda m=m, a=matrix: permanent(a, m), 0.5) for m in ("auto", "exact"))
+        auto, exact = (
+            best_time(lambda m=m, a=matrix: permanent(a, m), 0.5) for m in ("auto", "exact")
+        )
         measured = f"{auto / exact:.2f}×: {duration(auto)}; exact {duration(exact)}"
         yield Row(f"auto over exact, {name}", measured, "1.3×", auto <= 1.3 * exact)
     for name, matrix in [
@@ -139,5 +150,12 @@ def draws() -> Iterator[Row]:
 
 def rows() -> Iterator[Row]:
     permanent(families.regular(rng(), 200), Estimate(seconds=0.01))
-    for part in (time_to_tolerance, default_intervals, bound_gaps, auto_costs, marginal_errors, draws):
+    for part in (
+        time_to_tolerance,
+        default_intervals,
+        bound_gaps,
+        auto_costs,
+        marginal_errors,
+        draws,
+    ):
         yield from part()

@@ -1,8 +1,6 @@
 """What a call would run, and what that would cost."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,38 +12,17 @@ from matperm._methods.exact.forecast import describe_seconds
 from matperm._methods.exact.memory import describe_bytes, usable_bytes
 from matperm._methods.exact.quick import QUICK_SECONDS, cheap_seconds
 from matperm._methods.exact.settings import Exact
-from matperm._methods.method import BlockError, Job, Method, OpenBlock
+from matperm._methods.method import Job, Method, OpenBlock, open_blocks
 from matperm._methods.table import as_method
-from matperm._problem.blocks import Blocks, block_at, slot_range
-from matperm._problem.problem import bad_entry_error, member_name, problem_of
-from matperm._problem.split import BadEntry, split
-from matperm._problem.weights import Weights, WeightsLike, as_weights
+from matperm._problem.blocks import Blocks
+from matperm._problem.problem import problem_of
+from matperm._problem.split import split
+from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.arrays import Floats, Integers
 from matperm._runtime.work import SERIAL, usable_cores
+from matperm._solve.pipeline import named_errors
 
 _MOST_LINES = 20
-
-
-@contextlib.contextmanager
-def named_errors(weights: Weights) -> Iterator[None]:
-    try:
-        yield
-    except BadEntry:
-        raise bad_entry_error(weights) from None
-    except BlockError as failure:
-        name = member_name(weights, failure.member)
-        raise type(failure.error)(f"{name}{failure.error}") from None
-
-
-def open_blocks(blocks: Blocks, indices: Integers) -> list[OpenBlock]:
-    return [
-        OpenBlock(
-            block_at(blocks, index),
-            int(blocks.spans[index]["member"]),
-            blocks.positions[slice(*slot_range(blocks, index))],
-        )
-        for index in indices.tolist()
-    ]
 
 
 @dataclass(frozen=True)
@@ -141,7 +118,7 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
     memory = costs.BELIEF_BYTES_PER_SLOT * sizes.sum(axis=1, dtype=float)
     chosen, indices = np.zeros(len(sizes), np.int64), np.flatnonzero(seconds == math.inf)
     if indices.size:
-        open_costs = _open_costs(method, open_blocks(blocks, indices), marginals)
+        open_costs = _open_costs(method, open_blocks(blocks, indices.tolist()), marginals)
         for index, cost in zip(indices.tolist(), open_costs, strict=True):
             chosen[index], seconds[index], memory[index] = names.index(cost.method), *cost[1:]
     steps = _steps(np.column_stack((sizes, chosen)), names, seconds, memory)

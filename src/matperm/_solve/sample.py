@@ -13,7 +13,7 @@ from matperm._methods.estimate.settings import Estimate, Seed, generator_for
 from matperm._methods.exact.memory import describe_bytes, usable_bytes
 from matperm._methods.exact.quick import draw_cheap_blocks
 from matperm._methods.exact.settings import Exact
-from matperm._methods.method import Method, OpenBlock
+from matperm._methods.method import Method, OpenBlock, open_blocks
 from matperm._methods.table import as_method
 from matperm._problem.blocks import Blocks
 from matperm._problem.infeasible import infeasible_error
@@ -24,7 +24,7 @@ from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.arrays import Indices
 from matperm._runtime.compile import kernel
 from matperm._runtime.work import Runner, Workers, runner_for
-from matperm._solve.plan import named_errors, open_blocks
+from matperm._solve.pipeline import named_errors
 
 # A block is drawn from in the quick pass if it is set up in this time.
 _CHEAP_SECONDS = 3e-4
@@ -88,7 +88,7 @@ def sample(
         if not (is_feasible := blocks.members["feasible"]).all():
             raise infeasible_error(weights, int(is_feasible.argmin()))
         local, indices = _draw_quickly(blocks, problem, size, generator)
-        opened, kind = open_blocks(blocks, indices), "exact"
+        opened, kind = open_blocks(blocks, indices.tolist()), "exact"
         drawn = _draw(method, opened, size, generator, runner) if opened else []
     for first, (columns, is_exact) in zip(blocks.spans["row"][indices], drawn, strict=True):
         local[:, first : first + columns.shape[1]] = columns

@@ -8,7 +8,7 @@ from matperm._methods.exact.forecast import Forecast, forecast
 from matperm._methods.exact.quick import QUICK_SECONDS
 from matperm._methods.method import OpenBlock
 
-_PROBE_SHARE = 0.05
+_PROBE_SHARE = 0.08
 _MOST_PROBE_SECONDS = 10.0
 # A sparse block's forecast is a guess. Its run is given up at this multiple of its share.
 _OVERRUN = 1.25

@@ -13,6 +13,8 @@ from matperm._runtime.arrays import Floats
 _NORMAL_QUANTILE = 1.959964
 # With no surprise in n trials, its chance is below 3 / n, at 95%.
 UNSEEN = 3.0
+# Nats below the median at which a run says nothing of the spread of the others.
+_DEAD = 10.0
 
 
 class Estimated(NamedTuple):
@@ -55,8 +57,10 @@ def tail_spread(logs: Floats) -> float:
     middle = ordered[(logs.size - 1) // 2]
     if middle == -np.inf:
         return math.inf
-    variance = np.mean((ordered[logs.size // 2 :] - middle) ** 2)
-    return math.expm1(min(variance, 700))
+    upper_half = np.mean((ordered[logs.size // 2 :] - middle) ** 2)
+    # The lower half has a long tail of its own, from runs that all but died out.
+    living = ordered[ordered >= middle - _DEAD]
+    return math.expm1(min(max(upper_half, living.var(ddof=1)), 700))
 
 
 def share_intervals(members: Sequence[int], estimates: Sequence[Estimated]) -> list[Answer]:
