@@ -1,0 +1,149 @@
+"""A look inside the runs that ``permanent`` makes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from matperm._errors import ConvergenceError, WeightsError
+from matperm._methods.belief.driver import Propagation
+from matperm._methods.belief.graph import ROW_ALONE, STAY, lower_nodes
+from matperm._methods.belief.rule import Offer, message, weight, without
+from matperm._methods.belief.settings import Bethe, ModifiedBethe
+from matperm._methods.method import Job, Method, OpenBlock, open_blocks
+from matperm._methods.table import as_method
+from matperm._problem.infeasible import infeasible_error
+from matperm._problem.problem import problem_of
+from matperm._problem.scaling import best_assignment
+from matperm._problem.split import split
+from matperm._problem.weights import WeightsLike, as_weights
+from matperm._runtime.arrays import Floats
+from matperm._runtime.work import SERIAL
+from matperm._solve.pipeline import named_errors
+from matperm.theory._beliefs import Beliefs, node_weights
+from matperm.theory._inputs import square
+
+
+class Parts:
+    """One matrix as a method sees it: independent blocks, and the choices that are forced."""
+
+    def __init__(self, weights: WeightsLike, method: Bethe | ModifiedBethe) -> None:
+        weights = as_weights(weights)
+        if len(weights.shape) != 2:
+            raise WeightsError(f"this needs one matrix, not a stack of shape {weights.shape}")
+        self.job = Job(problem_of(weights), False, SERIAL)
+        self.method: Any = method.prepare(self.job)
+        with named_errors(weights):
+            blocks = split(self.job.problem, method.keeps_diagonal)
+        member = blocks.members[0]
+        if not member["feasible"]:
+            raise infeasible_error(weights, 0)
+        forced = slice(member["forced_start"], member["forced_stop"])
+        self.forced, self.forced_log = blocks.positions[forced], blocks.logs[forced].sum()
+        self.blocks = open_blocks(blocks, np.arange(blocks.spans.size))
+
+    def runs(self) -> Iterator[tuple[OpenBlock, Propagation, float]]:
+        for opened in self.blocks:
+            start = self.method.start(opened, self.job)
+            run, log_scale = self.method.propagation(opened.block, start)
+            yield opened, run, log_scale
+
+    def lines(self, opened: OpenBlock) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The rows and the columns of the whole matrix that are in a block."""
+        problem, block = self.job.problem, opened.block
+        lines = opened.positions[block.logs.size :] - problem.values.shape[1]
+        rows, cols = np.split(lines, [block.row_unmatched.size])
+        return rows, cols - problem.n_rows
+
+    def forced_columns(self) -> NDArray[Any]:
+        """Each row's forced column. Rows that are in a block get their own number."""
+        columns = np.arange(self.job.problem.n_rows)
+        rows, cols = self.job.problem.pair_at(self.forced)
+        columns[rows] = cols
+        return columns
+
+
+def reordered(matrix: ArrayLike) -> Floats:
+    """The matrix with its columns permuted to put a best assignment on the diagonal.
+
+    Ties are broken as ``permanent`` breaks them.
+    """
+    theta = square(matrix, np.inf)
+    parts = Parts(theta, ModifiedBethe())
+    columns = parts.forced_columns()
+    for opened in parts.blocks:
+        rows, cols = parts.lines(opened)
+        columns[rows] = cols[best_assignment(opened.block).col_of_row]
+    return theta[:, columns]
+
+
+def fixed_point(matrix: ArrayLike, **settings: Any) -> Beliefs:
+    """The beliefs at which ``ModifiedBethe(reorder=False, **settings)`` stops.
+
+    Raises:
+        InfeasibleError: The permanent is 0.
+        ConvergenceError: The sweeps ran out.
+    """
+    if "reorder" in settings:
+        raise TypeError("fixed_point keeps the diagonal as given; pass it reordered(matrix)")
+    theta, method = square(matrix), ModifiedBethe(reorder=False, **settings)
+    parts, line = Parts(theta, method), np.arange(len(theta))
+    columns = parts.forced_columns()
+    nodes = np.zeros((line.size,) * 3)
+    nodes[line, columns, columns.argsort()] = 1.0
+    converged = True
+    for opened, run, _ in parts.runs():
+        converged &= run.converge()
+        rows = parts.lines(opened)[0]
+        nodes[np.ix_(rows, rows, rows)] = _node_beliefs(run, opened.block.logs.size)
+    if not converged:
+        error = ConvergenceError(
+            f"the beliefs had not settled after {method.max_sweeps} sweeps; raise max_sweeps or "
+            "tol, or read the last ones from this error's .result"
+        )
+        error.result = Beliefs(nodes)  # type: ignore[assignment]
+        raise error
+    return Beliefs(nodes)
+
+
+def _node_beliefs(run: Propagation, n_entries: int) -> Floats:
+    """Indexed by the block's rows. Only upward messages are stored, so rebuild the replies."""
+    graph, lower, upper = run.graph, lower_nodes(run.graph), run.graph.upper
+    n = graph.edge_start.size - 1
+    edge_weights, own = np.split(graph.weights, [2 * upper.size])
+    up, down = edge_weights.reshape(2, -1)
+    sent, whole = run.messages.upward.reshape(3, -1), run.messages.whole.reshape(3, n)
+    heard = np.zeros((3, n, n))
+    heard[:, upper, lower] = sent
+    heard[:, lower, upper] = message(without(Offer(*whole[:, upper]), Offer(*sent)), down, up)
+    weights = node_weights(own.reshape(3, n)[STAY], heard[0], heard[1], weight(Offer(*heard)))
+    node = graph.place[n_entries : n_entries + n] - edge_weights.size - ROW_ALONE * n
+    beliefs: Floats = weights / weights.sum(axis=(1, 2), keepdims=True)
+    return beliefs[np.ix_(node, node, node)]
+
+
+def free_energy_by_sweep(weights: WeightsLike, method: str | Method = "modified_bethe") -> Floats:
+    """The free energy after each sweep of a Bethe method, until it converges or its sweeps run out.
+
+    Mid-run beliefs lie outside the polytope, so this is the free energy in terms of the messages,
+    ``Σ log Z[edge] - Σ log Z[node]``. It can rise, and it ends at ``-log_value``.
+    A block that has converged keeps its last value while others go on.
+    """
+    method = as_method(method)
+    if not isinstance(method, Bethe | ModifiedBethe):
+        raise ValueError(f'{method.name} has no sweeps; use "bethe" or "modified_bethe"')
+    parts = Parts(weights, method)
+    total = np.array([parts.forced_log])
+    for _, run, log_scale in parts.runs():
+        logs = log_scale + _log_by_sweep(run)
+        longest = max(total.size, logs.size)
+        total = np.add(*(np.pad(part, (0, longest - part.size), "edge") for part in (total, logs)))
+    return -total
+
+
+def _log_by_sweep(run: Propagation) -> Floats:
+    logs = []
+    run.after_sweep = lambda: logs.append(run.log_value())
+    run.converge()
+    return np.array(logs)
