@@ -39,6 +39,7 @@ _SEARCH_SHARE = 0.1
 _LONGEST_SEARCH = 120.0
 # Any block may have this much probing, however many there are.
 _SHORTEST_PROBE = 0.01
+_WITH_MARGINALS = 2.5
 # Blocks this cheap cost little more than reading them does.
 _ALWAYS_QUICK = 5e-6
 # This many blocks of one size foretell the time of the others.
@@ -70,7 +71,7 @@ class Exact(Method):
 
     def prepare(self, job: Job) -> "Exact":
         members = len(job.problem.values)
-        if self.seconds is None or members * QUICK_SECONDS <= self.seconds:
+        if self.seconds is None or _WITH_MARGINALS * members * QUICK_SECONDS <= self.seconds:
             return self
         # The quick pass asks no forecast, so it must not be able to use up the limit by itself.
         share = self.seconds * job.runner.threads / members
@@ -80,7 +81,9 @@ class Exact(Method):
         return cost_per_slot(job)
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
-        solve_cheap_blocks(blocks, answers, first, last, QUICK_SECONDS)
+        # With marginals too, the same blocks should be spared the overhead of chunks.
+        seconds = _WITH_MARGINALS * QUICK_SECONDS if answers.marginals.size else QUICK_SECONDS
+        solve_cheap_blocks(blocks, answers, first, last, seconds)
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> Iterator[Answer]:
         forecasts = self.afford(blocks, job.runner, marginals=job.marginals)
