@@ -91,7 +91,8 @@ def through_gates(
 def minors_seconds(n: int, size: int) -> float:
     """Draws that have used the same columns share their minors."""
     return sum(
-        min(size, math.comb(n, left)) * (glynn.seconds(left, True) + _PYTHON_SECONDS_PER_MINOR)
+        min(size, math.comb(n, left))
+        * (glynn.seconds(max(left, glynn.SMALLEST), True) + _PYTHON_SECONDS_PER_MINOR)
         for left in range(1, n + 1)
     )
 
@@ -127,7 +128,7 @@ def through_minors(
     chosen, used = np.empty((size, n), np.int32), np.zeros(size, np.uint64)
     for row in range(n if size else 0):
         sets, which = np.unique(used, return_inverse=True)
-        is_long = glynn.seconds(n - row, True) > 2e-3
+        is_long = glynn.seconds(max(n - row, glynn.SMALLEST), True) > 2e-3
         task = functools.partial(_next_row_chances, weights, runner if is_long else SERIAL)
         chances = list(SERIAL.map(task, sets.tolist(), "minors"))
         if any(row_chances is None for row_chances in chances):

@@ -58,7 +58,7 @@ def tile_count(n: int) -> int:
 @jitable
 def seconds(n: int, minors: bool) -> float:
     """The fixed cost model, for one core."""
-    return (n + 3) * (4 if minors else 1) * 2.6e-10 / WIDTH * 2.0 ** (n - 2)
+    return (n + 3) * (4 if minors else 1) * 2.6e-10 / WIDTH * (1 << (n - 2))
 
 
 @jitable
@@ -67,7 +67,7 @@ def error_bound(n: int, value: float, size: float) -> float:
 
     It is infinite if they cancel much more than those of a flat matrix, the worst known.
     """
-    if not 0 < size <= value * max(2e3, 0.4 * math.exp(0.4 * n)):
+    if not 0 < size <= value * (2e3 if n < 22 else 0.4 * math.exp(0.4 * n)):
         return np.inf
     # Products round n times. The grid moves each of n² entries, by EPS / 2 times a minor.
     return EPS * n * (size / value + 16 * n)
