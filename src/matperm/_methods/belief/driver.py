@@ -9,7 +9,7 @@ from matperm._methods.belief.flow import Balancer
 from matperm._methods.belief.graph import Graph, by_slot
 from matperm._methods.belief.messages import new_messages
 from matperm._methods.belief.newton import newton_step
-from matperm._methods.belief.stopping import Stopping, geometric_tail, has_converged
+from matperm._methods.belief.stopping import Stopping, Trend, follow, has_converged, has_settled
 from matperm._methods.belief.sweep import add_up, read_out, start, sweep
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import stop_if_abandoned
@@ -65,9 +65,11 @@ class Propagation:
         return self._sweep_plainly() or self._balance() or self._finish_by_newton()
 
     def _sweep_plainly(self) -> bool:
+        trend = Trend()
         while self._can_go_on() and self.sweeps < 3 * _PATIENCE:
             gap = self.sweep()
-            if has_converged(gap, geometric_tail(gap, self.gaps[-2]), self.stopping.tol):
+            trend = follow(trend, gap)
+            if has_converged(gap, trend.remaining, self.stopping.tol):
                 return True
             if self.sweeps >= 2 * _WINDOW and gap:
                 rate = abs(gap / self.gaps[-1 - _WINDOW]) ** (1 / _WINDOW)
@@ -85,8 +87,7 @@ class Propagation:
         while self._can_go_on():
             moved = balancer.step()
             gap = self._sweep_some(_SWEEPS_PER_BALANCING)
-            remaining = max(moved * _LARGEST_VARIANCE, geometric_tail(gap, self.gaps[-2]))
-            if has_converged(gap, remaining, self.stopping.tol):
+            if has_settled(self.gaps, moved * _LARGEST_VARIANCE, self.stopping.tol):
                 return True
             gaps.append(abs(gap))
             if min(gaps[:-_BALANCING_PATIENCE], default=np.inf) < _BALANCING_GAIN * min(gaps):
@@ -101,9 +102,9 @@ class Propagation:
         believed = self.read_out()[1] if self._can_go_on() else _NO_BELIEFS
         while self._can_go_on():
             newton_step(self.graph, self.messages, self.gaps[-1])
-            gap = self._sweep_some(_SWEEPS_PER_NEWTON_STEP)
+            self._sweep_some(_SWEEPS_PER_NEWTON_STEP)
             previous, believed = believed, self.read_out()[1]
-            if has_converged(gap, abs(believed - previous).max(), self.stopping.tol):
+            if has_settled(self.gaps, abs(believed - previous).max(), self.stopping.tol):
                 return True
         return False
 

@@ -21,7 +21,7 @@ from matperm._methods.belief.messages import (
     read_offers,
     upper_whole,
 )
-from matperm._methods.belief.rule import weight, without
+from matperm._methods.belief.rule import beliefs, weight, without
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot_kernel
 from matperm._runtime.elementary import exp
@@ -104,8 +104,7 @@ def _measure(graph: Graph, messages: Messages, flow: _Flow) -> None:
         for edge in range(graph.edge_start[node], stop, WIDTH):
             sent = read_offers(messages.upward, n_edges, edge, stop)
             theirs = upper_whole(graph, messages, edge, stop)
-            others, share = without(theirs, sent), 1.0 / weight(theirs)
-            up, down = sent.into * others.out * share, sent.out * others.into * share
+            down, up, _ = beliefs(without(theirs, sent), sent, weight(theirs))
             leaving += up - down
             add_at_upper(graph, down - up, flow.surplus, edge, stop)
             if flow.variance.size:
@@ -114,8 +113,7 @@ def _measure(graph: Graph, messages: Messages, flow: _Flow) -> None:
             offer_at(graph.weights, 2 * n_edges + node, n_nodes),
             offer_at(messages.whole, node, n_nodes),
         )
-        others = without(ours, own)
-        up, down = own.out * others.into / weight(ours), own.into * others.out / weight(ours)
+        up, down, _ = beliefs(without(ours, own), own, weight(ours))
         flow.surplus[node] += total(leaving) + up - down
         flow.alone[node] = max(0.0, up + down - (up - down) ** 2)
 

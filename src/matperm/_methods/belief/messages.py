@@ -33,7 +33,7 @@ def new_messages(graph: Graph) -> Messages:
         np.empty(3 * n_nodes, np.float64),
         np.empty(3 * n_nodes, np.float64),
         np.empty(3 * n_nodes, np.float64),
-        np.empty(5 * (n_nodes + WIDTH), np.float64),
+        np.empty(6 * (n_nodes + WIDTH), np.float64),
     )
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from matperm._methods.belief.graph import Graph, lower_nodes
 from matperm._methods.belief.messages import Messages
-from matperm._methods.belief.rule import Offer, message, weight, without
+from matperm._methods.belief.rule import Offer, beliefs, message, weight, without
 from matperm._methods.belief.sweep import add_up
 from matperm._runtime.arrays import Floats, Indices, Integers
 
@@ -82,9 +82,8 @@ def newton_step(graph: Graph, messages: Messages, gap: float) -> None:
             theirs, sent = Offer(*whole[:, graph.upper[span]]), Offer(*upward[:, span])
             others = without(theirs, sent)
             replies[:, span] = message(others, *giving[::-1, span])
-            flow = sent.out * others.into + sent.into * others.out
-            doubt = np.minimum(weight(sent), weight(others))
-            importance[span] = (flow + _SWAP_DISCOUNT * doubt) / weight(theirs)
+            down, up, swap = beliefs(others, sent, weight(theirs))
+            importance[span] = up + down + _SWAP_DISCOUNT * swap * (1 - swap)
         sums = sums_above() + messages.below.reshape(3, n_nodes)
         active = _affordable(graph, lower, importance, _LEAST_FLOW * abs(gap))
         chunks = np.array_split(active, 1 + active.size // _EDGES_PER_CHUNK)

@@ -5,7 +5,7 @@ import numpy as np
 from matperm._methods.belief.graph import Graph, by_slot, graph_of
 from matperm._methods.belief.messages import Messages, new_messages
 from matperm._methods.belief.nodes import NO_JOINING
-from matperm._methods.belief.stopping import Stopping, geometric_tail, has_converged
+from matperm._methods.belief.stopping import Stopping, Trend, follow, has_converged
 from matperm._methods.belief.sweep import read_out, start, sweep
 from matperm._methods.method import Answers, Solver
 from matperm._problem.blocks import Blocks, block_at, slot_range
@@ -22,12 +22,11 @@ _VISITS_PER_NODE = 8
 def _run(graph: Graph, messages: Messages, stopping: Stopping) -> int:
     """Return the sweeps that convergence took, or 0 if it does not come soon."""
     visits = graph.upper.size + _VISITS_PER_NODE * graph.edge_start.size
-    previous = 0.0
-    for sweeps in range(1, min(stopping.max_sweeps, _MOST_QUICK_VISITS // visits) + 1):
-        gap = sweep(graph, messages)
-        if has_converged(gap, geometric_tail(gap, previous), stopping.tol):
-            return sweeps
-        previous = gap
+    trend = Trend(0, 1.0, 0.0, 1.0)
+    for _ in range(min(stopping.max_sweeps, _MOST_QUICK_VISITS // visits)):
+        trend = follow(trend, sweep(graph, messages))
+        if has_converged(trend.gap, trend.remaining, stopping.tol):
+            return trend.sweeps
     return 0
 
 

@@ -13,7 +13,7 @@ from matperm._runtime.lanes import Lanes
 
 # Taking one message from a sum cancels when that message is nearly all of it. Keeping this share
 # of the sum bounds the harm: it adds a way to stay unassigned with about this probability.
-LEAK = 2.0**-48
+LEAK = 2.0**-46
 
 
 class Offer(NamedTuple):
@@ -53,10 +53,9 @@ def message(others: Offer, giving: Lanes, taking: Lanes) -> Offer:
 
 
 @jitable
-def beliefs(whole: Offer, offer: Offer) -> tuple[Lanes, Lanes]:
-    """The probabilities that a node's row, and its column, accept one of its offers."""
-    share = 1.0 / weight(whole)
-    return (
-        (offer.closed + offer.out * whole.into) * share,
-        (offer.closed + offer.into * whole.out) * share,
+def beliefs(others: Offer, offer: Offer, whole_weight: Lanes) -> Offer:
+    """The probabilities that a node accepts only an offer's column, only its row, or both."""
+    share = 1.0 / whole_weight
+    return Offer(
+        offer.out * others.into * share, offer.into * others.out * share, weight(offer) * share
     )

@@ -1,15 +1,22 @@
-"""When a run has converged."""
+"""When a run has converged. A small step alone proves nothing.
 
+A sweep's *gap* is its largest disagreement, made negative while some belief is still growing.
+"""
+
+import math
 from typing import NamedTuple
 
-import numpy as np
-
+from matperm._methods.belief.rule import LEAK
 from matperm._runtime.compile import jitable
 
 # A disagreement below this is rounding.
-_ROUNDING = 2e-14
+_ROUNDING = 8 * LEAK
 # Drift slower than this share of the tolerance each sweep is a tie between fixed points.
 _SLOWEST_RATE = 1e-4
+# A change can hide between two visits for one sweep, so a fall steeper than this needs confirming.
+_STEEPEST_FALL = 0.01
+# A run falls by about e^20 in all, so one of s sweeps has a time constant near s / 20.
+_FALL_IN_ALL = 20
 
 
 class Stopping(NamedTuple):
@@ -17,13 +24,31 @@ class Stopping(NamedTuple):
     max_sweeps: int
 
 
+class Trend(NamedTuple):
+    """The course of a run of plain sweeps."""
+
+    sweeps: int = 0
+    gap: float = 1.0
+    envelope: float = 0.0  # The gap without its dips, which a slow oscillation has
+    remaining: float = 1.0  # An estimate of how far the beliefs have still to go
+
+
+@jitable
+def follow(trend: Trend, gap: float) -> Trend:
+    sweeps, size, last = trend.sweeps + 1, abs(gap), abs(trend.gap)
+    envelope = max(size, trend.envelope * math.exp(-2 * _FALL_IN_ALL / sweeps))
+    sweeps_left = max(size / (last - size), sweeps / _FALL_IN_ALL) if last > size else math.inf
+    level = max(envelope, _STEEPEST_FALL * last)
+    return Trend(sweeps, gap, envelope, level * min(max(sweeps_left, 1), 1 / _SLOWEST_RATE))
+
+
 @jitable
 def has_converged(gap: float, remaining: float, tol: float) -> bool:
-    """``gap`` is what the last sweep returned, and ``remaining`` how far the beliefs have to go."""
-    return gap >= 0 and (max(gap, remaining) <= tol or gap <= max(_ROUNDING, _SLOWEST_RATE * tol))
+    return math.copysign(1, gap) > 0 and max(gap, remaining) <= max(tol, _ROUNDING)
 
 
-@jitable
-def geometric_tail(gap: float, previous: float) -> float:
-    """The sum of all later steps, if they go on shrinking as the last did."""
-    return gap * gap / (abs(previous) - abs(gap)) if abs(previous) > abs(gap) else np.inf
+def has_settled(gaps: list[float], moved: float, tol: float) -> bool:
+    """After an accelerated step that ``moved`` the beliefs so far, and the sweeps that followed."""
+    level = max(abs(gaps[-1]), abs(gaps[-2]))
+    is_tied = level <= max(_ROUNDING, _SLOWEST_RATE * tol)
+    return has_converged(gaps[-1], level if is_tied else max(level, moved), tol)

@@ -15,7 +15,7 @@ from matperm._methods.belief.messages import (
 )
 from matperm._methods.belief.rule import Offer, beliefs, message, plus, weight, without
 from matperm._runtime.arrays import Floats
-from matperm._runtime.compile import hot_kernel
+from matperm._runtime.compile import hot, hot_kernel
 from matperm._runtime.elementary import log
 from matperm._runtime.lanes import (
     WIDTH,
@@ -29,10 +29,18 @@ from matperm._runtime.lanes import (
     total,
 )
 
-# A belief that grows by this share in a sweep is on its way up, however small it still is.
+# A flow that grows by this share in a sweep is on its way up, however small it still is.
 _GROWTH = 1e-3
-# Growth smaller than this is rounding.
+# Growth below this share of the largest flow is rounding. Flows below its square are nothing.
 _NOISE = 1e-13
+# Flows that are dying out each put a first-order error in the value, so their changes add up.
+_FAINT = 1e-5
+
+
+@hot
+def _flow(whole: Offer) -> float:
+    """Zero exactly where no cycle longer than a swap passes through the node."""
+    return float(whole.out * whole.into / weight(whole))
 
 
 @hot_kernel
@@ -73,8 +81,9 @@ def sweep(graph: Graph, messages: Messages) -> float:
     growing, and the result is NaN if the messages have left the range of floats.
     """
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
-    scratch, room = messages.scratch, n_nodes + WIDTH
-    gap, growth, check = broadcast(0.0), broadcast(0.0), 0.0
+    replied, believed = messages.scratch, messages.scratch[3 * (n_nodes + WIDTH) :]
+    room = n_nodes + WIDTH
+    gap, growth, largest_flow, fading = broadcast(0.0), broadcast(0.0), _NOISE, 0.0
     for index in range(3 * n_nodes):
         messages.below[index] = 0.0
     for node in range(n_nodes):
@@ -84,34 +93,38 @@ def sweep(graph: Graph, messages: Messages) -> float:
             up, down = edge_weights(graph.weights, n_edges, edge, stop)
             sent = read_offers(messages.upward, n_edges, edge, stop)
             theirs = upper_whole(graph, messages, edge, stop)
-            reply = message(without(theirs, sent), down, up)
-            replies = plus(replies, reply)
-            their_down, their_up = beliefs(theirs, sent)
-            lane = edge - first
-            write_offers(reply, scratch, room, lane, lane + WIDTH)
-            store(their_up, scratch, 3 * room + lane)
-            store(their_down, scratch, 4 * room + lane)
+            others = without(theirs, sent)
+            reply = message(others, down, up)
+            replies, lane = plus(replies, reply), edge - first
+            write_offers(reply, replied, room, lane, lane + WIDTH)
+            write_offers(beliefs(others, sent, weight(theirs)), believed, room, lane, lane + WIDTH)
         above = plus(offer_at(graph.weights, 2 * n_edges + node, n_nodes), summed(replies))
         ours = plus(above, offer_at(messages.below, node, n_nodes))
+        flow, old_flow = _flow(ours), _flow(offer_at(messages.whole, node, n_nodes))
+        largest_flow = max(largest_flow, flow)
+        fading += (old_flow - flow) * (flow < _FAINT)
         set_offer(above, messages.above, node, n_nodes)
         set_offer(ours, messages.whole, node, n_nodes)
-        check += weight(ours) * (1.0 / weight(ours))
         for edge in range(first, stop, WIDTH):
             up, down = edge_weights(graph.weights, n_edges, edge, stop)
             lane = edge - first
-            reply = read_offers(scratch, room, lane, lane + WIDTH)
-            sent = message(without(ours, reply), up, down)
+            reply = read_offers(replied, room, lane, lane + WIDTH)
+            others = without(ours, reply)
+            sent = message(others, up, down)
             write_offers(sent, messages.upward, n_edges, edge, stop)
             send_upward(graph, sent, messages, edge, stop)
-            our_up, our_down = beliefs(ours, reply)
-            step_up = our_up - load(scratch, 3 * room + lane)
-            step_down = our_down - load(scratch, 4 * room + lane)
-            gap = maximum(gap, maximum(magnitude(step_up), magnitude(step_down)))
-            growth = maximum(
-                growth, maximum(step_up - _GROWTH * our_up, step_down - _GROWTH * our_down)
+            new = beliefs(others, reply, weight(ours))
+            old = read_offers(believed, room, lane, lane + WIDTH)
+            step_up, step_down = new.out - old.into, new.into - old.out
+            step_closed = new.closed - old.closed
+            gap = maximum(
+                gap, maximum(magnitude(step_up + step_closed), magnitude(step_down + step_closed))
             )
-    widest: float = largest(gap) + 0.0 * check
-    return -widest if largest(growth) > _NOISE else widest
+            growth = maximum(
+                growth, maximum(step_up - _GROWTH * new.out, step_down - _GROWTH * new.into)
+            )
+    widest: float = largest(gap) + abs(fading)
+    return -widest if largest(growth) > _NOISE * largest_flow else widest
 
 
 @hot_kernel
@@ -129,7 +142,8 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
             theirs = plus(others, sent)
             log_edges += log(weight(theirs) / weight(others))
             if believed.size:
-                their_down, their_up = beliefs(theirs, sent)
+                belief = beliefs(others, sent, weight(theirs))
+                their_up, their_down = belief.closed + belief.into, belief.closed + belief.out
                 store(their_up, believed, UP * n_edges + edge, UP * n_edges + stop)
                 store(their_down, believed, DOWN * n_edges + edge, DOWN * n_edges + stop)
         own = offer_at(graph.weights, 2 * n_edges + node, n_nodes)
