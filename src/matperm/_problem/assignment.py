@@ -12,7 +12,7 @@ from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Indices
 from matperm._runtime.compile import hot, inlined
 
-# After reading this many short lists, and this many more for each row, an auction is the cheaper way.
+# After reading this many short lists, and this many more for each row, an auction is cheaper.
 _PATIENCE, _PATIENCE_PER_ROW = 40_000, 8
 
 

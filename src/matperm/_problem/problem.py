@@ -11,7 +11,7 @@ from matperm._errors import WeightsError
 from matperm._problem.weights import Weights
 from matperm._runtime.arrays import Floats, Indices
 
-# Sums of larger logs could overflow. Logs below minus this forbid, as masks made of finfo.min mean to.
+# Sums of larger logs could overflow. Logs below minus this forbid, as a mask of finfo.min should.
 MAX_LOG = 1e290
 
 _NO_INDICES = np.empty(0, np.int32)
@@ -110,6 +110,6 @@ def bad_entry_error(weights: Weights) -> WeightsError:
     rule = (
         f"log weights must be below {MAX_LOG:g}, with -inf to forbid a pair"
         if weights.log
-        else "weights must be finite and nonnegative, with 0 to forbid a pair (for logs, say log=True)"
+        else "weights must be finite and nonnegative, with 0 to forbid (for logs, say log=True)"
     )
     return WeightsError(f"{member_name(weights, member)}{name} is {source[*index, *line]}; {rule}")

@@ -46,10 +46,10 @@ def regroup(blocks: Blocks, index: int, keep_diagonal: bool) -> int:
 
 @hot
 def _is_one_group(group: Indices) -> bool:
-    for line in range(1, group.size):
-        if group[line] != group[0]:
-            return False
-    return True
+    strays = 0
+    for line in range(group.size):
+        strays += group[line] != group[0]
+    return strays == 0
 
 
 @hot
@@ -67,7 +67,7 @@ def _drop_unusable_entries(block: Block, group: Indices, choices: Indices) -> No
 
 
 @hot
-def _root(parent: Indices, group: int) -> int:
+def root_of(parent: Indices, group: int) -> int:
     while parent[group] != FREE:
         if parent[parent[group]] != FREE:
             parent[group] = parent[parent[group]]
@@ -80,12 +80,12 @@ def _merge_along_diagonal(group: Indices, choices: Indices) -> None:
     n_rows = group.size // 2
     parent = filled(choices.size, FREE)
     for row in range(n_rows):
-        first, second = _root(parent, group[row]), _root(parent, group[n_rows + row])
+        first, second = root_of(parent, group[row]), root_of(parent, group[n_rows + row])
         if first != second:
             parent[second] = first
             choices[first] += choices[second]
     for line in range(group.size):
-        group[line] = _root(parent, group[line])
+        group[line] = root_of(parent, group[line])
 
 
 class _Member(NamedTuple):

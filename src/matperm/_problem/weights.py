@@ -79,7 +79,7 @@ class Weights:
         row_labels: Sequence[object] | None = None,
         col_labels: Sequence[object] | None = None,
     ) -> "Weights":
-        """Sparse weights: the pair ``(rows[k], cols[k])`` has ``values[k]``, and no other is allowed.
+        """Sparse weights: pair ``(rows[k], cols[k])`` has ``values[k]``; no other is allowed.
 
         This is the one way to give sparse log weights, since SciPy takes a missing entry for 0.
         """
@@ -157,8 +157,8 @@ def _as_matrix(matrix: Any, log: bool) -> Any:
 def _check_size(shape: tuple[int, ...], entries: int) -> None:
     if sum(shape) > MAX_LINES or entries > MAX_ENTRIES:
         raise WeightsError(
-            f"a {shape[0]} x {shape[1]} matrix with {entries:,} stored entries is past the limit of "
-            f"{MAX_LINES:,} rows and columns and {MAX_ENTRIES:,} stored entries"
+            f"a {shape[0]} x {shape[1]} matrix with {entries:,} stored entries is past the limit "
+            f"of {MAX_LINES:,} rows and columns and {MAX_ENTRIES:,} stored entries"
         )
 
 
@@ -174,6 +174,10 @@ def _real_array(values: Any, name: str, log: bool) -> NDArray[Any]:
         array = np.asarray(values)
     except ValueError as error:
         raise WeightsError(f"{name} is not a regular array: its rows differ in length") from error
+    if isinstance(values, list | tuple) and array.dtype == float and (array > 2**53).any():
+        # NumPy rounds large ints that it finds beside other types.
+        exact = np.array(values, object)
+        array = exact if any(isinstance(x, int) for x in exact[array > 2**53]) else array
     kind = array.dtype.kind
     if kind == "c":
         first = np.argmax(array.imag != 0) if array.size else 0
@@ -217,7 +221,7 @@ def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape:
     from scipy.sparse import csr_array
 
     rows, cols = np.asarray(rows), np.asarray(cols)
-    if len(shape) != 2 or not all(isinstance(n, numbers.Integral) and n >= 0 for n in shape):
+    if len(shape) != 2 or not all(isinstance(n, int | np.integer) and n >= 0 for n in shape):
         raise WeightsError(f"shape must be two nonnegative integers, not {shape}")
     if rows.ndim != 1 or not rows.shape == cols.shape == values.shape:
         raise WeightsError(
@@ -237,7 +241,8 @@ def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape:
     if repeated.size:
         pair = f"({rows[repeated[0]]}, {cols[repeated[0]]})"
         raise WeightsError(f"pair {pair} is given twice; combine its values first")
-    if values.dtype.kind == "O" or values.dtype == np.float16:
-        values = values.astype(np.longdouble)  # SciPy stores neither.
+    if values.dtype.kind == "O" or values.dtype == np.float16:  # SciPy stores neither.
+        are_words = all(isinstance(value, int) and 0 <= value < 2**64 for value in values)
+        values = values.astype(np.uint64 if are_words else np.longdouble)
     row_start = np.searchsorted(rows[order], np.arange(int(shape[0]) + 1)).astype(np.int32)
     return csr_array((values[order], cols[order].astype(np.int32), row_start), shape=tuple(shape))

@@ -23,7 +23,7 @@ _ATANH_SERIES = tuple(2 / power for power in range(21, 1, -2))
 
 @hot
 def add_exactly(total: Lanes, lost: Lanes, term: Lanes) -> tuple[Lanes, Lanes]:
-    """Knuth's error-free sum, also of floats: ``lost`` gathers what rounding takes from ``total``."""
+    """Knuth's error-free sum, also of floats: ``lost`` gathers what rounding takes away."""
     new = total + term
     taken = new - total
     return new, lost + ((total - (new - taken)) + (term - taken))

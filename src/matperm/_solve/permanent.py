@@ -56,6 +56,9 @@ def permanent(
     problem = problem_of(weights)
     totals = solve(weights, method, Job(problem, bool(marginals), runner_for(workers, progress)))
     records, stack = totals.records, weights.matrix.shape[:-2]
+    log_value: Any
+    solvers: Any
+    unconverged: Any
     if stack:
         log_value, solvers, below, above, sweeps, unconverged = (
             records[name].reshape(stack).copy() for name in records.dtype.names or ()

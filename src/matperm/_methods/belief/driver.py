@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from matperm._methods.belief.flow import Balancer
-from matperm._methods.belief.graph import Graph, by_slot
+from matperm._methods.belief.graph import Graph, marginals_of
 from matperm._methods.belief.messages import new_messages
 from matperm._methods.belief.newton import newton_step
 from matperm._methods.belief.stopping import Stopping, Trend, follow, has_converged, has_settled
@@ -125,6 +125,4 @@ class Propagation:
         return read_out(self.graph, self.messages, _NO_BELIEFS)
 
     def marginals(self) -> Floats:
-        marginals = np.empty(self.graph.place.size)
-        by_slot(self.graph, self.read_out()[1], marginals)
-        return marginals
+        return marginals_of(self.graph, self.read_out()[1])

@@ -52,6 +52,12 @@ def lower_nodes(graph: Graph) -> Indices:
     return np.repeat(nodes, np.diff(graph.edge_start))
 
 
+def marginals_of(graph: Graph, believed: Floats) -> Floats:
+    marginals = np.empty(graph.place.size)
+    by_slot(graph, believed, marginals)
+    return marginals
+
+
 @hot_kernel
 def by_slot(graph: Graph, believed: Floats, marginals: Floats) -> None:
     """Reorder beliefs from the graph's places to the block's slots."""

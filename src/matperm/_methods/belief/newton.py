@@ -5,8 +5,8 @@ moves. Newton's method, on the logs of the messages, takes every such mode at on
 depends only on its sender's three sums and on the reply along its own edge, so each edge is
 eliminated locally, and a sparse system in three unknowns a node remains.
 
-Arrays here are indexed ``[component, (component,) direction, edge]``: out, into and closed; upward,
-then reply. Reversing the direction axis gives the message that comes the other way.
+An edge has six messages, and six sums at its ends: out, into and closed, first at the lower node and
+then at the upper. All changes are changes in logs.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ import numpy as np
 
 from matperm._methods.belief.graph import Graph, lower_nodes
 from matperm._methods.belief.messages import Messages
-from matperm._methods.belief.rule import Offer, beliefs, message, weight, without
+from matperm._methods.belief.rule import LEAK, Offer, beliefs, message, weight, without
 from matperm._methods.belief.sweep import add_up
 from matperm._runtime.arrays import Floats, Indices, Integers
 
@@ -26,7 +26,7 @@ _STRIDE = 4.0
 # The least friction: scaling all rows against all columns would otherwise be a singular mode.
 _LEAST_FRICTION = 1e-10
 # A message within this share of a whole sum hides the rest of the sum in rounding.
-_LEAST_REST = 1e-8
+_LEAST_REST = 1e-10
 _LONGEST_STEP = 3 * _STRIDE
 _NEGLIGIBLE = 1e-13
 # Edges whose flow is below this share of the present disagreement are left to the sweeps.
@@ -37,26 +37,25 @@ _SWAP_DISCOUNT = 1e-9
 _MOST_EDGES, _MOST_EDGES_PER_NODE = 50_000, 20
 _MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE = 500, 6
 _EDGES_PER_CHUNK = 4096
-_IDENTITY = np.eye(3)[:, :, None, None]
-# The component that a message's out, into and closed each meet on the other side of the edge.
-_FACING = [1, 0, 2]
-_POWER_OF_WEIGHT = np.array([1.0, 1.0, 2.0])[:, None, None, None]
+# Among an edge's six messages, the one that multiplies each in a belief.
+_FACING = [4, 3, 5, 1, 0, 2]
+# Each component of a message is divided by this power of its sender's weight.
+_POWER_OF_WEIGHT = np.array([1.0, 1.0, 2.0])[:, None]
 
 
 class _Edges(NamedTuple):
-    """Some edges, linearised in the change of their logs and of the log sums ``t``.
+    """Some edges, linearised in ``u``, the change in the sums that leave the edge itself out.
 
-    A message's part in its receiver's ``t`` is
-    ``part + from_sender @ t[sender] + from_receiver @ t[receiver]``, and its own change is
-    ``drift + response @ (t[sender] - the opposite message's part)``.
+    The messages that arrive at the two ends change by ``drift + response @ u``. They have ``share``
+    of the sums there, whose change ``t`` then satisfies ``local @ u + share * drift = kept * t``.
     """
 
-    sender: Indices
+    unknowns: Indices  # Where the edge's six sums lie among all the nodes'
     drift: Floats
     response: Floats
-    part: Floats
-    from_sender: Floats
-    from_receiver: Floats
+    share: Floats
+    local: Floats
+    kept: Floats
 
 
 def newton_step(graph: Graph, messages: Messages, gap: float) -> None:
@@ -71,9 +70,9 @@ def newton_step(graph: Graph, messages: Messages, gap: float) -> None:
         return graph.weights[2 * n_edges :].reshape(3, n_nodes) + added
 
     def linearised(edges: Integers) -> _Edges:
-        sender = np.stack([lower[edges], graph.upper[edges]])
-        sent = np.stack([upward[:, edges], replies[:, edges]], axis=1)
-        return _linearise(sender, giving[:, edges], sent, sums)
+        ends = np.stack([lower[edges], graph.upper[edges]])
+        arriving = np.stack([replies[:, edges], upward[:, edges]], axis=1)
+        return _linearise(ends, giving[:, edges], arriving, sums)
 
     # Absent entries make 0 / 0, which is then set to no change.
     with np.errstate(all="ignore"):
@@ -87,16 +86,14 @@ def newton_step(graph: Graph, messages: Messages, gap: float) -> None:
         sums = sums_above() + messages.below.reshape(3, n_nodes)
         active = _affordable(graph, lower, importance, _LEAST_FLOW * abs(gap))
         chunks = np.array_split(active, 1 + active.size // _EDGES_PER_CHUNK)
-        change = _solve_for_sums(map(linearised, chunks), n_nodes)
+        try:
+            change = _solve_for_sums(map(linearised, chunks), 3 * n_nodes)
+        except (RuntimeError, np.linalg.LinAlgError):
+            return  # Singular by a chance of rounding, which the next sweeps will change.
         for chunk in chunks:
-            edges = linearised(chunk)
-            at_sender = change[:, edges.sender]
-            part = edges.part + _apply(edges.from_sender, at_sender)
-            part += _apply(edges.from_receiver, at_sender[:, ::-1])
-            step = edges.drift + _apply(edges.response, at_sender - part[:, ::-1])
-            factor = np.exp(_finite(step).clip(-_LONGEST_STEP, _LONGEST_STEP))
-            upward[:, chunk] *= factor[:, 0]
-            replies[:, chunk] *= factor[:, 1]
+            factor = np.exp(_step(linearised(chunk), change)).T
+            replies[:, chunk] *= factor[:3]
+            upward[:, chunk] *= factor[3:]
     messages.above[:] = sums_above().ravel()
     add_up(graph, messages)
 
@@ -126,71 +123,51 @@ def _affordable(graph: Graph, lower: Indices, importance: Floats, least: float) 
     return edges
 
 
-def _linearise(sender: Indices, giving: Floats, sent: Floats, sums: Floats) -> _Edges:
-    at_sender = sums[:, sender]
-    others = without(Offer(*at_sender), Offer(*sent[:, ::-1]))
-    drift = _finite(np.log(np.array(message(others, giving, giving[::-1])) / sent))
-    friction = 1 + _LEAST_FRICTION + abs(drift + drift[_FACING, ::-1]) / _STRIDE
-    passing = others.out * others.into / weight(others)
-    slope = _IDENTITY - _POWER_OF_WEIGHT * np.array([passing, passing, 1 - passing])
-    leverage = _finite(at_sender / np.array(others)).clip(max=1 / _LEAST_REST)
-    drift, response = drift / friction, slope * leverage / friction[:, None]
+def _linearise(ends: Indices, giving: Floats, arriving: Floats, sums: Floats) -> _Edges:
+    """``arriving`` is indexed [component, end, edge], and ``ends`` and ``giving`` [end, edge]."""
 
-    share = _finite(sent / at_sender[:, ::-1])
-    push, gain = share * drift, share[:, None] * response
-    echo = _inverse(_IDENTITY - _compose(gain, gain[:, :, ::-1]))
-    from_sender = _compose(echo, gain)
-    from_receiver = -_compose(from_sender, gain[:, :, ::-1])
-    part = _apply(echo, push - _apply(gain, push[:, ::-1]))
-    return _Edges(sender, drift, response, part, from_sender, from_receiver)
+    def by_edge(values: Floats) -> Floats:
+        return np.where(np.isfinite(values), values, 0.0).T.reshape(-1, 6)
+
+    whole = sums[:, ends]
+    others = without(Offer(*whole), Offer(*arriving))
+    leaving = np.array(message(others, giving, giving[::-1]))
+    drift = by_edge(np.log(leaving[:, ::-1] / arriving))
+    friction = 1 + _LEAST_FRICTION + abs(drift + drift[:, _FACING]) / _STRIDE
+    passing = others.out * others.into
+    log_weight_slope = by_edge(np.array([passing, passing, others.closed]) / weight(others))
+    response = np.zeros((len(drift), 6, 6))
+    response[:, :3, 3:] = np.eye(3) - _POWER_OF_WEIGHT * log_weight_slope[:, None, 3:]
+    response[:, 3:, :3] = np.eye(3) - _POWER_OF_WEIGHT * log_weight_slope[:, None, :3]
+    response /= friction[..., None]
+    share, rest = by_edge(arriving / whole), by_edge(np.array(others) / whole)
+    rest[rest == 0] = 1
+    floored = np.maximum(rest, _LEAST_REST)
+    local = share[..., None] * response + floored[..., None] * np.eye(6)
+    unknowns = (3 * ends.T[..., None] + np.arange(3, dtype=np.int32)).reshape(-1, 6)
+    return _Edges(unknowns, drift / friction, response, share, local, 1 + LEAK * floored / rest)
 
 
-def _solve_for_sums(all_edges: Iterable[_Edges], n_nodes: int) -> Floats:
-    """The change in each node's log sums, which is the sum of its messages' parts."""
+def _solve_for_sums(all_edges: Iterable[_Edges], size: int) -> Floats:
+    """The change in each sum, which is its messages' changes weighted by their shares."""
     from scipy import sparse
     from scipy.sparse.linalg import splu
 
-    pushed, own = np.zeros((n_nodes, 3)), np.zeros((n_nodes, 3, 3))
-    couplings = []
+    pushed, terms = np.zeros(size), [(np.ones(size), *np.indices((size,), np.int32).repeat(2, 0))]
     for edges in all_edges:
-        receiver = edges.sender[::-1]
-        np.add.at(pushed, receiver, np.moveaxis(edges.part, 0, -1))
-        np.add.at(own, receiver, np.moveaxis(edges.from_receiver, (0, 1), (-2, -1)))
-        row, col, *edge = where = np.nonzero(abs(edges.from_sender) > _NEGLIGIBLE)
-        rows, cols = 3 * receiver[*edge] + row, 3 * edges.sender[*edge] + col
-        couplings.append((-edges.from_sender[where], rows.astype(np.int32), cols.astype(np.int32)))
-    node, row, col = where = np.nonzero(diagonal := np.eye(3) - own)
-    couplings.append(
-        (diagonal[where], (3 * node + row).astype(np.int32), (3 * node + col).astype(np.int32))
-    )
-    values, rows, cols = map(np.concatenate, zip(*couplings, strict=True))
-    system = sparse.csc_array((values, (rows, cols)), shape=(3 * n_nodes, 3 * n_nodes))
-    try:
-        change: Floats = splu(system).solve(pushed.ravel()).reshape(n_nodes, 3).T
-    except RuntimeError:  # Exactly singular, by rounding; the next sweeps will change that.
-        change = np.zeros((3, n_nodes))
+        push = edges.share * edges.drift
+        coupling = edges.share[..., None] * edges.response @ np.linalg.inv(edges.local)
+        np.add.at(pushed, edges.unknowns, push - np.einsum("eij,ej->ei", coupling, push))
+        coupling *= edges.kept[:, None]
+        edge, row, col = where = np.nonzero(abs(coupling) > _NEGLIGIBLE)
+        terms.append((-coupling[where], edges.unknowns[edge, row], edges.unknowns[edge, col]))
+    values, rows, cols = map(np.concatenate, zip(*terms, strict=True))
+    change: Floats = splu(sparse.csc_array((values, (rows, cols)))).solve(pushed)
     return change
 
 
-def _finite(values: Floats) -> Floats:
-    return np.where(np.isfinite(values), values, 0.0)
-
-
-def _apply(matrices: Floats, vectors: Floats) -> Floats:
-    product: Floats = np.einsum("ij...,j...->i...", matrices, vectors)
-    return product
-
-
-def _compose(first: Floats, second: Floats) -> Floats:
-    product: Floats = np.einsum("ij...,jk...->ik...", first, second)
-    return product
-
-
-def _inverse(matrices: Floats) -> Floats:
-    """By cofactors, which is ten times as fast as LAPACK on stacks of this size."""
-    following, last = matrices[[1, 2, 0]], matrices[[2, 0, 1]]
-    cofactors = (
-        following[:, [1, 2, 0]] * last[:, [2, 0, 1]] - following[:, [2, 0, 1]] * last[:, [1, 2, 0]]
-    )
-    inverse: Floats = cofactors.swapaxes(0, 1) / (matrices[0] * cofactors[0]).sum(axis=0)
-    return inverse
+def _step(edges: _Edges, change: Floats) -> Floats:
+    known = edges.kept * change[edges.unknowns] - edges.share * edges.drift
+    step = edges.drift + (edges.response @ np.linalg.solve(edges.local, known[..., None]))[..., 0]
+    clipped: Floats = np.nan_to_num(step).clip(-_LONGEST_STEP, _LONGEST_STEP)
+    return clipped

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from matperm._methods.belief.driver import Propagation
-from matperm._methods.belief.graph import Graph, graph_of
+from matperm._methods.belief.graph import Graph, graph_of, marginals_of
 from matperm._methods.belief.nodes import ALONG_DIAGONAL, BY_BEST_ASSIGNMENT, NO_JOINING
 from matperm._methods.belief.quick import propagate_quickly
 from matperm._methods.belief.stopping import Stopping
@@ -75,12 +75,15 @@ class _Belief(Method):
         """Running out of sweeps is no error here: the answer says so."""
         run, log_scale = self.propagation(block, start)
         converged = run.converge()
+        log_value, believed = run.read_out() if marginals else (run.log_value(), None)
+        graph, sweeps = run.graph, run.sweeps
+        del run  # The messages need not be in memory beside the marginals.
         return Answer(
-            log_scale + run.log_value(),
+            log_scale + log_value,
             self.solver,
-            sweeps=run.sweeps,
+            sweeps=sweeps,
             unconverged=not converged,
-            marginals=run.marginals() if marginals else None,
+            marginals=None if believed is None else marginals_of(graph, believed),
         )
 
     def propagation(self, block: Block, start: Floats | None = None) -> tuple[Propagation, float]:
@@ -102,7 +105,7 @@ class Bethe(_Belief):
     """The Bethe permanent: ordinary belief propagation between rows and columns.
 
     Args:
-        tol: How far any marginal may still be from the fixed point when the run stops.
+        tol: The run stops when no marginal seems to have further than this to go.
         max_sweeps: Sweeps after which ``ConvergenceError`` is raised.
         damping: The old message's share of the new one, in logs.
     """
@@ -116,7 +119,7 @@ class ModifiedBethe(_Belief):
     """The modified Bethe permanent of Vatedka and Vontobel, which counts swaps exactly.
 
     Args:
-        tol: How far any marginal may still be from the fixed point when the run stops.
+        tol: The run stops when no marginal seems to have further than this to go.
         max_sweeps: Sweeps after which ``ConvergenceError`` is raised.
         damping: The old message's share of the new one, in logs.
         reorder: Whether to put a best assignment on the diagonal first. Without it the matrix must
