@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import matperm
-from benchmarks.timing import Row, best_time, duration
+from benchmarks.timing import Row, best_time, duration, once
 
 ORDER = 6
 
@@ -59,8 +59,9 @@ def rows() -> Iterator[Row]:
             ("zeros and ones", uniform < 0.5, "%d"),
         ):
             np.savetxt(path, matrix, form, ",")
-            ours = best_time(lambda: matperm.read(path), 2)
-            theirs = best_time(lambda: np.loadtxt(path, delimiter=","), 2)
+            readers = (lambda: matperm.read(path), lambda: np.loadtxt(path, delimiter=","))
+            # In turns, so that a slow spell of the machine falls on both.
+            ours, theirs = np.min([list(map(once, readers)) for _ in range(5)], axis=0).tolist()
             yield _beside(f"2,000×2,000 CSV of {name}", ours, theirs, "`numpy.loadtxt`", 2)
 
         sparse = Path(folder, "weights.mtx")

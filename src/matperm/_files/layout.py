@@ -119,11 +119,13 @@ def _lacks_corner(header: Row, below: Sequence[Row], left: int, right: int) -> b
 
 def _is_title(row: Row, left: int, right: int, is_labelled: bool) -> bool:
     """Whether a row above the matrix cannot be a faulty row of it."""
+    if filled_length(row) == right and has_number(row):
+        return False
     cells = [cell for cell in row.cells if cell]
     words, numbers = sum(map(is_text, cells)), sum(map(is_number, cells))
     if not numbers:
         return words > 0 and len(cells) != right - left
-    if filled_length(row) == right or numbers >= right - left - is_labelled:
+    if numbers >= right - left - is_labelled:
         return False
     return is_text(cells[0]) and words > is_labelled
 

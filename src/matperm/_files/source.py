@@ -9,9 +9,11 @@ from typing import IO
 from matperm._errors import WeightsError
 
 MAX_BYTES = 2**30
-# A quarter of a second's work for zlib, so that a file which expands without end fails at once.
+# Under a second's work for zlib, so that a file which expands without end fails at once.
 MAX_UNPACKED_BYTES = 2**28
 MAX_TEXT_LINES = 50_000_000
+# Most files then come in one piece, and are not copied.
+_PIECE_BYTES = 2**26
 
 # What Windows and spreadsheets save. On a few labels a rarer encoding would often win by chance.
 _ENCODINGS = (
@@ -37,12 +39,13 @@ def read_bytes(stream: IO[bytes]) -> bytes:
 
 
 def _read_at_most(stream: IO[bytes], limit: int, complaint: str) -> bytes:
-    data = io.BytesIO()
-    while piece := stream.read(1 << 20):
-        data.write(piece)
-        if data.tell() > limit:
+    pieces = []
+    while piece := stream.read(_PIECE_BYTES):
+        pieces.append(piece)
+        limit -= len(piece)
+        if limit < 0:
             raise WeightsError(complaint)
-    return data.getvalue()
+    return b"".join(pieces)
 
 
 def open_archive(data: bytes) -> zipfile.ZipFile:

@@ -157,7 +157,8 @@ def _write_npz(stream: IO[bytes], output: Output) -> None:
         parts = {
             name: getattr(array, name) for name in ("format", "shape", "data", "indices", "indptr")
         }
-    np.savez(stream, **(parts | _named(output.labels)))
+    parts.update(_named(output.labels))
+    np.savez(stream, **parts)
 
 
 @contextlib.contextmanager
