@@ -85,27 +85,33 @@ ENDLESS = {
 @pytest.mark.parametrize("name", ENDLESS)
 def test_ctrl_c_ends_the_call_and_its_threads(python, name):
     script = f"""
-    import os, signal, threading, time
+    import faulthandler, os, signal, threading, time
     import numpy as np
-    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core import event
     from matperm import *
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     dense = lambda n: np.random.default_rng(0).random((n, n))
     slowly = dict(tol=1e-15, damping=1 - 1e-9, max_sweeps=10**15)
-    permanent(dense(2))
+    event.register("numba:compiler_lock", locking := event.RecordingListener())
 
     def press_ctrl_c():
-        time.sleep(0.5)
-        with global_compiler_lock:
-            os.kill(os.getpid(), signal.SIGINT)
+        # Wait until the method is at work, and no longer compiling or loading code.
+        seen = None
+        while seen != len(locking.buffer) or 2 * sum(e.is_end for _, e in locking.buffer) != seen:
+            seen = len(locking.buffer)
+            time.sleep(0.5)
+        faulthandler.dump_traceback_later(120, exit=True)
+        os.kill(os.getpid(), signal.SIGINT)
 
     for workers in (1, 2):
         try:
             threading.Thread(target=press_ctrl_c).start()
             {ENDLESS[name]}
         except KeyboardInterrupt:
+            faulthandler.cancel_dump_traceback_later()
             print("stopped", end=" ")
     print(round(permanent([[1, 2], [3, 4]]).value))
+    faulthandler.dump_traceback_later(120, exit=True)  # A thread that works on would block exit.
     """
     assert python.run(script) == "stopped stopped 10"
