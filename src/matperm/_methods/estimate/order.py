@@ -1,7 +1,8 @@
 """The order of the rows: greedily, whichever leaves the least doubt about which columns are used.
 
 A column that is used with probability c adds c (1 - c) to the doubt. Taking a row next adds
-``sum(belief * (1 - 2 c - belief))`` over its columns.
+``sum(belief * (1 - 2 c - belief))`` over its columns. Where no order leaves much less
+doubt than another, the choosiest rows go first, while their columns are still sure to be free.
 """
 
 import numpy as np
@@ -19,9 +20,38 @@ _LEAST_BELIEF = 1e-3
 # an even sample of the columns stands for them all.
 _UPDATES_PER_ENTRY = 16
 _UPDATES_ALWAYS_ALLOWED = 100_000
+# The choosiest go first if rows' squared beliefs sum to little, and the doubt hardly grows.
+_FLAT = 0.15
+_TOLERATED_DOUBT = 1.15
 
 
 def row_order(padded: Padded, beliefs: Floats) -> Indices:
+    greedy = _greedy_order(padded, beliefs)
+    choosiness = np.add.reduceat(beliefs[: padded.pool_start] ** 2, padded.row_start[:-2])
+    if choosiness.mean() > _FLAT:
+        return greedy
+    choosiest = np.argsort(-choosiness, kind="stable").astype(np.int32)
+    least, other = (
+        _total_doubt(padded.row_start, padded.cols, beliefs, order, np.zeros(padded.n_cols))
+        for order in (greedy, choosiest)
+    )
+    return choosiest if other <= _TOLERATED_DOUBT * least else greedy
+
+
+@kernel
+def _total_doubt(
+    row_start: Indices, cols: Indices, beliefs: Floats, order: Indices, used: Floats
+) -> float:
+    doubt = total = 0.0
+    for row in order:
+        for entry in range(row_start[row], row_start[row + 1]):
+            doubt += beliefs[entry] * (1 - 2 * used[cols[entry]] - beliefs[entry])
+            used[cols[entry]] += beliefs[entry]
+        total += doubt
+    return total
+
+
+def _greedy_order(padded: Padded, beliefs: Floats) -> Indices:
     entries = np.flatnonzero(beliefs[: padded.pool_start] > _LEAST_BELIEF)
     degrees = np.bincount(padded.cols[entries], minlength=padded.n_cols)
     allowed = _UPDATES_ALWAYS_ALLOWED + _UPDATES_PER_ENTRY * beliefs.size

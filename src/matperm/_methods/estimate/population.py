@@ -27,6 +27,7 @@ _SECONDS_PER_STATE_WORD = 1e-9
 _SECONDS_PER_STATE_CHOICE = 5.5e-10
 _SECONDS_PER_STATE_TERM = 3e-10
 _SECONDS_PER_CHOICE = 2e-9
+_CACHE_BYTES = 4e7
 _SECONDS_PER_RUN = 1e-5
 _SECONDS_PER_CALL = 0.2
 _EXTINCT = 1e-290
@@ -63,6 +64,11 @@ def bytes_per_state(n_words: int) -> int:
     return 16 * n_words + 96
 
 
+def slowdown(guide: Guide, size: float) -> float:
+    """Of a population that outgrows the cache."""
+    return 1 + min(size * bytes_per_state(guide.n_words) / _CACHE_BYTES, 2)
+
+
 def run(guide: Guide, size: int, seeds: Integers) -> Floats:
     """For each seed, the log of an estimate from up to ``size`` states, and its model seconds."""
     # An odd number of cache lines, so that a state's words do not fight over one cache set.
@@ -82,6 +88,7 @@ def run(guide: Guide, size: int, seeds: Integers) -> Floats:
             counters = first, min(first + stride, n_steps), count, size, seed
             count = _take_steps(arrays, counters, outcome)
         outcome[:] = guide.log_start + outcome[0], guide_seconds(guide, outcome[1] / n_steps)
+    outcomes[:, 1] *= slowdown(guide, size)
     return outcomes
 
 
@@ -106,9 +113,9 @@ def _take_steps(arrays: tuple[Any, ...], counters: tuple[int, ...], outcome: Flo
             return 0
         # The children's weights are in units of the threshold, and add up to about `size`.
         outcome[0] += math.log(mass / size)
-        outcome[1] += count
         offset = uniform(random_bits(seed, step))
         born = _thin(choices, states, count, gains, size / mass, offset, children)
+        outcome[1] += (3 * count + born) / 4  # Children that merge cost time too
         if out_start[step] < out_start[step + 1]:
             for state in range(count):
                 stale[state] = 1.0

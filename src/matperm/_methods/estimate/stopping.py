@@ -18,7 +18,7 @@ from matperm._methods.estimate.interval import (
     student_quantile,
     tail_spread,
 )
-from matperm._methods.estimate.population import bytes_per_state, guide_seconds, run
+from matperm._methods.estimate.population import bytes_per_state, guide_seconds, run, slowdown
 from matperm._methods.estimate.random import draw_seeds
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import Runner
@@ -97,13 +97,14 @@ def _pilot(
             break
 
     def affordable(runs: int) -> float:
-        return ((seconds - spent) / runs - overhead) / (per_state * filled)
+        in_cache = max(((seconds - spent) / runs - overhead) / (per_state * filled), 1)
+        return in_cache / slowdown(guide, in_cache)
 
     needed = max(size * variance * (2 / half_width) ** 2, 2 * UNSEEN / half_width) / _USUAL_RUNS
     tame = size * variance / _TAME_VARIANCE
     chosen = max(min(max(needed, size), affordable(_USUAL_RUNS)), tame)
     size = int(max(1, min(chosen, 0.95 * affordable(FEWEST_RUNS), largest)))
-    return size, overhead + per_state * filled * size, spent
+    return size, (overhead + per_state * filled * size) * slowdown(guide, size), spent
 
 
 class _Verdict(NamedTuple):

@@ -41,7 +41,7 @@ def estimate_cost(block: Block, seconds: float = 0) -> Cost:
     n_steps, n_cols = sorted((block.row_unmatched.size, block.col_unmatched.size))
     n_slots, n_words = slot_count(block), math.ceil(n_cols / WORD_BITS)
     # Rows with few columns get in each other's way, and a run's variance grows to match.
-    states = n_steps**2 / block.logs.size
+    states = 2 * n_steps**2 / block.logs.size
     least = _setup_seconds(n_slots) + FEWEST_RUNS * run_seconds(n_steps, n_slots, n_words, states)
     most_states = seconds / FEWEST_RUNS / run_seconds(n_steps, n_slots, n_words, 1000) * 1000
     population = int(min(MOST_BYTES, most_states * bytes_per_state(n_words)))
