@@ -43,7 +43,7 @@ def problems() -> Iterator[tuple[str, Any, float | None]]:
         (families.heavy, 30),
         (families.blocks, 30),
         (families.particles, 30),
-        (families.regular, 60),
+        (families.regular, 50),
     ]:
         yield f"{family.__name__} {n}", family(rng, n), None
     ratios, missed = families.scene(rng, 24, density=0.5)

@@ -78,7 +78,7 @@ def violations(trials: int) -> int:
         weights = Weights(logs, log=True, unmatched_rows=rows, unmatched_cols=cols)
         if (block := known.largest_block(weights)) is not None:
             exact = forecast(block, probe=0).run(SERIAL).log_value
-            lower, upper = proven_bounds(pad_block(block), 1e-4 * (trials % 2))
+            lower, upper = proven_bounds(pad_block(block), 0.011 * (trials % 2))
             count, trials = count + (not lower <= exact <= upper), trials - 1
     return count
 

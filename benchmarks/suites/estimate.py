@@ -117,7 +117,7 @@ def marginal_errors() -> Iterator[Row]:
             (families.heavy, 28),
             (families.blocks, 28),
             (families.particles, 28),
-            (families.regular, 60),
+            (families.regular, 50),
         ]
     ]
     for name, matrices in [*cases, ("`board(32, 32)`", [families.board(32, 32)])]:

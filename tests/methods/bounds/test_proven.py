@@ -16,7 +16,7 @@ from tests.methods.estimate.problems import logs_of_block, random_blocks
 LN2 = math.log(2)
 
 
-@pytest.mark.parametrize("seconds", [0.0, 1e-3], ids=["stopped early", "settled"])
+@pytest.mark.parametrize("seconds", [0.0, 0.02], ids=["stopped early", "settled"])
 def test_bounds_hold_for_every_form_and_range(seconds):
     for block in random_blocks(0, 500, spreads=(0, 0.5, 3, 30, 300, 1e5, 1e18)):
         lower, upper = proven_bounds(pad_block(block), seconds)

@@ -24,6 +24,12 @@ def test_nearly_separate_pairs_all_mix():
     assert abs((stays[1:] == stays[:-1]).mean() - 0.5) < 0.01
 
 
+def test_a_long_cycle_turns_over():
+    ring = np.eye(200) + np.roll(np.eye(200), 1, axis=1)
+    stays = draw_by_chain(known.largest_block(ring), 300, 1.0, 0, SERIAL)[:, 0] == 0
+    assert stays.mean() == pytest.approx(0.5, abs=0.12)
+
+
 @pytest.mark.parametrize(("noise", "expected"), [(1e-5, "truth"), (1.0, "guess")])
 def test_blend_moves_only_on_evidence(noise, expected):
     rng = np.random.default_rng(2)

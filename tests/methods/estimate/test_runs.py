@@ -52,6 +52,12 @@ def test_unbiased_when_states_span_words_and_reuse_bits(is_partial):
     assert_mean_is_one(np.exp(logs - permanent(weights, "exact").log_value))
 
 
+def test_unbiased_when_the_population_changes_size():
+    guide = guide_for(known.largest_block(families.board(10, 10)))
+    logs = population.run(guide._replace(profile=(0.2, 2.0, 0.8)), 20, np.arange(3000))[:, 0]
+    assert_mean_is_one(np.exp(logs - known.log_tilings(10, 10)))
+
+
 def test_a_run_is_the_same_when_cut_into_calls(monkeypatch):
     guide = guide_for(known.largest_block(families.regular(np.random.default_rng(2), 90)))
     whole = population.run(guide, 50, np.arange(3))
@@ -73,7 +79,9 @@ def test_the_stopping_rule_adds_no_bias(monkeypatch):
         return np.column_stack((logs, np.full(seeds.size, 1e-5)))
 
     monkeypatch.setattr("matperm._methods.estimate.stopping.run", skewed_runs)
-    monkeypatch.setattr("matperm._methods.estimate.stopping._pilot", lambda *_: (9, 1e-5, 0.0))
+    monkeypatch.setattr(
+        "matperm._methods.estimate.stopping._pilot", lambda *_: (None, 9, 1e-5, 0.0)
+    )
     rng = np.random.default_rng(4)
     logs = [mean_of_runs(None, 0.35, 1.0, rng, SERIAL).log_value for _ in range(3000)]
     assert_mean_is_one(np.exp(logs))

@@ -13,6 +13,7 @@ _SINKHORN_TOLERANCE = 1e-4
 _TOLERANCE = 5e-8
 # Each costs a sort, and gains about 1% of the gap.
 _DESCENTS = 4
+_HURRIED_SECONDS = 0.01
 _MOST_ENTRIES_TO_DESCEND = 50_000
 
 
@@ -23,11 +24,11 @@ def proven_bounds(
 
     Another method's ``marginals``, by slot, keep the lower bound tight if the sweeps run out.
     """
-    beliefs = starting_beliefs(padded)
+    is_cheap = seconds > _HURRIED_SECONDS and padded.logs.size < _MOST_ENTRIES_TO_DESCEND
+    beliefs, descents = starting_beliefs(padded), _DESCENTS if is_cheap else 0
     # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
     upper = math.inf if padded.logs.any() else soules_bound(padded, beliefs)
     seconds -= settle(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
-    descents = _DESCENTS if padded.logs.size < _MOST_ENTRIES_TO_DESCEND else 0
     upper = min(upper, soules_bound(padded, beliefs, descents))
     spent = settle(padded, beliefs, BETHE, _TOLERANCE, seconds * 2 / 3)
     lower = lower_bound(padded, beliefs.of_rows)

@@ -25,6 +25,7 @@ _SHORT_LENGTH = 12
 _SHORT_WORMS = 0.25
 _LONG_LENGTH = 16
 _LONG_STEPS = 3
+_LONGEST_TRAIL = 2**20
 _STEPS_PER_ROUND = 5
 _TUNING_STAGES = 4
 _SECONDS_PER_CALL = 0.2
@@ -64,13 +65,19 @@ class Walker:
         self.held = chain.start.copy()
         self.visits = np.zeros(chain.picks.size, np.int32)
         self._chain, self._rng, self._long_worms = chain, np.random.default_rng(seed), 1
-        self._trail = np.empty((_LONG_LENGTH * self.held.size, 3), np.uint32)
-        # The number of worms is fixed after this: letting it follow their lengths would bias.
-        rounds = math.ceil(burn_in / _TUNING_STAGES)
-        for _ in range(_TUNING_STAGES):
+        n_cols, rounds = self.held.size, math.ceil(burn_in / _TUNING_STAGES)
+        self._limit = _LONG_LENGTH * n_cols
+        self._trail = np.empty((max(self._limit, _LONGEST_TRAIL), 3), np.uint32)
+        # The worms' number and limit are fixed after this: following their lengths would bias.
+        for stage in range(1, _TUNING_STAGES + 1):
             length = self.walk(rounds) / (rounds * self._long_worms)
-            wanted = math.ceil(_LONG_STEPS * self.held.size / length)
+            wanted = math.ceil(_LONG_STEPS * n_cols / length)
             self._long_worms = min(wanted, _LONG_LENGTH * rounds * self._long_worms)
+            # Going round a long cycle takes the square of its length. Allow that while it is rare.
+            if length > 2 * _LONG_STEPS * n_cols:
+                self._limit = max(self._limit // 4, _LONG_LENGTH * n_cols)
+            elif stage < _TUNING_STAGES:
+                self._limit = min(4 * self._limit, len(self._trail))
         self.visits[:] = 0
 
     def walk(self, rounds: int) -> int:
@@ -84,7 +91,9 @@ class Walker:
                 self._long_worms,
                 draw_seeds(self._rng, 1).item(),
             )
-            steps += _walk(self._chain, self.held, self._trail, self.visits, counters)
+            steps += _walk(
+                self._chain, self.held, self._trail[: self._limit], self.visits, counters
+            )
         return steps
 
 

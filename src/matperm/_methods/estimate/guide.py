@@ -29,6 +29,7 @@ class Guide(NamedTuple):
     foresight: Foresight
     n_words: int
     log_start: float  # The weight of the empty state
+    profile: tuple[float, ...] = (1.0,)  # The population's relative size in equal stretches
 
 
 def make_guide(padded: Padded, beliefs: Beliefs, order: Indices) -> Guide:

@@ -70,26 +70,28 @@ def slowdown(guide: Guide, size: float) -> float:
 
 
 def run(guide: Guide, size: int, seeds: Integers) -> Floats:
-    """For each seed, the log of an estimate from up to ``size`` states, and its model seconds."""
+    """For each seed: the log of an estimate, its model seconds, and each stretch's log growth."""
+    sizes = [math.ceil(size * share) for share in guide.profile]
     # An odd number of cache lines, so that a state's words do not fight over one cache set.
-    room = (size // 8 + 2 | 1) * 8
+    room = (max(sizes) // 8 + 2 | 1) * 8
     words, hashes = np.zeros((2, guide.n_words, room), np.uint64), np.empty((2, room), np.uint64)
     weights, places = np.empty((5, room)), np.empty((10, room), np.uint32)
     n_steps = guide.step_start.size - 1
-    stride = math.ceil(n_steps * _SECONDS_PER_CALL / guide_seconds(guide, size))
+    stride = math.ceil(n_steps * _SECONDS_PER_CALL / guide_seconds(guide, max(sizes)))
+    cuts = [n_steps * stretch // len(sizes) for stretch in range(len(sizes) + 1)]
     # A plain tuple, which Numba recognises many times faster.
     arrays = guide.step_start, guide.choices, *guide.foresight, words, hashes, weights, places
-    outcomes = np.empty((seeds.size, 2))
-    for outcome, seed in zip(outcomes, seeds.tolist(), strict=True):
-        words[0, :, 0], hashes[0, 0], weights[0, 0] = 0, 0, 1
-        count, outcome[:] = 1, (math.log(size), 0)
-        for first in range(0, n_steps, stride):
-            stop_if_abandoned()
-            counters = first, min(first + stride, n_steps), count, size, seed
-            count = _take_steps(arrays, counters, outcome)
-        outcome[:] = guide.log_start + outcome[0], guide_seconds(guide, outcome[1] / n_steps)
-    outcomes[:, 1] *= slowdown(guide, size)
-    return outcomes
+    tallies = np.zeros((seeds.size, len(sizes), 2))
+    for stretches, seed in zip(tallies, seeds.tolist(), strict=True):
+        words[0, :, 0], hashes[0, 0], weights[0, 0], count = 0, 0, 1, 1
+        for k, outcome in enumerate(stretches):
+            for first in range(cuts[k], cuts[k + 1], stride):
+                stop_if_abandoned()
+                counters = first, min(first + stride, cuts[k + 1]), count, sizes[k], seed
+                count = _take_steps(arrays, counters, outcome)
+    logs, visited = tallies.sum(axis=1).T
+    seconds = guide_seconds(guide, visited / n_steps) * slowdown(guide, max(sizes))
+    return np.column_stack((guide.log_start + math.log(sizes[-1]) + logs, seconds, tallies[..., 0]))
 
 
 @kernel
@@ -115,7 +117,7 @@ def _take_steps(arrays: tuple[Any, ...], counters: tuple[int, ...], outcome: Flo
         outcome[0] += math.log(mass / size)
         offset = uniform(random_bits(seed, step))
         born = _thin(choices, states, count, gains, size / mass, offset, children)
-        outcome[1] += (3 * count + born) / 4  # Children that merge cost time too
+        outcome[1] += (count + born) / 2  # Children that merge cost time too
         if out_start[step] < out_start[step + 1]:
             for state in range(count):
                 stale[state] = 1.0

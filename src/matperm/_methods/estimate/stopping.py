@@ -36,6 +36,11 @@ _PILOT_SHARE = 1 / 16
 _TAME_VARIANCE = 0.25
 # Past this variance of the mean over its square, the runs say nothing of how large it may be.
 _WILD_SPREAD = 0.5
+# The population's size follows the pilot's deviation in each stretch of rows, if that is uneven.
+_STRETCHES = 10
+_UNEVEN = 5.0
+_SMALLEST_SHARE = 0.25
+_LARGEST_SETBACK = 4.0
 MOST_BYTES = 2**28
 _CHUNK_SECONDS = 2e-3
 
@@ -49,13 +54,13 @@ class Mean(NamedTuple):
 def mean_of_runs(
     guide: Guide, half_width: float, seconds: float, rng: np.random.Generator, runner: Runner
 ) -> Mean:
-    size, cost, spent = _pilot(guide, half_width, seconds, rng, runner)
+    guide, size, cost, spent = _pilot(guide, half_width, seconds, rng, runner)
     allowed = (seconds - spent) / 2
     outcomes = np.empty((0, 2, 2))  # [run, stream, log or seconds]
     more = max(1, int(min(_RUNS_TO_STOP_EARLY / 2, allowed / cost)))
     while more:
         new = _runs(guide, size, 2 * more, cost, rng, runner)
-        outcomes = np.concatenate((outcomes, new.reshape(more, 2, 2)))
+        outcomes = np.concatenate((outcomes, new[:, :2].reshape(more, 2, 2)))
         verdicts = [_judge(outcomes[:, stream], size, half_width, allowed) for stream in (0, 1)]
         more = max(0, max(verdict.needed for verdict in verdicts) - len(outcomes))
     kept = [outcomes[: verdicts[1 - stream].needed, stream, 0] for stream in (0, 1)]
@@ -77,11 +82,12 @@ def _runs(
 
 def _pilot(
     guide: Guide, half_width: float, seconds: float, rng: np.random.Generator, runner: Runner
-) -> tuple[int, float, float]:
-    """The size for the runs that count, the seconds each may take, and the seconds spent here."""
+) -> tuple[Guide, int, float, float]:
+    """The guide and size for the runs that count, the seconds of each, and those spent here."""
     largest = max(1, MOST_BYTES // bytes_per_state(guide.n_words))
     # `filled` is the states kept over the size, which falls as the size grows.
     size, variance, filled, spent = 1, math.inf, 1.0, 0.0
+    growths = np.zeros((_PILOT_RUNS, 1))
     overhead = guide_seconds(guide, 0)
     per_state = guide_seconds(guide, 1) - overhead
     while size * _PILOT_GROWTH <= largest:
@@ -89,22 +95,41 @@ def _pilot(
         if spent + _PILOT_RUNS * cost > _PILOT_SHARE * seconds:
             break
         size *= _PILOT_GROWTH
-        logs, costs = _runs(guide, size, _PILOT_RUNS, cost, rng, runner).T
+        watched = guide._replace(profile=(1.0,) * _STRETCHES) if cost > _CHUNK_SECONDS else guide
+        outcomes = _runs(watched, size, _PILOT_RUNS, cost, rng, runner)
+        logs, costs, growths = outcomes[:, 0], outcomes[:, 1], outcomes[:, 2:]
         variance = float(np.var(logs, ddof=1)) if np.isfinite(logs).all() else math.inf
         filled, spent = (costs.mean() - overhead) / (per_state * size), spent + costs.sum()
         filled = filled if variance < math.inf else 1.0
         if variance < _TAME_VARIANCE and variance * (2 / half_width) ** 2 < 8 * _USUAL_RUNS:
             break
 
+    guide = guide._replace(profile=_profile(growths))
+    peak = max(guide.profile)
+
     def affordable(runs: int) -> float:
         in_cache = max(((seconds - spent) / runs - overhead) / (per_state * filled), 1)
-        return in_cache / slowdown(guide, in_cache)
+        return in_cache / slowdown(guide, peak * in_cache)
 
     needed = max(size * variance * (2 / half_width) ** 2, 2 * UNSEEN / half_width) / _USUAL_RUNS
     tame = size * variance / _TAME_VARIANCE
     chosen = max(min(max(needed, size), affordable(_USUAL_RUNS)), tame)
-    size = int(max(1, min(chosen, 0.95 * affordable(FEWEST_RUNS), largest)))
-    return size, (overhead + per_state * filled * size) * slowdown(guide, size), spent
+    size = int(max(1, min(chosen, 0.95 * affordable(FEWEST_RUNS), largest / peak)))
+    cost = (overhead + per_state * filled * size) * slowdown(guide, peak * size)
+    return guide, size, cost, spent
+
+
+def _profile(growths: Floats) -> tuple[float, ...]:
+    """More states where the pilot's runs drew apart, which on expanders is near the end."""
+    best = np.maximum(growths.max(axis=0), -np.finfo(np.float64).max)
+    deviations = np.maximum(growths - best, -_LARGEST_SETBACK).std(axis=0)
+    if deviations.max() <= _UNEVEN * np.median(deviations):
+        return (1.0,)
+    # A stretch's trouble starts with the states that it inherits.
+    for stretch in range(deviations.size - 2, -1, -1):
+        deviations[stretch] = max(deviations[stretch], deviations[stretch + 1] / 2)
+    shares = np.maximum(deviations / deviations.mean(), _SMALLEST_SHARE)
+    return tuple((shares / shares.mean()).tolist())
 
 
 class _Verdict(NamedTuple):
@@ -123,7 +148,7 @@ def _judge(outcomes: Floats, size: int, half_width: float, seconds: float) -> _V
     stops = np.flatnonzero(is_precise | (spent + spent / counts > seconds))
     if stops.size:
         return _Verdict(int(stops[0]) + 1, widths[stops[0]] if is_precise[stops[0]] else math.inf)
-    growth = min(0.9 * (widths[-1] / half_width) ** 2, seconds / spent[-1], 2)
+    growth = min((widths[-1] / half_width) ** 2, seconds / spent[-1], 2)
     return _Verdict(max(logs.size + 1, int(growth * logs.size)), math.inf)
 
 
