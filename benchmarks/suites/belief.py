@@ -1,12 +1,13 @@
 """The Bethe methods.
 
-Whole calls with marginals at `tol=1e-8`, by the modified Bethe method unless the row says otherwise.
+Whole calls with marginals at `tol=1e-8`, by the modified Bethe method unless a row says otherwise.
 The baseline is the same algorithm in careful NumPy (`benchmarks/baseline.py`). Stone Soup's is the
 message passing inside `JPDAwithLBP`. Memory is the rise in a fresh process's peak resident size
-during the call.
+during the call. The hard cases are those of `benchmarks/hard_cases.py`, with n from 1 to 200.
 """
 
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -19,9 +20,11 @@ from scipy import sparse
 
 import matperm
 from benchmarks import baseline, families
+from benchmarks.hard_cases import hard_case
 from benchmarks.timing import Row, best_time, duration, once, speedup
 
 ORDER = 1
+METHODS = ("modified_bethe", "bethe")
 
 SMALL_CALL = (
     "import matperm; matperm.permanent([[1, 2, 3], [4, 5, 6], [7, 8, 9]], 'modified_bethe')"
@@ -30,7 +33,8 @@ PEAK_MEMORY = """
 import re, pathlib, numpy as np, matperm
 from benchmarks import families
 def status(key):
-    return 1024 * int(re.search(key + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+    text = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * int(re.search(key + r":\\s*(\\d+)", text)[1])
 rng = np.random.default_rng(0)
 matperm.permanent(families.particles(rng, 3000), "modified_bethe", marginals=True)
 matrix = families.{}
@@ -88,7 +92,7 @@ def beside_stone_soup() -> Iterator[Row]:
     matrix, missed = families.scene(rng, 3000)
     theirs = best_time(lambda: stone_soup(matrix, missed))
     weights = matperm.Weights(sparse.csr_array(matrix), unmatched_rows=missed, unmatched_cols=1)
-    for method in ("modified_bethe", "bethe"):
+    for method in METHODS:
         work = f"`scene`, 3,000 tracks, sparse, `{method}`"
         yield speedup(work, ours(weights, method), theirs, "Stone Soup", 100)
     errors = []
@@ -137,6 +141,17 @@ def starting_up() -> Iterator[Row]:
     yield Row("a fresh process after that, 3×3", duration(warm), "about 1 s", warm < 1.1)
 
 
+def convergence() -> Iterator[Row]:
+    failures = 0
+    for weights, method in itertools.product(map(hard_case, range(10_000)), METHODS):
+        try:
+            failures += np.isnan(matperm.permanent(weights, method).log_value)
+        except matperm.ConvergenceError:
+            failures += 1
+    work = "NaN or `ConvergenceError` in 10,000 hard cases, both methods"
+    yield Row(work, f"**{failures}**", "0", not failures)
+
+
 def rows() -> Iterator[Row]:
-    for group in (beside_baseline, beside_stone_soup, at_scale, starting_up):
+    for group in (beside_baseline, beside_stone_soup, at_scale, convergence, starting_up):
         yield from group()

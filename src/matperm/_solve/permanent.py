@@ -58,6 +58,7 @@ def permanent(
     records, stack = totals.records, weights.matrix.shape[:-2]
     log_value: Any
     solvers: Any
+    sweeps: Any
     unconverged: Any
     if stack:
         log_value, solvers, below, above, sweeps, unconverged = (

@@ -59,7 +59,8 @@ class Balancer:
     def step(self) -> float:
         """Return the largest change in the log weight of an edge that carries flow."""
         graph, is_stale = self._graph, self._moved > _STALE
-        flow = _Flow(*np.zeros((2, self._scale.size)), np.empty(graph.upper.size * is_stale))
+        n_nodes = self._scale.size
+        flow = _Flow(np.zeros(n_nodes), np.zeros(n_nodes), np.empty(graph.upper.size * is_stale))
         _measure(graph, self._messages, flow)
         if is_stale:
             self._ends, self._solve = _laplacian(graph, flow)

@@ -5,12 +5,12 @@ moves. Newton's method, on the logs of the messages, takes every such mode at on
 depends only on its sender's three sums and on the reply along its own edge, so each edge is
 eliminated locally, and a sparse system in three unknowns a node remains.
 
-An edge has six messages, and six sums at its ends: out, into and closed, first at the lower node and
-then at the upper. All changes are changes in logs.
+An edge has six messages, and six sums at its ends: out, into and closed, first at the lower node
+and then at the upper. All changes are changes in logs.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -144,7 +144,7 @@ def _linearise(ends: Indices, giving: Floats, arriving: Floats, sums: Floats) ->
     rest[rest == 0] = 1
     floored = np.maximum(rest, _LEAST_REST)
     local = share[..., None] * response + floored[..., None] * np.eye(6)
-    unknowns = (3 * ends.T[..., None] + np.arange(3, dtype=np.int32)).reshape(-1, 6)
+    unknowns: Any = (3 * ends.T[..., None] + np.arange(3, dtype=np.int32)).reshape(-1, 6)
     return _Edges(unknowns, drift / friction, response, share, local, 1 + LEAK * floored / rest)
 
 

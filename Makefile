@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs benchmarks paper
+.PRECIOUS: .venv/%.installed
+
+demo: .venv/core.installed
+	$(BIN)/matperm examples/particles.mtx --method modified_bethe
+
+test: .venv/test.installed
+	$(BIN)/pytest -q
+
+# The adapters are checked against the types of the libraries that they adapt.
+lint: .venv/lint.installed .venv/torch.installed .venv/jax.installed .venv/dask.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
+
+benchmarks: .venv/benchmarks.installed .venv/torch.installed .venv/dask.installed
+	$(BIN)/python -m benchmarks
+
+paper: .venv/core.installed
+	$(BIN)/python -m reproduce
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e ".$(if $(filter core,$*),,[$*])"
+	touch $@

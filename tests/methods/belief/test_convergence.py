@@ -1,0 +1,90 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import xlogy
+
+from benchmarks import families
+from benchmarks.hard_cases import hard_case, transposed
+from matperm import ModifiedBethe, Weights, permanent, read
+
+# Seeds on which a run once stopped at a lull or a dip, or circled a saturated cycle.
+TRAPS = [638, 868, 1391, 1450, 2001]
+
+
+def dense(matrix):
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def bethe_objective(weights, result):
+    """The Bethe free energy's negative, from the marginals alone."""
+    pairs = dense(result.marginals)
+    value = xlogy(1 - pairs, 1 - pairs).sum()
+    for probabilities, given in [
+        (pairs, dense(weights.matrix)),
+        (result.unmatched_rows, weights.unmatched_rows),
+        (result.unmatched_cols, weights.unmatched_cols),
+    ]:
+        value -= xlogy(probabilities, probabilities).sum()
+        if given is not None:
+            value += (probabilities * given if weights.log else xlogy(probabilities, given)).sum()
+    return value
+
+
+@pytest.mark.parametrize("seed", [*range(160), *TRAPS])
+def test_hard_cases_reach_a_true_fixed_point(seed):
+    weights = hard_case(seed)
+    close = {"abs": 1e-7 + 5e-9 * max(weights.shape), "rel": 1e-13}
+    plain, modified = (permanent(weights, m, marginals=True) for m in ("bethe", "modified_bethe"))
+    for result in (plain, modified):
+        np.testing.assert_allclose(dense(result.marginals).sum(1) + result.unmatched_rows, 1, 1e-6)
+        np.testing.assert_allclose(dense(result.marginals).sum(0) + result.unmatched_cols, 1, 1e-6)
+    assert permanent(transposed(weights), "bethe").log_value == pytest.approx(
+        plain.log_value, **close
+    )
+    assert bethe_objective(weights, plain) == pytest.approx(plain.log_value, rel=1e-7, abs=1e-4)
+    restarted = permanent(weights, ModifiedBethe(init="random", rng=seed))
+    assert restarted.log_value == pytest.approx(modified.log_value, **close)
+    if weights.shape[0] == weights.shape[1]:
+        given, mirrored = (
+            permanent(w, ModifiedBethe(reorder=False)) for w in (weights, transposed(weights))
+        )
+        assert mirrored.log_value == pytest.approx(given.log_value, **close)
+
+
+@pytest.mark.parametrize("reorder", [True, False])
+def test_every_vertex_start_escapes(reorder):
+    stack = np.exp(np.random.default_rng(0).standard_normal((25, 4, 4)))
+    expected = permanent(stack, ModifiedBethe(reorder=reorder)).log_value
+    for vertex in itertools.permutations(range(4)):
+        found = permanent(stack, ModifiedBethe(reorder=reorder, init=vertex)).log_value
+        np.testing.assert_allclose(found, expected, 0, 1e-7)
+
+
+@pytest.mark.parametrize("method", ["modified_bethe", "bethe"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: families.particles(rng, 2500),
+        lambda rng: families.particles(rng, 200)[:199],
+        lambda rng: families.board(64, 64),
+    ],
+    ids=["particles", "one particle lost", "board"],
+)
+def test_geometric_input_takes_few_sweeps(method, make):
+    result = permanent(make(np.random.default_rng(0)), method, marginals=True)
+    assert result.sweeps < 80
+    np.testing.assert_allclose(result.marginals.sum(axis=1), 1, 1e-6)
+
+
+def test_a_long_staircase_does_not_overflow():
+    # Its scaling spans 2^1200, and its permanent is 2^1199.
+    result = permanent(np.triu(np.ones((1200, 1200)), -1), "modified_bethe")
+    assert 0.85 < result.log_value / (1199 * np.log(2)) < 1
+
+
+def test_published_power_grid(outside_data):
+    pattern = Weights(read(outside_data / "large" / "662_bus.mtx").matrix != 0)
+    assert permanent(pattern, "bethe").log_value == pytest.approx(266.6, abs=0.05)
+    assert permanent(pattern, "modified_bethe").log_value == pytest.approx(340.1, abs=0.05)
