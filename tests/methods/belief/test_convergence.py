@@ -10,7 +10,7 @@ from benchmarks.hard_cases import hard_case, transposed
 from matperm import ModifiedBethe, Weights, permanent, read
 
 # Seeds on which a run once stopped at a lull or a dip, or circled a saturated cycle.
-TRAPS = [638, 868, 1391, 1450, 2001]
+TRAPS = [638, 868, 1391, 1450, 1663, 2001]
 
 
 def dense(matrix):
@@ -79,9 +79,12 @@ def test_geometric_input_takes_few_sweeps(method, make):
 
 
 def test_a_long_staircase_does_not_overflow():
-    # Its scaling spans 2^1200, and its permanent is 2^1199.
-    result = permanent(np.triu(np.ones((1200, 1200)), -1), "modified_bethe")
-    assert 0.85 < result.log_value / (1199 * np.log(2)) < 1
+    # Its balancing scales span more than the range of floats.
+    n = 5000
+    matrix = sparse.diags_array([1.0] * 6, offsets=range(-1, 5), shape=(n, n))
+    ahead, behind = (permanent(w, "modified_bethe") for w in (matrix, matrix.T))
+    assert ahead.log_value == pytest.approx(behind.log_value, abs=1e-6)
+    assert 0.8 < ahead.log_value / permanent(matrix, "exact").log_value < 1
 
 
 def test_published_power_grid(outside_data):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from matperm._methods.belief.flow import Balancer
+from matperm._methods.belief.flow import Balancer, level_offers
 from matperm._methods.belief.graph import Graph, marginals_of
 from matperm._methods.belief.messages import new_messages
 from matperm._methods.belief.newton import newton_step
@@ -24,6 +24,9 @@ _SWEEPS_PER_BALANCING = 2
 # Balancing has done what it can when this many steps have not shrunk the gap by this factor.
 _BALANCING_PATIENCE, _BALANCING_GAIN = 6, 2
 _SWEEPS_PER_NEWTON_STEP = 4
+# Sweeps that shrink the gap this fast are cheaper than another Newton step.
+_QUICK_RATE = 0.3
+_LARGEST_OFFER = 1e100
 _LARGEST_VARIANCE = 0.25
 _NO_BELIEFS = np.empty(0)
 
@@ -54,6 +57,8 @@ class Propagation:
                 # A message that was exactly 0 would stay so for ever.
                 np.multiply(values ** (1 - self.damping), kept, out=values, where=kept > 0)
             add_up(self.graph, self.messages)
+        if self.messages.whole.max() > _LARGEST_OFFER:
+            level_offers(self.graph, self.messages)
         self.after_sweep()
         return self.gaps[-1]
 
@@ -103,6 +108,8 @@ class Propagation:
         while self._can_go_on():
             newton_step(self.graph, self.messages, self.gaps[-1])
             self._sweep_some(_SWEEPS_PER_NEWTON_STEP)
+            while self._can_go_on() and abs(self.gaps[-1]) < _QUICK_RATE * abs(self.gaps[-2]):
+                self.sweep()
             previous, believed = believed, self.read_out()[1]
             if has_settled(self.gaps, abs(believed - previous).max(), self.stopping.tol):
                 return True

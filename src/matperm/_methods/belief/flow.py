@@ -22,10 +22,11 @@ from matperm._methods.belief.messages import (
     upper_whole,
 )
 from matperm._methods.belief.rule import beliefs, weight, without
+from matperm._methods.belief.sweep import add_up
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot_kernel
 from matperm._runtime.elementary import exp
-from matperm._runtime.lanes import WIDTH, broadcast, store, total
+from matperm._runtime.lanes import WIDTH, broadcast, maximum, store, total, where_less
 
 # The Laplacian keeps a sample of about this many of each node's upward edges.
 _EDGES_PER_NODE = 10
@@ -39,6 +40,8 @@ _MIXED_STEPS = 6
 _LONGEST_STEP = 1.0
 _STALE = 0.5
 _COARSEST_NODES = 300
+# Keeps a factor finite, so that an absent entry stays 0.
+_LOG_RANGE = 700.0
 
 
 class _Flow(NamedTuple):
@@ -81,6 +84,22 @@ class Balancer:
         return longest
 
 
+def level_offers(graph: Graph, messages: Messages) -> None:
+    """Move the ratio of each node's ``out`` and ``into`` to the weights; no belief changes.
+
+    That ratio can drift without end, or grow exponentially along a staircase.
+    """
+    out, into, _ = messages.whole.reshape(3, -1)
+    has_both = (out > 0) & (into > 0)
+    factor = np.ones(out.size)
+    factor[has_both] = np.sqrt(into[has_both]) / np.sqrt(out[has_both])
+    rescale(graph, np.log(factor))
+    for offers, by in [(messages.upward, factor[graph.upper]), (messages.above, factor)]:
+        offers[: by.size] *= by
+        offers[by.size : 2 * by.size] /= by
+    add_up(graph, messages)
+
+
 @hot_kernel
 def rescale(graph: Graph, log_scale: Floats) -> None:
     """Multiply each node's row by ``exp(log_scale)``, and divide its column by the same."""
@@ -89,10 +108,11 @@ def rescale(graph: Graph, log_scale: Floats) -> None:
         stop = graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
             up, down = edge_weights(weights, n_edges, edge, stop)
-            ratio = exp(log_scale[node] - at_upper(graph, log_scale, edge, stop))
+            gap = log_scale[node] - at_upper(graph, log_scale, edge, stop)
+            ratio = exp(where_less(gap, _LOG_RANGE, maximum(gap, -_LOG_RANGE), _LOG_RANGE))
             store(up * ratio, weights, UP * n_edges + edge, UP * n_edges + stop)
             store(down / ratio, weights, DOWN * n_edges + edge, DOWN * n_edges + stop)
-        ratio = np.exp(min(max(log_scale[node], -700.0), 700.0))
+        ratio = np.exp(min(max(log_scale[node], -_LOG_RANGE), _LOG_RANGE))
         weights[2 * n_edges + ROW_ALONE * n_nodes + node] *= ratio
         weights[2 * n_edges + COL_ALONE * n_nodes + node] /= ratio
 

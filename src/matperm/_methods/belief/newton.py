@@ -26,7 +26,7 @@ _STRIDE = 4.0
 # The least friction: scaling all rows against all columns would otherwise be a singular mode.
 _LEAST_FRICTION = 1e-10
 # A message within this share of a whole sum hides the rest of the sum in rounding.
-_LEAST_REST = 1e-10
+_LEAST_REST = 1e-9
 _LONGEST_STEP = 3 * _STRIDE
 _NEGLIGIBLE = 1e-13
 # Edges whose flow is below this share of the present disagreement are left to the sweeps.

@@ -17,8 +17,9 @@ from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock, Sol
 from matperm._problem.blocks import Block, Blocks
 from matperm._runtime.arrays import Floats
 
-# A start at a vertex gives its pairs these odds. At the vertex itself nothing would ever move.
-_VERTEX_ODDS = 1e4
+# A start at a vertex gives its pairs this weight, and a row's other pairs about a thirtieth as much
+# in all. At the vertex itself nothing would ever move.
+_VERTEX_WEIGHT, _OFF_VERTEX_WEIGHT = 10.0, 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _started(graph: Graph, start: Floats | None) -> Floats:
     if start is None:
         return graph.weights
     weights, places = graph.weights.copy(), graph.place[: start.size]
-    weights[places] = np.where(start < _VERTEX_ODDS, weights[places] * start, start)
+    weights[places] = np.where(start != _VERTEX_WEIGHT, weights[places] * start, start)
     return weights
 
 
@@ -182,4 +183,5 @@ class ModifiedBethe(_Belief):
         if self.init == "random":
             return np.random.default_rng(self.rng).exponential(size=n_entries)
         rows, cols = job.problem.pair_at(opened.positions[:n_entries])
-        return np.where(np.array(self.init)[rows] == cols, _VERTEX_ODDS, 1 / _VERTEX_ODDS)
+        elsewhere = _OFF_VERTEX_WEIGHT / opened.block.col_unmatched.size
+        return np.where(np.array(self.init)[rows] == cols, _VERTEX_WEIGHT, elsewhere)
