@@ -27,7 +27,8 @@ from matperm._runtime.work import Runner
 _USUAL_RUNS = 40
 _RUNS_TO_STOP_EARLY = 24
 FEWEST_RUNS = 8
-# Stopping as soon as the variance looks small catches it a little below the truth.
+# Stopping as soon as the variance looks small catches it a little below the truth. Runs that
+# are coarse enough for a wide interval are skewed as well.
 _EARLY_STOP_MARGIN = 1.05
 _PILOT_RUNS = 6
 _PILOT_GROWTH = 4
@@ -143,7 +144,7 @@ def _judge(outcomes: Floats, size: int, half_width: float, seconds: float) -> _V
     widths = student_quantile(np.maximum(counts - 1.0, 1)) * np.sqrt(
         running_spreads(logs) / (2 * counts)
     )
-    widths = np.maximum(_EARLY_STOP_MARGIN * widths, UNSEEN / (2 * counts * size))
+    widths = np.maximum((_EARLY_STOP_MARGIN + widths / 2) * widths, UNSEEN / (2 * counts * size))
     is_precise = (widths <= half_width) & (2 * counts >= _RUNS_TO_STOP_EARLY)
     stops = np.flatnonzero(is_precise | (spent + spent / counts > seconds))
     if stops.size:
