@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from matperm._methods.belief.flow import Balancer, level_offers
+from matperm._methods.belief.flow import Balancer, is_worth_balancing, level_offers
 from matperm._methods.belief.graph import Graph, marginals_of
 from matperm._methods.belief.messages import new_messages
 from matperm._methods.belief.newton import newton_step
@@ -18,8 +18,6 @@ from matperm._runtime.work import stop_if_abandoned
 _WINDOW = 6
 # Plain sweeps go on while they promise to finish within this many more.
 _PATIENCE = 100
-# On fewer edges than this, a Newton step costs less than setting up to balance.
-_FEWEST_EDGES_TO_BALANCE = 2000
 _SWEEPS_PER_BALANCING = 2
 # Balancing has done what it can when this many steps have not shrunk the gap by this factor.
 _BALANCING_PATIENCE, _BALANCING_GAIN = 6, 2
@@ -84,7 +82,7 @@ class Propagation:
 
     def _balance(self) -> bool:
         """Where this makes things worse, as it can between weakly linked clusters, it is undone."""
-        if self.graph.upper.size < _FEWEST_EDGES_TO_BALANCE or not self._can_go_on():
+        if not (self._can_go_on() and is_worth_balancing(self.graph, self.messages)):
             return False
         state = (self.graph.weights, *self.messages)
         saved, saved_gap = [array.copy() for array in state], self.gaps[-1]
@@ -106,7 +104,7 @@ class Propagation:
     def _finish_by_newton(self) -> bool:
         believed = self.read_out()[1] if self._can_go_on() else _NO_BELIEFS
         while self._can_go_on():
-            newton_step(self.graph, self.messages, self.gaps[-1])
+            newton_step(self.graph, self.messages, abs(self.gaps[-1]))
             self._sweep_some(_SWEEPS_PER_NEWTON_STEP)
             while self._can_go_on() and abs(self.gaps[-1]) < _QUICK_RATE * abs(self.gaps[-2]):
                 self.sweep()

@@ -35,6 +35,9 @@ _EDGES_PER_NODE = 10
 _GROUNDING = 0.05
 _NO_FLOW = 1e-9
 _MIXED_STEPS = 6
+# On fewer edges than this, a Newton step costs less than setting up to balance.
+_FEWEST_EDGES = 2000
+_LEAST_VARIANCE_PER_NODE = 0.1
 # In the log ratio of two neighbours' scales: the longest step, and the distance after which the
 # variances are out of date.
 _LONGEST_STEP = 1.0
@@ -50,6 +53,21 @@ class _Flow(NamedTuple):
     variance: Floats  # By edge; empty when it is not wanted
 
 
+def is_worth_balancing(graph: Graph, messages: Messages) -> bool:
+    """Where few nodes carry flow it lies in separate islands, which no Laplacian describes."""
+    if graph.upper.size < _FEWEST_EDGES:
+        return False
+    flow = _flow_of(graph, messages, with_variance=True)
+    return bool(flow.variance.sum() > _LEAST_VARIANCE_PER_NODE * flow.surplus.size)
+
+
+def _flow_of(graph: Graph, messages: Messages, with_variance: bool) -> _Flow:
+    n_nodes = graph.edge_start.size - 1
+    flow = _Flow(np.zeros(n_nodes), np.zeros(n_nodes), np.empty(graph.upper.size * with_variance))
+    _measure(graph, messages, flow)
+    return flow
+
+
 class Balancer:
     """Rescales a graph's weights in place, and remembers its last steps."""
 
@@ -62,9 +80,7 @@ class Balancer:
     def step(self) -> float:
         """Return the largest change in the log weight of an edge that carries flow."""
         graph, is_stale = self._graph, self._moved > _STALE
-        n_nodes = self._scale.size
-        flow = _Flow(np.zeros(n_nodes), np.zeros(n_nodes), np.empty(graph.upper.size * is_stale))
-        _measure(graph, self._messages, flow)
+        flow = _flow_of(graph, self._messages, with_variance=is_stale)
         if is_stale:
             self._ends, self._solve = _laplacian(graph, flow)
             self._moved, self._history = 0.0, []

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from matperm._methods.belief.active import affordable, importance_of, in_unsettled_clusters
 from matperm._methods.belief.graph import Graph, lower_nodes
 from matperm._methods.belief.messages import Messages
 from matperm._methods.belief.rule import LEAK, Offer, beliefs, message, weight, without
@@ -29,13 +30,6 @@ _LEAST_FRICTION = 1e-10
 _LEAST_REST = 1e-9
 _LONGEST_STEP = 3 * _STRIDE
 _NEGLIGIBLE = 1e-13
-# Edges whose flow is below this share of the present disagreement are left to the sweeps.
-_LEAST_FLOW = 1e-4
-# Doubt about a swap counts for this much less than flow: it is seldom a slow mode.
-_SWAP_DISCOUNT = 1e-9
-# What keeps the factorisation affordable: the edges, and the bandwidth of a planar-like graph.
-_MOST_EDGES, _MOST_EDGES_PER_NODE = 50_000, 20
-_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE = 500, 6
 _EDGES_PER_CHUNK = 4096
 # Among an edge's six messages, the one that multiplies each in a belief.
 _FACING = [4, 3, 5, 1, 0, 2]
@@ -58,79 +52,79 @@ class _Edges(NamedTuple):
     kept: Floats
 
 
-def newton_step(graph: Graph, messages: Messages, gap: float) -> None:
-    """``gap`` is the disagreement that the last sweep found."""
-    n_edges, n_nodes = graph.upper.size, graph.edge_start.size - 1
-    lower, giving = lower_nodes(graph), graph.weights[: 2 * n_edges].reshape(2, n_edges)
-    upward, whole = messages.upward.reshape(3, n_edges), messages.whole.reshape(3, n_nodes)
-    replies, importance = np.empty((3, n_edges)), np.empty(n_edges)
+class _BothWays:
+    """A graph's messages with the replies written out, and the sums that they all add up to."""
 
-    def sums_above() -> Floats:
-        added = [np.bincount(lower, component, n_nodes) for component in replies]
-        return graph.weights[2 * n_edges :].reshape(3, n_nodes) + added
-
-    def linearised(edges: Integers) -> _Edges:
-        ends = np.stack([lower[edges], graph.upper[edges]])
-        arriving = np.stack([replies[:, edges], upward[:, edges]], axis=1)
-        return _linearise(ends, giving[:, edges], arriving, sums)
-
-    # Absent entries make 0 / 0, which is then set to no change.
-    with np.errstate(all="ignore"):
+    def __init__(self, graph: Graph, messages: Messages, gap: float) -> None:
+        n_edges, self.n_nodes = graph.upper.size, graph.edge_start.size - 1
+        self.ends = np.stack([lower_nodes(graph), graph.upper])
+        self.giving = graph.weights[: 2 * n_edges].reshape(2, n_edges)
+        self.own = graph.weights[2 * n_edges :].reshape(3, self.n_nodes)
+        self.upward = messages.upward.reshape(3, n_edges)
+        self.replies, self.importance = np.empty((3, n_edges)), np.empty(n_edges)
+        whole = messages.whole.reshape(3, self.n_nodes)
         for first in range(0, n_edges, _EDGES_PER_CHUNK):
             span = slice(first, first + _EDGES_PER_CHUNK)
-            theirs, sent = Offer(*whole[:, graph.upper[span]]), Offer(*upward[:, span])
+            theirs, sent = Offer(*whole.take(graph.upper[span], 1)), Offer(*self.upward[:, span])
             others = without(theirs, sent)
-            replies[:, span] = message(others, *giving[::-1, span])
-            down, up, swap = beliefs(others, sent, weight(theirs))
-            importance[span] = up + down + _SWAP_DISCOUNT * swap * (1 - swap)
-        sums = sums_above() + messages.below.reshape(3, n_nodes)
-        active = _affordable(graph, lower, importance, _LEAST_FLOW * abs(gap))
-        chunks = np.array_split(active, 1 + active.size // _EDGES_PER_CHUNK)
+            self.replies[:, span] = message(others, *self.giving[::-1, span])
+            self.importance[span] = importance_of(beliefs(others, sent, weight(theirs)), gap)
+        self.sums = self.sums_above() + messages.below.reshape(3, self.n_nodes)
+
+    def sums_above(self) -> Floats:
+        return self.own + [np.bincount(self.ends[0], part, self.n_nodes) for part in self.replies]
+
+    def at_both_ends(self, edges: Integers) -> tuple[Offer, Offer]:
+        """The sums, and the messages that arrive, with each component indexed [end, edge]."""
+        arriving = np.stack([self.replies[:, edges], self.upward[:, edges]], axis=1)
+        return Offer(*self.sums.take(self.ends[:, edges], 1)), Offer(*arriving)
+
+    def disagreement(self, edges: Integers) -> Floats:
+        whole, arriving = self.at_both_ends(edges)
+        belief = np.array(beliefs(without(whole, arriving), arriving, weight(whole)))
+        widest: Floats = abs(belief[:, 0] - belief[_FACING[3:], 1]).max(axis=0)
+        return widest
+
+
+def newton_step(graph: Graph, messages: Messages, gap: float) -> None:
+    """``gap`` is the size of the disagreement that the last sweep found."""
+    # Absent entries make 0 / 0, which is then set to no change.
+    with np.errstate(all="ignore"):
+        state = _BothWays(graph, messages, gap)
+        edges = np.flatnonzero(state.importance >= 1)
+        edges = edges[affordable(state.ends[:, edges], state.importance[edges], state.n_nodes)]
+        disagreement = np.concatenate([state.disagreement(chunk) for chunk in _chunks(edges)])
+        edges = edges[in_unsettled_clusters(state.ends[:, edges], disagreement, gap)]
+        if not edges.size:
+            return
+        is_active = np.bincount(state.ends[:, edges].ravel()) > 0
+        number = (np.cumsum(is_active) - 1).astype(np.int32)
+
+        def linearised(chunk: Integers) -> _Edges:
+            ends, giving = number[state.ends[:, chunk]], state.giving[:, chunk]
+            return _linearise(ends, giving, *state.at_both_ends(chunk))
+
         try:
-            change = _solve_for_sums(map(linearised, chunks), 3 * n_nodes)
+            change = _solve_for_sums(map(linearised, _chunks(edges)), 3 * (number[-1] + 1))
         except (RuntimeError, np.linalg.LinAlgError):
             return  # Singular by a chance of rounding, which the next sweeps will change.
-        for chunk in chunks:
+        for chunk in _chunks(edges):
             factor = np.exp(_step(linearised(chunk), change)).T
-            replies[:, chunk] *= factor[:3]
-            upward[:, chunk] *= factor[3:]
-    messages.above[:] = sums_above().ravel()
+            state.replies[:, chunk] *= factor[:3]
+            state.upward[:, chunk] *= factor[3:]
+    messages.above[:] = state.sums_above().ravel()
     add_up(graph, messages)
 
 
-def _affordable(graph: Graph, lower: Indices, importance: Floats, least: float) -> Integers:
-    """The edges that matter, less the weakest if they would fill in the factorisation.
-
-    Clusters that this cuts apart each take their own step, as in block Jacobi.
-    """
-    from scipy import sparse
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    n_nodes = graph.edge_start.size - 1
-    widest = max(_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE * n_nodes**0.5)
-
-    def bandwidth(edges: Integers) -> int:
-        ends = lower[edges], graph.upper[edges]
-        links = sparse.csr_array((np.ones(edges.size, bool), ends), shape=(n_nodes, n_nodes))
-        rank = np.argsort(reverse_cuthill_mckee(links))
-        return int(abs(rank[ends[0]] - rank[ends[1]]).max(initial=0))
-
-    edges = np.flatnonzero(importance > least)
-    while edges.size > _MOST_EDGES + _MOST_EDGES_PER_NODE * n_nodes or (
-        n_nodes > widest and bandwidth(edges) > widest
-    ):
-        edges = edges[importance[edges] > np.quantile(importance[edges], 0.3)]
-    return edges
+def _chunks(edges: Integers) -> list[Integers]:
+    return np.array_split(edges, 1 + edges.size // _EDGES_PER_CHUNK)
 
 
-def _linearise(ends: Indices, giving: Floats, arriving: Floats, sums: Floats) -> _Edges:
-    """``arriving`` is indexed [component, end, edge], and ``ends`` and ``giving`` [end, edge]."""
-
+def _linearise(ends: Indices, giving: Floats, whole: Offer, arriving: Offer) -> _Edges:
     def by_edge(values: Floats) -> Floats:
         return np.where(np.isfinite(values), values, 0.0).T.reshape(-1, 6)
 
-    whole = sums[:, ends]
-    others = without(Offer(*whole), Offer(*arriving))
+    others = without(whole, arriving)
     leaving = np.array(message(others, giving, giving[::-1]))
     drift = by_edge(np.log(leaving[:, ::-1] / arriving))
     friction = 1 + _LEAST_FRICTION + abs(drift + drift[:, _FACING]) / _STRIDE
@@ -140,7 +134,7 @@ def _linearise(ends: Indices, giving: Floats, arriving: Floats, sums: Floats) ->
     response[:, :3, 3:] = np.eye(3) - _POWER_OF_WEIGHT * log_weight_slope[:, None, 3:]
     response[:, 3:, :3] = np.eye(3) - _POWER_OF_WEIGHT * log_weight_slope[:, None, :3]
     response /= friction[..., None]
-    share, rest = by_edge(arriving / whole), by_edge(np.array(others) / whole)
+    share, rest = by_edge(np.divide(arriving, whole)), by_edge(np.divide(others, whole))
     rest[rest == 0] = 1
     floored = np.maximum(rest, _LEAST_REST)
     local = share[..., None] * response + floored[..., None] * np.eye(6)
