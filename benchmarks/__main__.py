@@ -41,7 +41,7 @@ def measure(suite: ModuleType) -> str:
         verdict = " (**missed**)" if row.met is not None and not row.met else ""
         lines.append(f"| {row.work} | {row.measured} | {row.target}{verdict} |")
         print(lines[-1], flush=True)
-    return f"{method}\n\n{machine}\n\n" + "\n".join(lines)
+    return f"{method}\n\n{machine}\n\n" + "\n".join(lines) if len(lines) > 2 else ""
 
 
 def main() -> None:
@@ -55,7 +55,7 @@ def main() -> None:
         parser.error(f"no suite named {', '.join(unknown)}; there are {', '.join(names)}")
     for name in options.suites or names:
         body = measure(modules[name])
-        if options.dry_run:
+        if options.dry_run or not body:  # A suite with no rows lacks its hardware here.
             continue
         parts = re.split(
             r"^## (.*)\n", PAGE.read_text("utf-8") if PAGE.exists() else "", flags=re.M

@@ -9,8 +9,8 @@ from benchmarks import families
 from benchmarks.hard_cases import hard_case, transposed
 from matperm import ModifiedBethe, Weights, permanent, read
 
-# Seeds on which a run once stopped at a lull or a dip, or circled a saturated cycle.
-TRAPS = [638, 868, 1391, 1450, 1663, 2001]
+# Seeds with a lull or a dip in the gap, a saturated cycle, or a hidden surplus of unassigned rows.
+TRAPS = [638, 868, 1391, 1450, 1663, 1960, 2001, 4680]
 
 
 def dense(matrix):
@@ -35,7 +35,7 @@ def bethe_objective(weights, result):
 @pytest.mark.parametrize("seed", [*range(160), *TRAPS])
 def test_hard_cases_reach_a_true_fixed_point(seed):
     weights = hard_case(seed)
-    close = {"abs": 1e-7 + 5e-9 * max(weights.shape), "rel": 1e-13}
+    close = {"abs": 1e-7, "rel": 1e-13}
     plain, modified = (permanent(weights, m, marginals=True) for m in ("bethe", "modified_bethe"))
     for result in (plain, modified):
         np.testing.assert_allclose(dense(result.marginals).sum(1) + result.unmatched_rows, 1, 1e-6)

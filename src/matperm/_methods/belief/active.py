@@ -23,12 +23,13 @@ def importance_of(belief: Offer, gap: float) -> Floats:
     return importance
 
 
-def in_unsettled_clusters(ends: Indices, disagreement: Floats, gap: float) -> Integers:
+def in_unsettled_clusters(ends: Indices, disagreement: Floats) -> Integers:
     """Of edges with these ends, those connected to one that disagrees."""
     from scipy.sparse.csgraph import connected_components
 
     cluster = connected_components(_links(ends), directed=False)[1][ends[0]]
-    return np.flatnonzero(np.isin(cluster, cluster[disagreement > _LEAST_DISAGREEMENT * gap]))
+    unsettled = cluster[disagreement >= _LEAST_DISAGREEMENT * disagreement.max(initial=0)]
+    return np.flatnonzero(np.isin(cluster, unsettled))
 
 
 def affordable(ends: Indices, importance: Floats, n_nodes: int) -> Integers:

@@ -94,7 +94,7 @@ def newton_step(graph: Graph, messages: Messages, gap: float) -> None:
         edges = np.flatnonzero(state.importance >= 1)
         edges = edges[affordable(state.ends[:, edges], state.importance[edges], state.n_nodes)]
         disagreement = np.concatenate([state.disagreement(chunk) for chunk in _chunks(edges)])
-        edges = edges[in_unsettled_clusters(state.ends[:, edges], disagreement, gap)]
+        edges = edges[in_unsettled_clusters(state.ends[:, edges], disagreement)]
         if not edges.size:
             return
         is_active = np.bincount(state.ends[:, edges].ravel()) > 0

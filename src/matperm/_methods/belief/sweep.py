@@ -1,5 +1,7 @@
 """Serial sweeps over a graph, and the answer that their messages stand for."""
 
+import numpy as np
+
 from matperm._methods.belief.graph import COL_ALONE, DOWN, ROW_ALONE, STAY, UP, Graph
 from matperm._methods.belief.messages import (
     Messages,
@@ -83,7 +85,8 @@ def sweep(graph: Graph, messages: Messages) -> float:
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
     replied, believed = messages.scratch, messages.scratch[3 * (n_nodes + WIDTH) :]
     room = n_nodes + WIDTH
-    gap, growth, largest_flow, fading = broadcast(0.0), broadcast(0.0), _NOISE, 0.0
+    gap, growth = broadcast(0.0), broadcast(0.0)
+    largest_flow, fading, surplus = _NOISE, 0.0, 0.0
     for index in range(3 * n_nodes):
         messages.below[index] = 0.0
     for node in range(n_nodes):
@@ -98,11 +101,13 @@ def sweep(graph: Graph, messages: Messages) -> float:
             replies, lane = plus(replies, reply), edge - first
             write_offers(reply, replied, room, lane, lane + WIDTH)
             write_offers(beliefs(others, sent, weight(theirs)), believed, room, lane, lane + WIDTH)
-        above = plus(offer_at(graph.weights, 2 * n_edges + node, n_nodes), summed(replies))
+        own = offer_at(graph.weights, 2 * n_edges + node, n_nodes)
+        above = plus(own, summed(replies))
         ours = plus(above, offer_at(messages.below, node, n_nodes))
         flow, old_flow = _flow(ours), _flow(offer_at(messages.whole, node, n_nodes))
         largest_flow = max(largest_flow, flow)
         fading += (old_flow - flow) * (flow < _FAINT)
+        surplus += (own.out * ours.into - own.into * ours.out) / weight(ours)
         set_offer(above, messages.above, node, n_nodes)
         set_offer(ours, messages.whole, node, n_nodes)
         for edge in range(first, stop, WIDTH):
@@ -123,7 +128,8 @@ def sweep(graph: Graph, messages: Messages) -> float:
             growth = maximum(
                 growth, maximum(step_up - _GROWTH * new.out, step_down - _GROWTH * new.into)
             )
-    widest: float = largest(gap) + abs(fading)
+    # A surplus of unassigned rows over columns spreads too thinly to show on any one edge.
+    widest: float = largest(gap) + abs(fading) + abs(surplus) / np.sqrt(n_nodes)
     return -widest if largest(growth) > _NOISE * largest_flow else widest
 
 
