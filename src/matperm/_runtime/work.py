@@ -22,8 +22,6 @@ Workers = int | Executor | None
 
 # Enough chunks in flight that no thread waits for the caller.
 _CHUNKS_PER_THREAD = 4
-# An executor does not say how many workers it has; this keeps a thousand busy.
-_CHUNKS_PER_EXECUTOR = 2048
 
 _this_thread = threading.local()
 
@@ -80,6 +78,15 @@ class Runner(NamedTuple):
         return int(self.workers) if isinstance(self.workers, numbers.Integral) else usable_cores()
 
     @property
+    def slots(self) -> int:
+        """How many chunks can really run at once, as far as that can be told."""
+        if not isinstance(self.workers, Executor):
+            return min(self.threads, usable_cores())
+        from matperm._runtime.executors import slots_of
+
+        return slots_of(self.workers) or usable_cores()
+
+    @property
     def local(self) -> "Runner":
         """For chunks that share memory with their caller, and so cannot go to an executor."""
         return Runner(self.threads, self.progress)
@@ -100,36 +107,41 @@ class Runner(NamedTuple):
             total = len(chunks)
         if total is not None and total <= 1:
             return map(task, chunks)
-        outcomes = self._outcomes(task, iter(chunks))
+        outcomes = self._outcomes(task, iter(chunks), total)
         return _with_progress(outcomes, label, total) if self.progress else outcomes
 
     def _outcomes(
-        self, task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk]
+        self, task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk], total: int | None
     ) -> Iterator[Outcome]:
-        abandoned = threading.Event()
         if isinstance(self.workers, Executor):
-            executor, window = self.workers, _CHUNKS_PER_EXECUTOR
-        elif self.threads > 1:
-            executor = _thread_pool(self.threads, os.getpid())
-            window = _CHUNKS_PER_THREAD * self.threads
-            task = functools.partial(_run_watching, abandoned, task)
-        else:
-            for chunk in chunks:
-                stop_if_abandoned()
-                yield task(chunk)
-            return
-        in_flight: deque[Future[Outcome]] = deque()
-        try:
-            while True:
-                for chunk in itertools.islice(chunks, window - len(in_flight)):
-                    in_flight.append(executor.submit(task, chunk))
-                if not in_flight:
-                    return
-                yield in_flight.popleft().result()
-        finally:
-            abandoned.set()
-            for future in in_flight:
-                future.cancel()
+            from matperm._runtime.executors import outcomes_from
+
+            return outcomes_from(self.workers, task, chunks, total)
+        return _on_threads(self.threads, task, chunks) if self.threads > 1 else _here(task, chunks)
+
+
+def _here(task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk]) -> Iterator[Outcome]:
+    for chunk in chunks:
+        stop_if_abandoned()
+        yield task(chunk)
+
+
+def _on_threads(
+    threads: int, task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk]
+) -> Iterator[Outcome]:
+    pool, abandoned = _thread_pool(threads, os.getpid()), threading.Event()
+    in_flight: deque[Future[Outcome]] = deque()
+    try:
+        while True:
+            for chunk in itertools.islice(chunks, _CHUNKS_PER_THREAD * threads - len(in_flight)):
+                in_flight.append(pool.submit(_run_watching, abandoned, task, chunk))
+            if not in_flight:
+                return
+            yield in_flight.popleft().result()
+    finally:
+        abandoned.set()
+        for future in in_flight:
+            future.cancel()
 
 
 SERIAL = Runner()

@@ -58,8 +58,9 @@ def count(
         indices = [index for index, factor in enumerate(factors) if not factor]
         opened = open_blocks(blocks, indices)
         whole = [whole_weights(block, integers[member, places]) for block, member, places in opened]
-        forecasts = exact.afford(opened, runner, whole=whole)
-        counts = exact.run_each(opened, forecasts, Forecast.count, runner)
+        venue = exact.venue(problem, "a count", runner)
+        forecasts = exact.afford(opened, runner, whole=whole, venue=venue)
+        counts = exact.run_all(opened, forecasts, Forecast.count, runner, venue)
         for index, factor in zip(indices, counts, strict=True):
             factors[index] = factor
     totals = np.zeros(len(integers), object)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +16,12 @@ from matperm._methods.exact.balance import (
     collect,
     exponentiate,
     new_dense,
-    padded,
     shape_of,
     shift_by_maxima,
     spread,
     unscaled,
 )
+from matperm._methods.exact.sums import PLAIN, Venue, glynn_sums
 from matperm._methods.method import Answer, Solver
 from matperm._problem.blocks import Block, slot_count
 from matperm._problem.scaling import best_assignment
@@ -32,8 +32,6 @@ _TOLERANCE = 2e-3
 # Sinkhorn's rounds, times the matrix's entries: a few tenths of a second.
 _BALANCING_WORK = 300_000_000
 _MOST_ROUNDS = 20_000
-# Chunks are long enough to hide a thread's or a cluster's overhead, and short enough for Ctrl-C.
-_CHUNKS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 24, 5e-4, 0.1
 _STATES_PER_CHUNK = 1 << 18
 
 
@@ -66,51 +64,12 @@ def _answer(
     return Answer(float(log_value), Solver.EXACT, float(error), float(error), marginals=by_slot)
 
 
-class GlynnSum(NamedTuple):
-    """One sum over sign patterns: all that a worker, a device or a checkpoint must know of it."""
-
-    snapped: Floats  # n rows, ``padded(n)`` apart
-    n: int
-    minors: bool
-
-    @property
-    def chunks(self) -> range:
-        """The first tile of each chunk; a chunk has ``chunks.step`` tiles, a power of two."""
-        seconds = glynn.seconds(self.n, self.minors)
-        each = min(max(seconds / _CHUNKS, _SHORTEST_CHUNK), _LONGEST_CHUNK)
-        tiles = glynn.tile_count(self.n)
-        return range(0, tiles, max(1, tiles >> max(0, math.ceil(math.log2(seconds / each)))))
-
-    def share(self, first: int) -> Floats:
-        """One chunk's share of the value, of the terms' magnitudes, and of any minors."""
-        sums = np.zeros(2 + self.minors * self.n * padded(self.n))
-        kernel = glynn.sum_minors if self.minors else glynn.sum_tiles
-        tables = glynn.new_tables(self.n, self.minors)
-        kernel(self.snapped, self.n, first, first + self.chunks.step, tables, sums)
-        return sums
-
-
-def add_shares(shares: Iterable[Floats]) -> Floats:
-    """Kahan's sum, in the order given."""
-    total = excess = np.zeros(1)
-    for share in shares:
-        term = share - excess
-        total, excess = total + term, ((total + term) - total) - term
-    return total - excess
-
-
-def glynn_sums(shape: Shape, dense: Dense, minors: bool, runner: Runner) -> Floats:
-    whole = GlynnSum(np.empty(shape.n_rows * shape.stride), shape.n_rows, minors)
-    glynn.snap(shape, dense.entries, whole.snapped)
-    return add_shares(runner.map(whole.share, whole.chunks, "exact"))
-
-
-def by_glynn(block: Block, marginals: bool, runner: Runner) -> Answer | None:
+def by_glynn(block: Block, marginals: bool, runner: Runner, venue: Venue = PLAIN) -> Answer | None:
     """None if the block resists scaling, or the terms cancel too much."""
     shape = shape_of(block, True)
     if (dense := balanced(block, shape)) is None:
         return None
-    sums = glynn_sums(shape, dense, marginals, runner)
+    sums = glynn_sums(shape, dense, marginals, runner, venue)
     if (error := glynn.error_bound(shape.n_rows, sums[0], sums[1])) == math.inf:
         return None
     if marginals:

@@ -8,9 +8,10 @@ import numpy as np
 
 from matperm._methods.exact import circuit, glynn, subsets
 from matperm._methods.exact.balance import Shape, new_dense, padded, shape_of
-from matperm._methods.exact.dense import balance_closely, balanced, fill_layers, glynn_sums
+from matperm._methods.exact.dense import balance_closely, balanced, fill_layers
 from matperm._methods.exact.graph import group_by
 from matperm._methods.exact.sparse import SparseRun
+from matperm._methods.exact.sums import glynn_sums
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.work import SERIAL, Runner, interruptibly

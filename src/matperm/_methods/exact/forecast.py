@@ -1,7 +1,7 @@
 """Which algorithm a block should get and what that will cost, by a fixed model; and running it.
 
-Seconds here are those of the model, for one core. They depend on the block and the vector width,
-never on load, workers or the clock.
+Seconds here are those of the model, for one core or one GPU. They depend on the block and the
+vector width, never on load, workers or the clock.
 """
 
 import dataclasses
@@ -12,13 +12,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from matperm._errors import BudgetError
-from matperm._methods.exact import dense, draws, integers, memory, modular, search, subsets
+from matperm._methods.exact import dense, draws, gpu, integers, memory, modular, search, subsets
 from matperm._methods.exact.balance import shape_of
 from matperm._methods.exact.graph import has_twins
 from matperm._methods.exact.integers import WholeWeights
 from matperm._methods.exact.outline import Steps
 from matperm._methods.exact.quick import dense_seconds
 from matperm._methods.exact.sparse import SparseRun, slot_logs, wide_leaves
+from matperm._methods.exact.sums import PLAIN, Venue
 from matperm._methods.method import Answer
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Indices, Integers
@@ -40,6 +41,12 @@ class Goal(NamedTuple):
     marginals: bool = False
     draws: int = 0
     whole: WholeWeights | None = None
+    venue: Venue = PLAIN
+
+    def takes_gpu(self, block: Block) -> bool:
+        """Whether Glynn's formula would run there."""
+        only_value = not (self.marginals or self.draws or self.whole)
+        return self.venue.takes_gpu(shape_of(block, True).n_rows, only_value)
 
 
 class _Program(NamedTuple):
@@ -82,8 +89,10 @@ class Forecast:
         """The value, with marginals if the forecast was made for them."""
         if self._program:
             return self._program.run.answer(self.block, self._program.taken_out, runner, limit)
-        algorithm = dense.by_glynn if self.algorithm == "glynn" else dense.by_subsets
-        answer = self._try(algorithm, self.goal.marginals, runner)
+        if self.algorithm == "glynn":
+            answer = self._try(dense.by_glynn, self.goal.marginals, runner, self.goal.venue)
+        else:
+            answer = self._try(dense.by_subsets, self.goal.marginals, runner)
         return answer or self._fallback(limit).run(runner, limit)
 
     def draw(
@@ -106,7 +115,7 @@ class Forecast:
         whole = self.goal.whole
         assert whole is not None
         if not self._program:
-            return self._try(integers.count_by_glynn, whole, runner)
+            return self._try(integers.count_by_glynn, whole, runner, self.goal.venue)
         tree, steps, run, _ = self._program
         primes, residues = modular.primes(whole.n_primes), []
         for first in range(0, len(primes), WIDTH):
@@ -157,6 +166,7 @@ def forecast(
     marginals: bool = False,
     draws: int = 0,
     whole: WholeWeights | None = None,
+    venue: Venue = PLAIN,
     probe: float = 0.3,
     limit: float = math.inf,
 ) -> Forecast:
@@ -167,12 +177,13 @@ def forecast(
         marginals: Whether ``run`` is to give marginals.
         draws: How many draws ``draw`` will be asked for, if any.
         whole: The weights for ``count``, if that is the goal.
+        venue: The device and the checkpoint for Glynn's formula.
         probe: The most seconds to spend searching for a sparse tree and trying it. Running the
             forecast goes on from where the probe stopped.
         limit: The most seconds that the caller would pay for the run. A first guess at a tree takes
             linear time; it is made if it fits in this, even if not in ``probe``.
     """
-    return _choose(block, Goal(marginals, draws, whole), probe, limit, ())
+    return _choose(block, Goal(marginals, draws, whole, venue), probe, limit, ())
 
 
 def _choose(
@@ -213,6 +224,8 @@ def _dense_options(block: Block, goal: Goal) -> list[Forecast]:
         by_glynn *= integers.glynn_slowdown(shape.n_rows, goal.whole)
     if goal.draws and by_glynn < math.inf:
         by_glynn = draws.minors_seconds(shape.n_rows, goal.draws)
+    if by_glynn < math.inf and goal.takes_gpu(block):
+        by_glynn = gpu.seconds(shape.n_rows)
     options = []
     if by_glynn < math.inf:
         size = 1e5 + 12.0 * goal.draws * shape.n_rows

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from matperm._methods.exact import glynn, modular
 from matperm._methods.exact.balance import new_dense, shape_of, spread
-from matperm._methods.exact.dense import GlynnSum
 from matperm._methods.exact.graph import Graph
 from matperm._methods.exact.sparse import slot_logs, takings
+from matperm._methods.exact.sums import GlynnSum, Venue
 from matperm._methods.exact.tables import Leaves
 from matperm._problem.blocks import Block, is_partial
 from matperm._runtime.arrays import Floats, Integers
@@ -68,7 +68,20 @@ def _residue_share(whole: GlynnSum, prime: int, group: int, first: int) -> int:
     return int(glynn.sum_residues(whole.snapped, whole.n, first, last, tables, float(prime), group))
 
 
-def count_by_glynn(block: Block, weights: WholeWeights, runner: Runner) -> int:
+def _residue(whole: GlynnSum, prime: int, runner: Runner, venue: Venue) -> int:
+    group = _group_size(np.abs(whole.snapped).reshape(whole.n, -1).sum(axis=0).max() + 1)
+    task = functools.partial(_residue_share, whole, prime, group)
+    total = venue.add_up(
+        (*whole, prime),
+        whole.chunks,
+        lambda chunks: runner.map(task, chunks, "count"),
+        lambda total, share: (total + share % prime) % prime,
+        np.zeros(1),
+    )
+    return int(total[0])
+
+
+def count_by_glynn(block: Block, weights: WholeWeights, runner: Runner, venue: Venue) -> int:
     shape = shape_of(block, True)
     n, dense = shape.n_rows, new_dense(shape.n_rows, shape.stride)
     # Spreading the labels in place of the logs shows where each weight goes.
@@ -82,11 +95,7 @@ def count_by_glynn(block: Block, weights: WholeWeights, runner: Runner) -> int:
     for prime in primes:
         centred = [(weight + prime // 2) % prime - prime // 2 for weight in weights.distinct]
         whole = GlynnSum(np.array([*centred, 0], np.float64)[labels], n, False)
-        group = _group_size(np.abs(whole.snapped).reshape(n, -1).sum(axis=0).max() + 1)
-        task = functools.partial(_residue_share, whole, prime, group)
-        residues.append(
-            sum(runner.map(task, whole.chunks, "count")) * pow(repeats, -1, prime) % prime
-        )
+        residues.append(_residue(whole, prime, runner, venue) * pow(repeats, -1, prime) % prime)
     return modular.reconstruct(residues, primes)
 
 

@@ -1,0 +1,138 @@
+"""Runs that stop and resume, and files that must be refused."""
+
+import json
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from matperm import Exact, count, permanent, sample
+from matperm._methods.exact import glynn
+
+MATRIX = np.random.default_rng(0).random((25, 25))
+
+
+def chunks_done(path):
+    return sum(done for done, _ in json.loads(path.read_text().split("\n")[1])["sums"].values())
+
+
+class Watched:
+    """Counts a kernel's calls, and interrupts one of them."""
+
+    def __init__(self, kernel):
+        self.kernel, self.calls, self.stop_at = kernel, 0, None
+
+    def __call__(self, *arguments):
+        if self.calls == self.stop_at:
+            self.stop_at = None
+            raise KeyboardInterrupt
+        self.calls += 1
+        return self.kernel(*arguments)
+
+
+def value(method, matrix=MATRIX):
+    return permanent(matrix, method, workers=1).log_value
+
+
+@pytest.mark.parametrize(
+    ("kernel", "solve"),
+    [
+        ("sum_tiles", value),
+        ("sum_tiles", lambda method: value(method, np.stack([MATRIX, MATRIX**2, MATRIX**3]))),
+        ("sum_minors", lambda m: permanent(MATRIX, m, marginals=True, workers=1).marginals),
+        ("sum_residues", lambda method: count(MATRIX[2:, 2:] < 0.9, method, workers=1)),
+    ],
+    ids=["value", "stack", "marginals", "count"],
+)
+def test_an_interrupted_run_does_only_what_is_left(tmp_path, monkeypatch, kernel, solve):
+    solve(Exact())
+    monkeypatch.setattr(glynn, kernel, watched := Watched(getattr(glynn, kernel)))
+    expected, method = solve(Exact()), Exact(checkpoint=tmp_path / "run")
+    in_all, watched.calls, watched.stop_at = watched.calls, 0, watched.calls * 3 // 4
+    with pytest.raises(KeyboardInterrupt):
+        solve(method)
+    assert 0 < chunks_done(tmp_path / "run") == watched.calls < in_all
+    for _ in range(2):
+        np.testing.assert_array_equal(solve(method), expected)
+        assert watched.calls == in_all
+    assert os.listdir(tmp_path) == ["run"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_a_run_killed_while_it_writes_resumes_with_other_workers(tmp_path, python):
+    path, expected = tmp_path / "run", value("exact")
+    process = python.start(f"""
+        import itertools, os, signal
+        import numpy as np
+        import matperm
+        from matperm._methods.exact import checkpoint
+
+        checkpoint._LONGEST_PAUSE, writes = 0, itertools.count()
+
+        def die_in_the_fifth(descriptor):
+            if next(writes) == 4:
+                os.ftruncate(descriptor, 100)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        os.fsync = die_in_the_fifth
+        matrix = np.random.default_rng(0).random((25, 25))
+        matperm.permanent(matrix, matperm.Exact(checkpoint={str(path)!r}), workers=1)
+    """)
+    errors = process.communicate()[1]
+    assert process.returncode == -signal.SIGKILL, errors
+    assert chunks_done(path) == 3
+    assert permanent(MATRIX, Exact(checkpoint=path), workers=2).log_value == expected
+
+
+@pytest.fixture
+def finished(tmp_path):
+    value(Exact(checkpoint=tmp_path / "run"))
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: b"", "damaged"),
+        (lambda data: data[:-20], "damaged"),
+        (lambda data: data[:30], "damaged"),
+        (lambda data: data.replace(b"e-", b"e+", 1), "damaged"),
+        (lambda data: b"1,2\n3,4\n", "not a checkpoint"),
+        (lambda data: bytes(range(256)), "not a checkpoint"),
+        (lambda data: data.replace(b" 1 ", b" 2 ", 1), "format version 2"),
+    ],
+)
+def test_a_bad_file_is_refused_and_left_alone(finished, spoil, message):
+    finished.write_bytes(spoiled := spoil(finished.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        value(Exact(checkpoint=finished))
+    assert finished.read_bytes() == spoiled
+
+
+def test_a_file_serves_only_its_own_job(finished):
+    method, saved, nudged = Exact(checkpoint=finished), finished.read_bytes(), MATRIX.copy()
+    nudged[3, 4] = np.nextafter(nudged[3, 4], 1)
+    for other in (nudged, 2 * MATRIX, np.ones((2, 2))):
+        with pytest.raises(ValueError, match="belongs to another matrix"):
+            value(method, other)
+    with pytest.raises(ValueError, match=r"holds a value .* this run is marginals"):
+        permanent(MATRIX, method, marginals=True)
+    assert finished.read_bytes() == saved
+
+
+def test_a_path_that_cannot_be_written_fails_before_the_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(glynn, "sum_tiles", pytest.fail)
+    with pytest.raises(FileNotFoundError, match="cannot write the checkpoint"):
+        value(Exact(checkpoint=tmp_path / "absent" / "run"))
+
+
+@pytest.mark.parametrize("path", [3, True, ""])
+def test_a_checkpoint_must_be_a_path(path):
+    with pytest.raises(ValueError, match="checkpoint must be a file's path"):
+        Exact(checkpoint=path)
+
+
+def test_draws_do_not_pretend_to_keep_a_checkpoint(tmp_path):
+    with pytest.raises(ValueError, match="neither a checkpoint"):
+        sample(MATRIX, 1, method=Exact(checkpoint=tmp_path / "run"))
