@@ -1,0 +1,1 @@
+"""Reproduces the paper: ``python -m reproduce`` rebuilds docs/paper.md and its pictures."""
