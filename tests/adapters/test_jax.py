@@ -1,0 +1,102 @@
+import functools
+
+import numpy as np
+import pytest
+
+import matperm
+from tests.brute_force import enumerate_logs
+
+jax = pytest.importorskip("jax")
+import jax.numpy as jnp  # noqa: E402
+from jax.test_util import check_grads  # noqa: E402
+
+from matperm.jax import log_permanent  # noqa: E402
+
+RNG = np.random.default_rng(0)
+STACK, ROWS, COLS = (RNG.standard_normal(shape) for shape in [(5, 3, 4), 3, 4])
+SQUARE = STACK[0, :, :3]
+
+
+@pytest.fixture(autouse=True)
+def double_precision():
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)
+
+
+def with_misses(matrix, rows=ROWS, cols=COLS, method="auto"):
+    return log_permanent(matrix, method, log_unmatched_rows=rows, log_unmatched_cols=cols)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("scale", [1, 300])
+def test_value_and_gradients_agree_with_enumeration(wrap, scale):
+    logs = scale * np.where(np.eye(3, 4), -np.inf, STACK[0]), scale * ROWS, scale * COLS
+    truth = enumerate_logs(*logs)
+    value, gradients = wrap(jax.value_and_grad(with_misses, (0, 1, 2)))(*logs)
+    for found, expected in zip([value, *gradients], truth, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+    assert wrap(with_misses)(*logs) == pytest.approx(truth.log_value)
+
+
+@pytest.mark.parametrize(
+    "method", ["exact", matperm.Bethe(tol=1e-12), matperm.ModifiedBethe(tol=1e-12)], ids=str
+)
+def test_check_grads(method):
+    check_grads(functools.partial(log_permanent, method=method), (STACK,), order=1)
+    check_grads(functools.partial(with_misses, method=method), (STACK, ROWS, 0.3), order=1)
+
+
+def test_transforms_compose():
+    truths = [enumerate_logs(matrix, ROWS, COLS) for matrix in STACK]
+    for gradient in [
+        jax.jit(jax.vmap(jax.grad(with_misses)))(STACK),
+        jax.vmap(jax.grad(with_misses), in_axes=2)(STACK.transpose(1, 2, 0)),
+        jax.vmap(jax.jacfwd(with_misses))(STACK),
+        jax.grad(lambda x: jax.vmap(jax.jit(with_misses))(x).sum())(STACK),
+        jax.grad(lambda x: jax.lax.map(jax.checkpoint(with_misses), x).sum())(STACK),
+    ]:
+        np.testing.assert_allclose(gradient, [truth.marginals for truth in truths], atol=1e-12)
+    shared_matrix = jax.vmap(with_misses, (None, 0))(STACK[0], np.stack([ROWS, ROWS]))
+    np.testing.assert_allclose(shared_matrix, [truths[0].log_value] * 2)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64])
+def test_dtype_is_kept(dtype):
+    call = jax.value_and_grad(lambda x: with_misses(x, -np.inf, np.zeros(4)))
+    matrix = jax.device_put(jnp.zeros((4, 4), dtype), jax.devices()[-1])
+    for value, gradient in (call(matrix), jax.jit(call)(matrix)):
+        assert (value.dtype, gradient.dtype, value.device) == (dtype, dtype, matrix.device)
+        assert float(value) == pytest.approx(np.log(24), rel=4 * float(jnp.finfo(dtype).eps))
+        np.testing.assert_allclose(gradient.astype(float), 0.25)
+
+
+def test_integers_become_floats():
+    assert log_permanent(np.zeros((3, 3), int)) == pytest.approx(np.log(6))
+
+
+@pytest.mark.parametrize("outer", [jax.jacrev, jax.jacfwd])
+@pytest.mark.parametrize("inner", [jax.jacrev, jax.jacfwd])
+@pytest.mark.parametrize("function", [log_permanent, jax.jit(log_permanent)])
+def test_a_second_derivative_raises(outer, inner, function):
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        outer(inner(function))(SQUARE)
+
+
+def test_no_assignment_has_a_value_but_no_gradient():
+    forbidden = jnp.full((2, 2), -jnp.inf)
+    assert jax.jit(log_permanent)(forbidden) == -np.inf
+    with pytest.raises(matperm.InfeasibleError):
+        jax.grad(log_permanent)(forbidden)
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="no assignment exists"):
+        jax.jit(jax.grad(log_permanent))(forbidden).block_until_ready()
+
+
+def test_bad_input():
+    with pytest.raises(matperm.WeightsError, match="unmatched_cols has shape"):
+        jax.jit(with_misses)(SQUARE)
+    with pytest.raises(matperm.WeightsError, match="complex"):
+        log_permanent(1j * SQUARE)
+    with pytest.raises(ValueError, match="unknown method"):
+        log_permanent(SQUARE, "sinkhorn")

@@ -1,0 +1,119 @@
+import functools
+
+import numpy as np
+import pytest
+
+import matperm
+from tests.brute_force import enumerate_logs, random_problem
+
+torch = pytest.importorskip("torch")
+from matperm.torch import log_permanent  # noqa: E402
+
+METHODS = ["auto", "exact", matperm.Bethe(tol=1e-12), matperm.ModifiedBethe(tol=1e-12)]
+
+
+def normal(*shape, seed=0):
+    return torch.from_numpy(np.random.default_rng(seed).standard_normal(shape))
+
+
+def partial(matrix, rows, cols, method="auto"):
+    return log_permanent(matrix, method, log_unmatched_rows=rows, log_unmatched_cols=cols)
+
+
+def test_value_and_gradients_agree_with_enumeration():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        logs = [part for part in random_problem(rng) if part is not None]
+        truth = enumerate_logs(*logs)
+        tensors = [torch.tensor(part, requires_grad=True) for part in logs]
+        call = functools.partial(partial if logs[1:] else log_permanent, *tensors)
+        if truth.log_value == -np.inf:
+            with torch.no_grad():
+                assert call() == -np.inf
+            with pytest.raises(matperm.InfeasibleError):
+                call()
+            continue
+        value = call()
+        assert value.item() == pytest.approx(truth.log_value, abs=1e-10)
+        for gradient, expected in zip(torch.autograd.grad(value, tensors), truth[1:], strict=False):
+            np.testing.assert_allclose(gradient, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("method", METHODS, ids=str)
+def test_gradcheck(method):
+    check = functools.partial(
+        torch.autograd.gradcheck, check_forward_ad=True, check_batched_grad=True
+    )
+    matrix, rows, cols = (part.requires_grad_() for part in (normal(2, 3, 4), normal(3), normal()))
+    assert check(functools.partial(log_permanent, method=method), matrix)
+    assert check(functools.partial(partial, method=method), (matrix, rows, cols))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_dtype_is_kept(dtype):
+    matrix = torch.zeros(2, 4, 4, dtype=dtype, requires_grad=True)
+    value = partial(matrix, torch.tensor(-np.inf, dtype=torch.float64), 0.0)
+    value.sum().backward()
+    assert (value.dtype, value.shape, value.device) == (dtype, (2,), matrix.device)
+    torch.testing.assert_close(value, torch.full((2,), np.log(24), dtype=dtype))
+    torch.testing.assert_close(matrix.grad, torch.full_like(matrix, 0.25))
+
+
+def test_integers_become_floats_and_a_batch_may_be_empty():
+    assert log_permanent(torch.zeros(3, 3, dtype=int)).item() == pytest.approx(np.log(6))
+    empty = torch.zeros(0, 3, 3, requires_grad=True)
+    assert torch.autograd.grad(log_permanent(empty).sum(), empty)[0].shape == (0, 3, 3)
+
+
+def test_transforms_compose():
+    vmap, grad = torch.func.vmap, torch.func.grad
+    stack, rows = normal(5, 3, 4), normal(3)
+    truths = [enumerate_logs(matrix.numpy(), rows.numpy(), 0.0) for matrix in stack]
+    one = functools.partial(partial, rows=rows, cols=0.0)
+    for gradient in [
+        vmap(grad(one))(stack),
+        vmap(grad(one), in_dims=2)(stack.permute(1, 2, 0)),
+        vmap(torch.func.jacfwd(one))(stack),
+        grad(lambda x: vmap(one)(x).sum())(stack),
+        grad(lambda x: grad(lambda y: y * one(x + 0).sum())(normal()))(stack),
+    ]:
+        np.testing.assert_allclose(gradient, [truth.marginals for truth in truths], atol=1e-12)
+    shared_matrix = vmap(partial, in_dims=(None, 0, None))(stack[0], rows.expand(2, 3), 0.0)
+    np.testing.assert_allclose(shared_matrix, [truths[0].log_value] * 2)
+
+
+def test_compiled():
+    compiled = torch.compile(lambda x: 2 * log_permanent(x + 1), backend="aot_eager")
+    matrix = normal(4, 4).requires_grad_()
+    compiled(matrix).backward()
+    np.testing.assert_allclose(matrix.grad, 2 * enumerate_logs(normal(4, 4).numpy()).marginals)
+
+
+@pytest.mark.parametrize("outer", ["jacrev", "jacfwd"])
+@pytest.mark.parametrize("inner", ["jacrev", "jacfwd"])
+def test_a_second_derivative_raises(outer, inner):
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        getattr(torch.func, outer)(getattr(torch.func, inner)(log_permanent))(normal(3, 3))
+
+
+def test_a_gradient_penalty_raises():
+    matrix, rows = normal(3, 3), normal(3).requires_grad_()
+    loss = partial(matrix, rows, 0.0) + rows.square().sum()
+    (gradient,) = torch.autograd.grad(loss, rows, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        gradient.square().sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((torch.zeros(3), None, None), "shape"),
+        ((torch.zeros(3, 3), 0.0, None), "both log_unmatched_rows"),
+        ((torch.zeros(3, 3), torch.zeros(2), 0.0), "unmatched_rows has shape"),
+        ((torch.full((3, 3), np.nan), None, None), "NaN|nan"),
+        ((torch.full((3, 3), 1j), None, None), "complex"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(matperm.WeightsError, match=message):
+        partial(*arguments)
