@@ -84,7 +84,7 @@ def _second_derivative(*arguments: Any) -> NoReturn:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _call_back(method: Method, gradients: bool, logs: Sequence[Array]) -> Any:
     shapes = [logs[0].shape[:-2], *(part.shape for part in logs if gradients)]
-    outputs = [jax.ShapeDtypeStruct(shape, logs[0].dtype) for shape in shapes]
+    outputs = [jax.ShapeDtypeStruct(shape, logs[0].dtype) for shape in shapes]  # type: ignore[no-untyped-call]
     callback = functools.partial(_on_host, method, gradients)
     return jax.pure_callback(callback, outputs, logs, vmap_method="broadcast_all")
 

@@ -23,7 +23,7 @@ from matperm._solve.result import Result
 __all__ = ["JPDAwithPermanent"]
 
 
-class JPDAwithPermanent(JPDA):
+class JPDAwithPermanent(JPDA):  # type: ignore[misc]
     """A replacement for ``JPDA`` that scales to crowded scenes.
 
     The association probabilities are the marginals of a permanent. By default they are exact for

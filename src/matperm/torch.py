@@ -39,7 +39,7 @@ def log_permanent(
     """
     if torch.compiler.is_compiling():
         # Dynamo would otherwise try to trace the NumPy and Numba code below.
-        untraced: Any = torch.compiler.disable(_log_permanent)
+        untraced: Any = torch.compiler.disable(_log_permanent)  # type: ignore[no-untyped-call]
         value: Tensor = untraced(log_weights, method, log_unmatched_rows, log_unmatched_cols)
         return value
     return _log_permanent(log_weights, method, log_unmatched_rows, log_unmatched_cols)
@@ -57,7 +57,7 @@ def _log_permanent(log_weights: Tensor, method: str | Method, rows: Any, cols: A
 def _apply(method: Method, gradients: bool, *logs: Tensor) -> tuple[Tensor, ...]:
     """If a backward pass is in sight, one solve serves both passes."""
     gradients |= torch.is_grad_enabled() and any(part.requires_grad for part in logs)
-    outputs: tuple[Tensor, ...] = _Solve.apply(method, gradients, *logs)
+    outputs: tuple[Tensor, ...] = _Solve.apply(method, gradients, *logs)  # type: ignore[no-untyped-call]
     return outputs
 
 
@@ -65,7 +65,7 @@ def _marginals(ctx: Any) -> Sequence[Tensor]:
     logs, marginals = ctx.saved_tensors[: ctx.n_logs], ctx.saved_tensors[ctx.n_logs :]
     if not marginals:  # Forward mode, and some nested transforms, give no notice.
         marginals = _apply(ctx.method, True, *(part.detach() for part in logs))[1:]
-    return [_Undifferentiable.apply(part, *logs) for part in marginals]
+    return [_Undifferentiable.apply(part, *logs) for part in marginals]  # type: ignore[no-untyped-call]
 
 
 class _Solve(torch.autograd.Function):

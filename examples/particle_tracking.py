@@ -1,0 +1,136 @@
+"""Measure diffusion from frames of identical particles, without deciding which is which."""
+
+import argparse
+from typing import NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+from scipy.optimize import linear_sum_assignment, newton
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+import matperm
+
+# Moves longer than this many standard deviations are left out.
+REACH = 6
+BRIEFLY = matperm.Auto(seconds=0.3)
+
+
+class Motion(NamedTuple):
+    variance: float  # Of a step along each axis: 2 D Δt
+    drift: np.ndarray
+    turnover: float  # The share of particles that leave, and are replaced, between frames
+
+
+def move_weights(before, after, variance, leave=None, arrive=None):
+    """The probability density of every plausible move."""
+    reach = REACH * np.sqrt(variance)
+    near = KDTree(before).sparse_distance_matrix(KDTree(after), reach, output_type="ndarray")
+    densities = np.exp(-0.5 * near["v"] ** 2 / variance) / (2 * np.pi * variance)
+    shape = len(before), len(after)
+    return matperm.Weights.from_pairs(
+        near["i"], near["j"], densities, shape, unmatched_rows=leave, unmatched_cols=arrive
+    )
+
+
+def likely_moves(before, after, weights, method):
+    """The moves, and their probabilities given both frames."""
+    pairs = matperm.permanent(weights, method, marginals=True).marginals.tocoo()
+    return after[pairs.col] - before[pairs.row], pairs.data
+
+
+def implied_variance(before, after, variance, method):
+    """The mean square move along an axis, over matchings weighted as ``variance`` says."""
+    weights = move_weights(before, after, variance)
+    if method == "permanent":
+        draws = matperm.sample(weights, 64, BRIEFLY, rng=0)
+        return np.mean((after[draws.columns] - before) ** 2)
+    moves, chances = likely_moves(before, after, weights, method)
+    return np.average(moves**2, axis=0, weights=chances).mean()
+
+
+def most_likely_variance(before, after, method, guess):
+    """The permanent is largest where the variance equals the one that it implies."""
+
+    def slope(log_variance):
+        return np.log(implied_variance(before, after, np.exp(log_variance), method)) - log_variance
+
+    return np.exp(newton(slope, np.log(guess), x1=np.log(1.2 * guess), tol=0.03))
+
+
+def best_matching_variance(before, after):
+    squares = cdist(before, after, "sqeuclidean")
+    return squares[linear_sum_assignment(squares)].mean() / 2
+
+
+def recovered_shares(n, step, rng):
+    """Each estimate over the variance of the true steps, for n particles at unit density."""
+    before, moves = np.sqrt(n) * rng.random((n, 2)), step * rng.standard_normal((n, 2))
+    after = rng.permutation(before + moves)
+    found = {"best matching": best_matching_variance(before, after)}
+    for method in ("modified_bethe", "bethe", "permanent"):
+        guess = found.get("modified_bethe", found["best matching"])
+        found[method] = most_likely_variance(before, after, method, guess)
+    return {name: variance / np.mean(moves**2) for name, variance in found.items()}
+
+
+def fit_table(table, method=BRIEFLY):
+    """Fit a table with columns frame, x and y, in which particles come and go, by EM."""
+    frame, places = np.asarray(table["frame"]), np.c_[table["x"], table["y"]]
+    frames = [
+        (places[frame == number], places[frame == number + 1])
+        for number in np.intersect1d(frame, frame - 1)
+    ]
+    if not frames:
+        raise ValueError("the table needs two frames with consecutive numbers")
+    total = sum(len(before) for before, _ in frames)
+    density = total / len(frames) / np.ptp(places, axis=0).prod()
+    nearest = np.concatenate([KDTree(after).query(before)[0] for before, after in frames])
+    motion = Motion(np.median(nearest**2), np.zeros(2), 0.1)
+    for _ in range(500):
+        variance, drift, turnover = motion
+        unmatched = turnover / (1 - turnover), turnover * density
+        shifted = [(before + drift, after) for before, after in frames]
+        found = [
+            likely_moves(*pair, move_weights(*pair, variance, *unmatched), method)
+            for pair in shifted
+        ]
+        moves, chances = map(np.concatenate, zip(*found, strict=True))
+        shift = np.average(moves, axis=0, weights=chances)
+        spread = np.average((moves - shift) ** 2, axis=0, weights=chances).mean()
+        motion = Motion(spread, drift + shift, max(1 - chances.sum() / total, 1e-6))
+        if abs(spread / variance - 1) < 1e-3:
+            return motion
+    raise RuntimeError(f"the fit had not settled; it reached {motion}")
+
+
+def report_table(path):
+    motion = fit_table(np.genfromtxt(path, delimiter=",", names=True, encoding="utf-8-sig"))
+    print(f"D = {motion.variance / 2:.4g} square units a frame")
+    print(f"drift ({motion.drift[0]:.3g}, {motion.drift[1]:.3g}), turnover {motion.turnover:.1%}")
+
+
+def report_bias(picture):
+    steps, rng = [0.2, 0.4, 0.6, 0.8, 1.0], np.random.default_rng(0)
+    shares = [recovered_shares(2000, step, rng) for step in steps]
+    figure, axes = plt.subplots(figsize=(6.4, 4), layout="constrained")
+    axes.axhline(1, color="0.7", linewidth=1)
+    print(f"{'step':15}", *(f"{step:5.1f}" for step in steps))
+    for name in reversed(shares[0]):
+        print(f"{name:15}", *(f"{share[name]:5.2f}" for share in shares))
+        axes.plot(steps, [share[name] for share in shares], "o-", label=name)
+    axes.set(xlabel="step, in mean spacings", ylabel="estimated D / true D", ylim=(0, None))
+    axes.set(title="Diffusion of 2,000 particles, from two frames", xticks=steps)
+    axes.legend()
+    figure.savefig(picture)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", help="a CSV file with columns frame, x and y, to fit instead")
+    parser.add_argument("--picture", default="particle_tracking.png")
+    options = parser.parse_args()
+    if options.table:
+        report_table(options.table)
+    else:
+        report_bias(options.picture)
