@@ -13,9 +13,9 @@ from matperm._runtime.compile import hot
 
 _REFINEMENT = 4
 # Rounds stop at this share of the first step; shortest paths then finish in a few reads a row.
-_FINEST = 2e-3
+_FINEST = 1e-2
 # A round that needs more bids than this has too fine a step, which then doubles.
-_BIDS_PER_ROW = 32
+_BIDS_PER_ROW = 64
 _MOST_ROUNDS = 40
 # A row whose second choice is masked by -1e30 must not bid that much: it would swamp all prices.
 _LARGEST_BID = 16

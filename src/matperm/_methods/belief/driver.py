@@ -39,7 +39,7 @@ class Propagation:
         self.messages = new_messages(graph)
         self.gaps = [0.0]
         self.after_sweep: Callable[[], None] = lambda: None
-        start(graph, start_weights, self.messages)
+        start(graph, start_weights, start_weights is graph.weights, self.messages)
 
     @property
     def sweeps(self) -> int:

@@ -42,10 +42,10 @@ def propagate_quickly(
             continue
         graph, log_scale = graph_of(block_at(blocks, index), joining)
         messages = new_messages(graph)
-        start(graph, graph.weights, messages)
+        start(graph, graph.weights, True, messages)
         record["sweeps"] = _run(graph, messages, stopping)
         if record["sweeps"]:
-            believed = np.empty(graph.weights.size if answers.marginals.size else 0, np.float64)
+            believed = graph.weights[: graph.weights.size * (answers.marginals.size > 0)]
             record["log_value"] = log_scale + read_out(graph, messages, believed)
             record["solver"] = solver.value
             record["below"], record["above"] = np.inf, np.inf

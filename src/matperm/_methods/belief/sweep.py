@@ -5,6 +5,8 @@ import numpy as np
 from matperm._methods.belief.graph import COL_ALONE, DOWN, ROW_ALONE, STAY, UP, Graph
 from matperm._methods.belief.messages import (
     Messages,
+    add_at_upper,
+    at_upper,
     edge_weights,
     no_offers,
     offer_at,
@@ -46,18 +48,50 @@ def _flow(whole: Offer) -> float:
 
 
 @hot_kernel
-def start(graph: Graph, weights: Floats, messages: Messages) -> None:
-    """Let each edge offer ``weights``, which are laid out as the graph's own, as they are."""
+def start(graph: Graph, weights: Floats, balanced: bool, messages: Messages) -> None:
+    """Let each edge offer ``weights``, which are laid out as the graph's own.
+
+    ``balanced`` first scales their lines to sum to about 1, which halves the sweeps on flat input.
+    """
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
+    row_scale, col_scale = messages.scratch[:n_nodes], messages.scratch[n_nodes : 2 * n_nodes]
+    for index in range(2 * n_nodes):
+        messages.scratch[index] = not balanced
+    if balanced:
+        _balancing_scales(graph, row_scale, col_scale)
     for node in range(n_nodes):
-        replies, stop = no_offers(), graph.edge_start[node + 1]
+        out, into, stop = broadcast(0.0), broadcast(0.0), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
             up, down = edge_weights(weights, n_edges, edge, stop)
-            write_offers(Offer(down, up, broadcast(0.0)), messages.upward, n_edges, edge, stop)
-            replies = plus(replies, Offer(up, down, broadcast(0.0)))
+            sent = Offer(down * col_scale[node], up * row_scale[node], broadcast(0.0))
+            write_offers(sent, messages.upward, n_edges, edge, stop)
+            out += up * at_upper(graph, col_scale, edge, stop)
+            into += down * at_upper(graph, row_scale, edge, stop)
         own = offer_at(weights, 2 * n_edges + node, n_nodes)
-        set_offer(plus(own, summed(replies)), messages.above, node, n_nodes)
+        set_offer(plus(own, Offer(total(out), total(into), 0.0)), messages.above, node, n_nodes)
     add_up(graph, messages)
+
+
+@hot
+def _balancing_scales(graph: Graph, rows: Floats, cols: Floats) -> None:
+    """Turn zeros into the scales that would balance a matrix of rank one with these line sums."""
+    n_nodes, n_edges = rows.size, graph.upper.size
+    whole = n_rows = 0.0
+    for node in range(n_nodes):
+        out, into, stop = broadcast(0.0), broadcast(0.0), graph.edge_start[node + 1]
+        for edge in range(graph.edge_start[node], stop, WIDTH):
+            up, down = edge_weights(graph.weights, n_edges, edge, stop)
+            out, into = out + up, into + down
+            add_at_upper(graph, down, rows, edge, stop)
+            add_at_upper(graph, up, cols, edge, stop)
+        own = offer_at(graph.weights, 2 * n_edges + node, n_nodes)
+        linked = rows[node] + total(out)
+        whole, n_rows = whole + linked + own.closed, n_rows + (linked > 0 or own.closed > 0)
+        rows[node] = linked + own.out + own.closed
+        cols[node] += total(into) + own.into + own.closed
+    root_of_mean = np.sqrt(max(whole / max(n_rows, 1.0), 1.0))
+    for node in range(n_nodes):
+        rows[node], cols[node] = root_of_mean / rows[node], root_of_mean / cols[node]
 
 
 @hot_kernel
@@ -135,7 +169,10 @@ def sweep(graph: Graph, messages: Messages) -> float:
 
 @hot_kernel
 def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
-    """Return the log value. Write each weight's probability, unless ``believed`` is empty."""
+    """Return the log value, and write each weight's probability.
+
+    ``believed`` may be empty, or the graph's own weights once they are needed no more.
+    """
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
     log_edges, node_weights = broadcast(0.0), messages.scratch
     for node in range(n_nodes):
