@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from matperm._methods.estimate.settings import Estimate as Estimate
     from matperm._methods.exact.settings import Exact as Exact
     from matperm._problem.weights import Weights as Weights
+    from matperm._solve.bounds import Bounds as Bounds
     from matperm._solve.bounds import bounds as bounds
     from matperm._solve.count import count as count
     from matperm._solve.permanent import permanent as permanent
+    from matperm._solve.plan import Plan as Plan
     from matperm._solve.plan import plan as plan
     from matperm._solve.result import Result as Result
+    from matperm._solve.sample import Samples as Samples
     from matperm._solve.sample import sample as sample
 
 __version__ = "0.1.0"
@@ -26,10 +29,13 @@ __version__ = "0.1.0"
 _HOMES = {
     "Auto": "_methods.auto.settings",
     "Bethe": "_methods.belief.settings",
+    "Bounds": "_solve.bounds",
     "Estimate": "_methods.estimate.settings",
     "Exact": "_methods.exact.settings",
     "ModifiedBethe": "_methods.belief.settings",
+    "Plan": "_solve.plan",
     "Result": "_solve.result",
+    "Samples": "_solve.sample",
     "Weights": "_problem.weights",
     "bounds": "_solve.bounds",
     "count": "_solve.count",
