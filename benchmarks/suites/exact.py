@@ -123,8 +123,9 @@ def _structured_rows(rng: np.random.Generator) -> Iterator[Row]:
     for name, weights in (
         ("uniform", rng.random((45, 45))),
         ("regular", families.regular(rng, 100)),
+        ("board(600, 600)", families.board(600, 600)),
     ):
-        work = f"refusing `{name}`, n = {weights.shape[0]}"
+        work = f"refusing `{name}`, n = {weights.shape[0]:,}"
         yield _within(work, functools.partial(_refused, weights), 1)
 
 

@@ -5,8 +5,10 @@ import pytest
 
 from benchmarks.families import board, regular
 from matperm import BudgetError, Exact, Weights, count, permanent
-from matperm._methods.exact import memory
+from matperm._methods.exact import memory, trees
 from matperm._methods.exact.forecast import forecast
+from matperm._methods.exact.graph import graphs_of
+from matperm._methods.exact.sparse import slot_logs
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -63,3 +65,14 @@ def test_a_sparse_run_stops_when_memory_runs_out(monkeypatch):
 def test_a_forecast_repeats():
     first, second = (forecast(board_block(), probe=0.05) for _ in range(2))
     assert (first.algorithm, first.seconds, first.bytes) == ("tree", second.seconds, second.bytes)
+
+
+def test_a_huge_graph_is_given_up_only_if_a_part_is_too_wide(monkeypatch):
+    monkeypatch.setattr(trees, "_PART", 5000)
+    for shape, is_wide in ((150, 150), True), ((4, 6000), False):
+        block = block_at(split(problem_of(Weights(board(*shape)))), 0)
+        graph = next(graphs_of(block, slot_logs(block).view(np.int64), 252))
+        order = np.empty(graph.copies.size, np.int32)
+        trees.order_by_sweep(graph, 0, order)
+        assert trees.has_wide_part(graph, order) == is_wide
+        assert trees.order_by_degree(graph, order) != is_wide

@@ -16,7 +16,13 @@ from matperm._methods.exact.outline import (
     outline_tree,
     write_masks,
 )
-from matperm._methods.exact.trees import build_tree, children_first, order_by_degree, order_by_sweep
+from matperm._methods.exact.trees import (
+    build_tree,
+    children_first,
+    has_wide_part,
+    order_by_degree,
+    order_by_sweep,
+)
 from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.arrays import Indices, Integers
 from matperm._runtime.work import stop_if_abandoned
@@ -68,7 +74,7 @@ def first_guess(block: Block, labels: Integers) -> Tree | None:
                 break
             if side is not None:
                 order_by_sweep(graph, side, order)
-            elif not order_by_degree(graph, order):
+            elif has_wide_part(graph, order) or not order_by_degree(graph, order):
                 continue
             children = np.empty((2 * n_leaves - 1, 2), np.int32)
             build_tree(graph, order, side is not None, children)

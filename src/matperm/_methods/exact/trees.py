@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
-from matperm._methods.exact.graph import NONE, Graph
+from matperm._methods.exact.graph import NONE, Graph, group_by
 from matperm._problem.heap import new_heap, pop, push
+from matperm._problem.regroup import root_of
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Indices
 from matperm._runtime.compile import hot, jitable, kernel
@@ -18,20 +19,13 @@ from matperm._runtime.compile import hot, jitable, kernel
 _WIDEST, _WIDEST_IF_LARGE, _LARGE = 100, 40, 20_000
 # Lines with more leaves are left until last, since keeping up their degree would be quadratic.
 _HUB = 64
+# The lines of a huge graph that are tried by themselves first.
+_PART = 15_000
 
 
 @jitable
 def _leaves_of(graph: Graph, line: int) -> Indices:
     return graph.leaves[graph.leaf_start[line] : graph.leaf_start[line + 1]]
-
-
-@hot
-def _top(parent: Indices, node: int) -> int:
-    while parent[node] != NONE:
-        if parent[parent[node]] != NONE:
-            parent[node] = parent[parent[node]]
-        node = parent[node]
-    return node
 
 
 @hot
@@ -73,8 +67,8 @@ def order_by_degree(graph: Graph, order: Indices) -> bool:
         order[removed], start[table + 1] = line, start[table] + count
         removed += 1
         for leaf in _leaves_of(graph, line):
-            if _top(parent, leaf) != table:
-                parent[_top(parent, leaf)] = table
+            if root_of(parent, leaf) != table:
+                parent[root_of(parent, leaf)] = table
         for other in lines[start[table] : start[table + 1]]:
             # The least that its degree can now be. It is counted again when its turn comes.
             least = max(heap.key[other] - _bits(graph, line), degree - _bits(graph, other))
@@ -84,6 +78,18 @@ def order_by_degree(graph: Graph, order: Indices) -> bool:
             ):
                 queued = push(heap, queued, other, least)
     return True
+
+
+def has_wide_part(graph: Graph, swept: Indices) -> bool:
+    """Whether the first lines of a sweep defeat ``order_by_degree``. The whole is no narrower."""
+    if swept.size < 4 * _PART:
+        return False
+    in_part = np.zeros(swept.size + 1, bool)  # The last is for NONE
+    in_part[swept[:_PART]] = True
+    ends = np.where(in_part[graph.ends], graph.ends, np.int32(NONE))
+    leaf_start, places = group_by(ends.ravel(), swept.size)
+    part = graph._replace(ends=ends, leaf_start=leaf_start, leaves=places >> 1)
+    return not order_by_degree(part, np.empty_like(swept))
 
 
 @hot
@@ -101,7 +107,7 @@ def _neighbours(
     count, bits = 0, 0.0
     seen[parent.size + line] = visit
     for place in range(graph.leaf_start[line], graph.leaf_start[line + 1]):
-        table = _top(parent, graph.leaves[place])
+        table = root_of(parent, graph.leaves[place])
         for at in range(start[table], start[table + 1] if seen[table] != visit else 0):
             other = lines[at]
             if other != NONE and seen[parent.size + other] != visit:
@@ -160,13 +166,13 @@ def build_tree(graph: Graph, order: Indices, is_sweep: bool, children: Indices) 
     front = NONE
     for line in order:
         leaves = _leaves_of(graph, line)
-        largest = front if front != NONE else _top(parent, leaves[0])
+        largest = front if front != NONE else root_of(parent, leaves[0])
         for leaf in leaves[: leaves.size if front == NONE else 0]:
-            table = _top(parent, leaf)
+            table = root_of(parent, leaf)
             largest = table if size[table] > size[largest] else largest
         joined = NONE
         for index in range(leaves.size + 1):
-            table = _top(parent, leaves[index]) if index < leaves.size else largest
+            table = root_of(parent, leaves[index]) if index < leaves.size else largest
             if table == joined or (table == largest and index < leaves.size):
                 continue
             if joined != NONE:
