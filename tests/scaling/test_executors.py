@@ -164,6 +164,14 @@ def test_an_error_cancels_the_tasks_that_wait():
     assert len(started) < 10
 
 
+def test_a_cluster_that_shuts_down_is_named_as_the_cause():
+    executor, cancelled = Executor(), Future()
+    executor.submit = lambda task: cancelled
+    cancelled.cancel()
+    with pytest.raises(RuntimeError, match="cluster shuts down"):
+        permanent(JOBS["value"][0], "exact", workers=executor)
+
+
 def test_a_worker_with_other_vectors_is_refused(monkeypatch):
     monkeypatch.setenv("NUMBA_CPU_FEATURES", "" if WIDTH == 8 else "+avx512f")
     with (

@@ -161,7 +161,9 @@ def _add_running(parser: argparse.ArgumentParser, command: str) -> None:
     if command == "plan":
         add("--marginals", action="store_true", help="plan for the marginals too")
     else:
-        add("--workers", type=_at_least_one, metavar="N", help="threads (default: all cores)")
+        either = parser.add_mutually_exclusive_group().add_argument
+        either("--workers", type=_at_least_one, metavar="N", help="threads (default: all cores)")
+        either("--scheduler", metavar="ADDRESS", help="use this running Dask cluster")
     if command in ("marginals", "sample"):
         add(
             "-o",

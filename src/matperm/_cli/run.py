@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from matperm._cli.arguments import COMMANDS, UsageError
+from matperm._cli.cluster import workers_of
 from matperm._cli.commands import RUN, prints_table
 from matperm._cli.inputs import load, options_of
 from matperm._cli.report import Report, json_ready
@@ -25,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     _prepare(arguments)
     printer = _Printer(arguments)
     status = 0
-    with compile_notice():
+    with compile_notice(), workers_of(arguments) as arguments.workers:
         for file in arguments.files:
             name = "standard input" if file == "-" else file
             try:

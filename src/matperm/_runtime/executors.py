@@ -9,7 +9,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import CancelledError, Executor, Future
 from typing import Any, TypeVar
 
 import matperm
@@ -67,6 +67,10 @@ def outcomes_from(
             in_flight.popleft()
             seconds_each = max(seconds / len(outcomes), 1e-9)
             yield from outcomes
+    except CancelledError:
+        raise RuntimeError(
+            "the executor cancelled a task, as when its cluster shuts down; start it and run again"
+        ) from None
     finally:
         for future in reversed(in_flight):
             future.cancel()
