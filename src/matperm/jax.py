@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import jax
@@ -85,11 +86,27 @@ def _second_derivative(*arguments: Any) -> NoReturn:
 def _call_back(method: Method, gradients: bool, logs: Sequence[Array]) -> Any:
     shapes = [logs[0].shape[:-2], *(part.shape for part in logs if gradients)]
     outputs = [jax.ShapeDtypeStruct(shape, logs[0].dtype) for shape in shapes]  # type: ignore[no-untyped-call]
-    callback = functools.partial(_on_host, method, gradients)
+    thread = _solver_thread()
+
+    def callback(logs: Sequence[Array]) -> list[Any]:
+        return thread.submit(_on_host, method, gradients, list(map(np.asarray, logs))).result()
+
     return jax.pure_callback(callback, outputs, logs, vmap_method="broadcast_all")
 
 
-def _on_host(method: Method, gradients: bool, logs: Sequence[Array]) -> list[Any]:
+@functools.cache
+def _solver_thread() -> Executor:
+    """A thread with ordinary arithmetic, started while tracing.
+
+    XLA's threads flush subnormal numbers to zero. Workers started from one would inherit that, and
+    keep it for every later call of the library.
+    """
+    executor = ThreadPoolExecutor(1, thread_name_prefix="matperm-jax")
+    executor.submit(int).result()
+    return executor
+
+
+def _on_host(method: Method, gradients: bool, logs: Sequence[Any]) -> list[Any]:
     # The library takes no bfloat16. Complex numbers stay so, to be refused.
     wide = np.promote_types(logs[0].dtype, np.float64)
     outputs = solve([np.asarray(part).astype(wide, copy=False) for part in logs], method, gradients)

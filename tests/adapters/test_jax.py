@@ -72,6 +72,14 @@ def test_dtype_is_kept(dtype):
         np.testing.assert_allclose(gradient.astype(float), 0.25)
 
 
+def test_the_library_keeps_its_subnormal_numbers_under_jit(monkeypatch):
+    def halve_the_least_normal(*arguments):
+        return [np.log(np.finfo(float).tiny / np.array(2.0))]
+
+    monkeypatch.setattr("matperm.jax.solve", halve_the_least_normal)
+    assert jax.jit(log_permanent)(SQUARE) == pytest.approx(-1023 * np.log(2))
+
+
 def test_integers_become_floats():
     assert log_permanent(np.zeros((3, 3), int)) == pytest.approx(np.log(6))
 
