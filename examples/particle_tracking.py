@@ -43,7 +43,7 @@ def implied_variance(before, after, variance, method):
     """The mean square move along an axis, over matchings weighted as ``variance`` says."""
     weights = move_weights(before, after, variance)
     if method == "permanent":
-        draws = matperm.sample(weights, 64, BRIEFLY, rng=0)
+        draws = matperm.sample(weights, 100, BRIEFLY, rng=0)
         return np.mean((after[draws.columns] - before) ** 2)
     moves, chances = likely_moves(before, after, weights, method)
     return np.average(moves**2, axis=0, weights=chances).mean()
@@ -55,6 +55,9 @@ def most_likely_variance(before, after, method, guess):
     def slope(log_variance):
         return np.log(implied_variance(before, after, np.exp(log_variance), method)) - log_variance
 
+    if method == "permanent":  # Its slope is noisy, so fit a line around a close guess.
+        grid = np.log(guess) + np.array([-0.3, -0.1, 0.1])
+        return np.exp(np.roots(np.polyfit(grid, [slope(point) for point in grid], 1)).item())
     return np.exp(newton(slope, np.log(guess), x1=np.log(1.2 * guess), tol=0.03))
 
 
@@ -111,7 +114,7 @@ def report_table(path):
 
 
 def report_bias(picture):
-    steps, rng = [0.2, 0.4, 0.6, 0.8, 1.0], np.random.default_rng(0)
+    steps, rng = [0.2, 0.4, 0.7, 1.0], np.random.default_rng(0)
     shares = [recovered_shares(2000, step, rng) for step in steps]
     figure, axes = plt.subplots(figsize=(6.4, 4), layout="constrained")
     axes.axhline(1, color="0.7", linewidth=1)
