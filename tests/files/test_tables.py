@@ -181,6 +181,15 @@ def test_faults_are_refused(read, text, options, message):
         read(text, **options)
 
 
+def test_a_row_of_fractions_is_no_header(read):
+    with pytest.raises(WeightsError, match="'1/2' is not a number"):
+        read("1/2,1/3\n1,1\n2,2\n")
+
+
+def test_a_whole_number_with_a_point_stays_exact(entries):
+    assert entries("9007199254740993.0,0\n0,1\n")[0][0] == 2**53 + 1
+
+
 def test_numbers_that_no_float_holds_stay_exact(entries):
     assert entries(f"{2**53 + 1},1\n1,{10**400}") == [[2**53 + 1, 1], [1, 10**400]]
     assert entries("1e-400,0\n0,1") == [[Decimal("1e-400"), 0], [0, 1]]

@@ -65,6 +65,8 @@ def _sure_digits(log: float, low: float, high: float) -> int:
 def _trust(result: Result, log: float, low: float, high: float) -> str:
     if log == -math.inf and (result.kind != "estimate" or high == -math.inf):
         return "exact: no assignment exists"
+    if result.kind == "exact" and high - low >= 0.1:
+        return f"exact to rounding, which at this size leaves the log within {high - low:.1g}"
     if result.kind == "exact":
         return f"exact to {_sure_digits(log, low, high)} digits"
     if result.log_interval is None:

@@ -24,6 +24,8 @@ _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]\d)|(?<=\.\d)[dD](?=\d)")
 _TINY_EXPONENT = re.compile(r"-(?<=[eE]-)0*(?:[3-9]\d\d|[1-9]\d{3})")
 _OUT_OF_RANGE = re.compile(r"[+-]?[\d.]+[eE][+-]?\d{4,}|\d{4900,}")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_FRACTION = re.compile(r"[+-]?\d+ ?/ ?\d+")
+_WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
 _GROUPED = {
     mark: re.compile(
         rf"[+-]?[1-9]\d{{0,2}}([{other}'’ \xa0\u202f])\d{{3}}(\1\d{{3}})*(\{mark}\d*)?"
@@ -42,7 +44,7 @@ def is_number(cell: str) -> bool:
 
 def is_text(cell: str) -> bool:
     """Whether a cell could be a label: it is no number, nor what stands in for one."""
-    is_faulty = _SPREADSHEET_ERROR.fullmatch(cell) or _OUT_OF_RANGE.fullmatch(cell)
+    is_faulty = any(form.fullmatch(cell) for form in (_SPREADSHEET_ERROR, _OUT_OF_RANGE, _FRACTION))
     return not (is_number(cell) or is_missing(cell) or is_faulty)
 
 
@@ -69,7 +71,7 @@ def _at_the_edge(plain: str, value: float) -> Number | None:
         return value
     if abs(exact.adjusted()) > _MAX_EXPONENT:
         return None
-    if plain.lstrip("+-").isdigit():
+    if _WHOLE.fullmatch(plain):
         return int(exact)
     return value if sys.float_info.min <= abs(value) < math.inf else exact
 
