@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "matperm"
-LAYERS = ["_errors", "_runtime", "_problem", "_methods", "_solve", "_files"]
+LAYERS = ["_version", "_errors", "_runtime", "_problem", "_methods", "_solve", "_files"]
 
 
 def layer(name):
@@ -14,7 +14,7 @@ def layer(name):
     return LAYERS.index(name) if name in LAYERS else len(LAYERS)
 
 
-@pytest.mark.parametrize("part", LAYERS[1:])
+@pytest.mark.parametrize("part", LAYERS[2:])
 def test_imports_point_down(part):
     upward = [
         f"{path.relative_to(SOURCE)} imports {module}"

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from matperm._errors import BudgetError, ConvergenceError, InfeasibleError, WeightsError
+from matperm._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from matperm._files.read import read as read
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from matperm._solve.result import Result as Result
     from matperm._solve.sample import Samples as Samples
     from matperm._solve.sample import sample as sample
-
-__version__ = "0.1.0"
 
 # Loaded on first use, so that importing the package, and --help, need not wait for Numba.
 _HOMES = {

@@ -31,7 +31,7 @@ def test_blocks_hold_exactly_the_usable_choices(keep_diagonal):
         if keep_diagonal and problem[0].shape[0] != problem[0].shape[1]:
             continue
         truth, blocks = enumerate_logs(*problem), blocks_of(*problem, keep_diagonal)
-        feasible, start, stop = blocks.members.item()
+        feasible, start, stop, _ = blocks.members.item()
         assert feasible == (truth.log_value > -np.inf)
         if not feasible:
             continue

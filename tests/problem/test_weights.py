@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 from matperm import InfeasibleError, Weights, WeightsError, count, permanent
+from tests.brute_force import random_problem
 
 MATRIX = np.array([[1, 2, 0], [3, 0, 4], [0, 5, 6]])
 LOG_PERMANENT = np.log(1 * 4 * 5 + 2 * 3 * 6)
@@ -74,6 +75,33 @@ def test_a_large_negative_log_masks_a_pair(mask, method):
     )
     assert masked.log_value == pytest.approx(forbidden.log_value, abs=1e-9)
     np.testing.assert_allclose(masked.marginals, forbidden.marginals, atol=1e-7)
+
+
+@pytest.mark.parametrize("mask", [-1e30, -1e200])
+@pytest.mark.parametrize("method", ["bethe", "modified_bethe", "exact"])
+def test_masks_that_cannot_be_avoided_keep_the_other_weights(mask, method):
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        problem = [part for part in random_problem(rng, largest=7) if part is not None]
+        is_masked = [(rng.random(part.shape) < 0.6) & (part > -np.inf) for part in problem]
+
+        def solve(fill, marginals, problem=problem, is_masked=is_masked):
+            logs, *lines = map(np.where, is_masked, [fill] * 3, problem)
+            unmatched = dict(zip(["unmatched_rows", "unmatched_cols"], lines, strict=False))
+            return permanent(Weights(logs, log=True, **unmatched), method, marginals=marginals)
+
+        if solve(-1e4, False).log_value > -np.inf:
+            huge, mild = solve(mask, True), solve(-1e4, True)
+            forced = round(mild.log_value / -1e4)
+            assert huge.log_value == pytest.approx(forced * mask or mild.log_value, 1e-12, 1e-7)
+            np.testing.assert_allclose(huge.marginals.sum(1) + huge.unmatched_rows, 1, 1e-6)
+            if method == "exact":  # Equal masks tie, and the Bethe optima with them.
+                np.testing.assert_allclose(huge.marginals, mild.marginals, atol=1e-9)
+
+
+def test_a_list_of_masked_arrays_keeps_its_masks():
+    masked = np.ma.masked_equal([[1, 2], [3, 4]], 1)
+    assert permanent([masked, masked]).value == pytest.approx([6, 6])
 
 
 @pytest.mark.parametrize(

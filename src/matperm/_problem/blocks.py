@@ -30,8 +30,11 @@ class Block(NamedTuple):
 SPAN = np.dtype(
     [(name, np.int64) for name in ("member", "slot", "row", "n_entries", "n_rows", "n_cols")]
 )
-# One member of the stack: whether it has an assignment, and the slots that every assignment uses.
-MEMBER = np.dtype([(name, np.int64) for name in ("feasible", "forced_start", "forced_stop")])
+# One member of the stack: whether it has an assignment, the slots that every assignment uses, and a
+# log that was taken out of its blocks.
+MEMBER = np.dtype(
+    [(name, np.int64) for name in ("feasible", "forced_start", "forced_stop")] + [("offset", float)]
+)
 
 
 class Blocks(NamedTuple):

@@ -13,9 +13,22 @@ from matperm._problem.square import Square, at_cols, filled
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, inlined
-from matperm._runtime.lanes import WIDTH, broadcast, largest, load, maximum, pad, scatter, store
+from matperm._runtime.lanes import (
+    WIDTH,
+    broadcast,
+    largest,
+    load,
+    maximum,
+    pad,
+    scatter,
+    store,
+    where_less,
+)
 
-SHORTLIST = 12
+# A long row is dealt into this many piles, and the best two of each make its short list.
+_PILES = 8
+_PILE_NUMBERS = np.arange(float(_PILES))
+SHORTLIST = 2 * _PILES
 # Gaps in log weight below this are rounding, and count as ties.
 TIE = 1e-13
 
@@ -80,31 +93,31 @@ def listed(square: Square, row: int) -> range:
 def relist(square: Square, market: Market, row: int) -> float:
     """Choose a row's short list afresh at today's prices, and return its best offer."""
     start, stop = square.row_start[row], square.row_start[row + 1]
-    first, price = row * SHORTLIST, market.price
-    cols, logs = market.listed_cols, market.listed_logs
-    best, worst, worst_place = -np.inf, np.inf, first
+    first, price, bound = row * SHORTLIST, market.price, -np.inf
+    is_long = stop - start > SHORTLIST
+    for pile in range(0, _PILES * is_long, WIDTH):
+        best = second = third = broadcast(-np.inf)
+        best_at = second_at = load(_PILE_NUMBERS, pile) + (start + 0.0)
+        for lane in range(start + pile, stop, _PILES):
+            offer = load(square.logs, lane, stop) - at_cols(price, square.cols, start, lane, stop)
+            offer, at = pad(offer, -np.inf, lane, stop), load(_PILE_NUMBERS, 0) + (lane + 0.0)
+            third = maximum(third, where_less(second, offer, second, offer))
+            second_at = where_less(best, offer, best_at, where_less(second, offer, at, second_at))
+            second = where_less(best, offer, best, maximum(second, offer))
+            best_at, best = where_less(best, offer, at, best_at), maximum(best, offer)
+        # The list's logs hold its entries for a moment.
+        store(best_at, market.listed_logs, first + pile)
+        store(second_at, market.listed_logs, first + _PILES + pile)
+        bound = max(bound, largest(third))
+    market.unlisted_bound[row], best_offer = bound, -np.inf
     for place in listed(square, row):
-        entry = start + place - first
-        cols[place], logs[place] = square.cols[entry], square.logs[entry]
-        offer = logs[place] - price[cols[place]]
-        best = max(best, offer)
-        worst_place = place if offer < worst else worst_place
-        worst = min(worst, offer)
-    for lane in range(start + SHORTLIST, stop, WIDTH):
-        offers = load(square.logs, lane, stop) - at_cols(price, square.cols, start, lane, stop)
-        if largest(pad(offers, -np.inf, lane, stop)) <= worst:
-            continue
-        for entry in range(lane, min(lane + WIDTH, stop)):
-            offer = square.logs[entry] - price[square.cols[entry]]
-            if offer > worst:
-                cols[worst_place], logs[worst_place] = square.cols[entry], square.logs[entry]
-                best, worst = max(best, offer), np.inf
-                for place in range(first, first + SHORTLIST):
-                    offer = logs[place] - price[cols[place]]
-                    worst_place = place if offer < worst else worst_place
-                    worst = offer if offer < worst else worst
-    market.unlisted_bound[row] = worst if stop - start > SHORTLIST else -np.inf
-    return best
+        entry = np.int64(market.listed_logs[place]) if is_long else start + place - first
+        market.listed_cols[place], market.listed_logs[place] = (
+            square.cols[entry],
+            square.logs[entry],
+        )
+        best_offer = max(best_offer, square.logs[entry] - price[square.cols[entry]])
+    return best_offer
 
 
 @hot

@@ -58,6 +58,8 @@ def problem_of(weights: Weights) -> Problem:
         unmatched = lines.reshape(members, n_rows + n_cols)
     if not log and (_is_wide(values) or _is_wide(unmatched)):
         values, unmatched, log = _wide_logs(values), _wide_logs(unmatched), True
+    elif _is_wide(values):
+        values = np.where(values < -MAX_LOG, -np.inf, np.where(values > MAX_LOG, np.inf, values))
     values = np.ascontiguousarray(values, np.float64)
     values.setflags(write=False)
     unmatched = np.ascontiguousarray(unmatched, np.float64)

@@ -1,14 +1,19 @@
 """The front end: check the entries, take logs, and pack each member's independent blocks."""
 
+import operator
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at
+from matperm._problem.masks import HUGE_LOG, take_out_huge_logs
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._problem.regroup import regroup
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import hot, kernel
+from matperm._runtime.compile import hot, hot_kernel, kernel
 from matperm._runtime.elementary import log
-from matperm._runtime.lanes import WIDTH, broadcast, load, store, total, where_less
+from matperm._runtime.lanes import WIDTH, broadcast, load, magnitude, store, total, where_less
 from matperm._runtime.work import interruptibly
 
 # Splitting this many positions takes about 10 ms, far more than starting a thread.
@@ -32,13 +37,24 @@ def split(problem: Problem, keep_diagonal: bool = False) -> Blocks:
         np.empty(slots, np.float64),
         np.empty(slots, np.int32),
     )
-    if slots < _LONG_SPLIT:
-        count = _split(problem, keep_diagonal, blocks)
-    else:
-        count = interruptibly(_split, problem, keep_diagonal, blocks)
+    run: Callable[..., Any] = operator.call if slots < _LONG_SPLIT else interruptibly
+    count = run(_split, problem, keep_diagonal, blocks)
     if count < 0:
         raise BadEntry
-    return blocks if count == most_blocks else Blocks(blocks.spans[:count], *blocks[1:])
+    if count < most_blocks:
+        blocks = Blocks(blocks.spans[:count], *blocks[1:])
+    if problem.log and (_has_huge(problem.values) or _has_huge(problem.unmatched)):
+        run(take_out_huge_logs, blocks)
+    return blocks
+
+
+@hot_kernel
+def _has_huge(logs: Floats) -> bool:
+    found = broadcast(0.0)
+    for start in range(0, logs.size, WIDTH):
+        size = magnitude(load(logs, start, logs.size))
+        found += where_less(size, HUGE_LOG, 0.0, where_less(size, MAX_LOG, 1.0, 0.0))
+    return bool(total(found) > 0)
 
 
 @kernel
@@ -53,6 +69,7 @@ def _split(problem: Problem, keep_diagonal: bool, blocks: Blocks) -> int:
         if span["n_entries"] < 0:
             return -1
         record["feasible"], record["forced_start"], record["forced_stop"] = True, slot, slot
+        record["offset"] = 0.0
         slot += span["n_entries"] + problem.n_rows + problem.n_cols
         first = count
         if _is_plainly_one_block(block_at(blocks, count)):

@@ -171,6 +171,8 @@ def _complex_error(name: str, position: Sequence[Any]) -> WeightsError:
 
 def _real_array(values: Any, name: str, log: bool) -> NDArray[Any]:
     try:
+        if isinstance(values, list | tuple) and any(hasattr(part, "filled") for part in values):
+            values = np.ma.array(values)
         array = np.asarray(values)
     except ValueError as error:
         raise WeightsError(f"{name} is not a regular array: its rows differ in length") from error
@@ -221,7 +223,9 @@ def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape:
     from scipy.sparse import csr_array
 
     rows, cols = np.asarray(rows), np.asarray(cols)
-    if len(shape) != 2 or not all(isinstance(n, int | np.integer) and n >= 0 for n in shape):
+    if np.shape(shape) != (2,) or not all(
+        isinstance(n, int | np.integer) and n >= 0 for n in shape
+    ):
         raise WeightsError(f"shape must be two nonnegative integers, not {shape}")
     if rows.ndim != 1 or not rows.shape == cols.shape == values.shape:
         raise WeightsError(

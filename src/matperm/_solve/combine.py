@@ -36,7 +36,7 @@ def _combine(blocks: Blocks, answers: Answers, totals: Totals) -> None:
     index = 0
     for member in range(blocks.members.size):
         total, record = totals.records[member], blocks.members[member]
-        log_value = lost = size = 0.0
+        log_value, lost, size = record["offset"], 0.0, abs(record["offset"])
         for slot in range(record["forced_start"], record["forced_stop"]):
             log_value, lost = add_exactly(log_value, lost, blocks.logs[slot])
             size += abs(blocks.logs[slot])

@@ -65,7 +65,7 @@ def count(
             factors[index] = factor
     totals = np.zeros(len(integers), object)
     cuts = blocks.spans["member"].searchsorted(np.arange(len(integers) + 1)).tolist()
-    for member, (feasible, start, stop) in enumerate(blocks.members.tolist()):
+    for member, (feasible, start, stop, _) in enumerate(blocks.members.tolist()):
         if feasible:
             forced = integers[member, blocks.positions[start:stop]].tolist() if stop > start else []
             totals[member] = _product(factors[cuts[member] : cuts[member + 1]] + forced)

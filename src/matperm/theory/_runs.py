@@ -40,7 +40,8 @@ class Parts:
         if not member["feasible"]:
             raise infeasible_error(weights, 0)
         forced = slice(member["forced_start"], member["forced_stop"])
-        self.forced, self.forced_log = blocks.positions[forced], blocks.logs[forced].sum()
+        self.forced = blocks.positions[forced]
+        self.forced_log = blocks.logs[forced].sum() + member["offset"]
         self.blocks = open_blocks(blocks, np.arange(blocks.spans.size))
 
     def runs(self) -> Iterator[tuple[OpenBlock, Propagation, float]]:

@@ -10,7 +10,7 @@ from benchmarks.hard_cases import hard_case, transposed
 from matperm import ModifiedBethe, Weights, permanent, read
 
 # Seeds with a lull or a dip in the gap, a saturated cycle, or a hidden surplus of unassigned rows.
-TRAPS = [638, 868, 1391, 1450, 1663, 1960, 2001, 4680]
+TRAPS = [638, 868, 1391, 1450, 1663, 1960, 2001, 4680, 6126]
 
 
 def dense(matrix):
@@ -76,6 +76,18 @@ def test_geometric_input_takes_few_sweeps(method, make):
     result = permanent(make(np.random.default_rng(0)), method, marginals=True)
     assert result.sweeps < 80
     np.testing.assert_allclose(result.marginals.sum(axis=1), 1, 1e-6)
+
+
+def test_damped_marginals_have_converged():
+    matrix = [[1, 0, 2], [3, 2, 3], [2, 2, 0]]
+    damped, plain = (permanent(matrix, ModifiedBethe(damping=d), marginals=True) for d in (0.5, 0))
+    np.testing.assert_allclose(damped.marginals, plain.marginals, atol=1e-7)
+
+
+def test_one_dense_row_and_column():
+    arrow = sparse.lil_array(sparse.eye_array(1600))
+    arrow[0, :] = arrow[:, 0] = 1
+    assert permanent(arrow, "bethe").sweeps < 100
 
 
 def test_a_long_staircase_does_not_overflow():

@@ -14,6 +14,7 @@ _DOUBTFUL_SWAP = 0.01
 # What keeps the factorisation affordable: the edges, and the bandwidth of a planar-like graph.
 _MOST_EDGES, _MOST_EDGES_PER_NODE = 50_000, 20
 _MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE = 500, 6
+_HUB_DEGREE = 100
 
 
 def importance_of(belief: Offer, gap: float) -> Floats:
@@ -40,8 +41,11 @@ def affordable(ends: Indices, importance: Floats, n_nodes: int) -> Integers:
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     def bandwidth(some: Indices) -> int:
+        """A hub is eliminated last, and adds only one to it."""
+        is_hub = np.bincount(some.ravel()) > _HUB_DEGREE
+        some = some[:, ~is_hub[some].any(axis=0)]
         rank = np.argsort(reverse_cuthill_mckee(_links(some)))
-        return int(abs(rank[some[0]] - rank[some[1]]).max(initial=0))
+        return int(abs(rank[some[0]] - rank[some[1]]).max(initial=0) + is_hub.sum())
 
     widest = max(_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE * n_nodes**0.5)
     edges = np.arange(importance.size)

@@ -9,7 +9,14 @@ from matperm._methods.belief.flow import Balancer, is_worth_balancing, level_off
 from matperm._methods.belief.graph import Graph, marginals_of
 from matperm._methods.belief.messages import new_messages
 from matperm._methods.belief.newton import newton_step
-from matperm._methods.belief.stopping import Stopping, Trend, follow, has_converged, has_settled
+from matperm._methods.belief.stopping import (
+    Stopping,
+    Trend,
+    follow,
+    has_converged,
+    has_settled,
+    is_plausible,
+)
 from matperm._methods.belief.sweep import add_up, read_out, start, sweep
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import stop_if_abandoned
@@ -38,6 +45,7 @@ class Propagation:
         self.graph, self.stopping, self.damping = graph, stopping, damping
         self.messages = new_messages(graph)
         self.gaps = [0.0]
+        self._reading: tuple[float, Floats] | None = None
         self.after_sweep: Callable[[], None] = lambda: None
         start(graph, start_weights, start_weights is graph.weights, self.messages)
 
@@ -47,6 +55,7 @@ class Propagation:
 
     def sweep(self) -> float:
         stop_if_abandoned()
+        self._reading = None
         state = (self.messages.upward, self.messages.above)
         old = [values**self.damping for values in state] if self.damping else []
         self.gaps.append(sweep(self.graph, self.messages))
@@ -65,7 +74,12 @@ class Propagation:
 
         Each stage costs more than the last, and runs only if that one crawls.
         """
-        return self._sweep_plainly() or self._balance() or self._finish_by_newton()
+        while self._sweep_plainly() or self._balance() or self._finish_by_newton():
+            if not self.damping and is_plausible(self.read_out()[0]):
+                return True
+            # Damped messages trail the gap that was measured, so undamped sweeps must confirm it.
+            self.damping = 0.0
+        return False
 
     def _sweep_plainly(self) -> bool:
         trend = Trend()
@@ -123,8 +137,10 @@ class Propagation:
 
     def read_out(self) -> tuple[float, Floats]:
         """The log value, and the belief in each of the graph's weights."""
-        believed = np.empty(self.graph.weights.size)
-        return read_out(self.graph, self.messages, believed), believed
+        if self._reading is None:
+            believed = np.empty(self.graph.weights.size)
+            self._reading = read_out(self.graph, self.messages, believed), believed
+        return self._reading
 
     def log_value(self) -> float:
         return read_out(self.graph, self.messages, _NO_BELIEFS)

@@ -32,7 +32,7 @@ def graph_of(block: Block, joining: int) -> tuple[Graph, float]:
     log_scale = scale(block, best.scaling, scaled)
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
     nodes = Nodes(np.empty(n_rows, np.int32), np.empty(n_cols, np.int32))
-    n_nodes = number_nodes(block, joining, best.col_of_row, scaled, nodes)
+    n_nodes = number_nodes(block, joining, best.col_of_row, nodes)
     n_edges = n_rows * n_nodes - (
         n_rows * n_rows if n_nodes == n_rows + n_cols else n_rows * (n_rows + 1) // 2
     )

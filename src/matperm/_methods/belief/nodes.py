@@ -24,13 +24,8 @@ class Nodes(NamedTuple):
 
 
 @kernel
-def number_nodes(
-    block: Block, joining: int, col_of_row: Indices, weights: Floats, nodes: Nodes
-) -> int:
-    """Fill in ``nodes``, and return how many there are.
-
-    ``col_of_row`` is the best assignment, and ``weights`` the slots as it scales them.
-    """
+def number_nodes(block: Block, joining: int, col_of_row: Indices, nodes: Nodes) -> int:
+    """Fill in ``nodes`` from the best assignment, and return how many there are."""
     (rows, of_col), n_rows, n_cols = nodes, nodes.rows.size, nodes.of_col.size
     owner, partner = filled(n_cols, FREE), filled(n_rows, FREE)
     for row in range(n_rows):
@@ -38,7 +33,7 @@ def number_nodes(
         if joining == ALONG_DIAGONAL or col_of_row[row] != FREE:
             owner[row if joining == ALONG_DIAGONAL else col_of_row[row]] = row
     if joining == BY_BEST_ASSIGNMENT:
-        _join_leftovers(block, col_of_row, weights, owner, np.empty(n_cols, np.float64))
+        _join_leftovers(block, col_of_row, owner, np.empty(n_cols, np.float64))
     if n_rows >= _FEWEST_TO_RENUMBER:
         _order_breadth_first(block, owner, rows, filled(n_rows, 0))
     for col in range(n_cols):
@@ -58,22 +53,22 @@ def number_nodes(
 
 
 @hot
-def _join_leftovers(
-    block: Block, col_of_row: Indices, weights: Floats, owner: Indices, offer: Floats
-) -> None:
+def _join_leftovers(block: Block, col_of_row: Indices, owner: Indices, offer: Floats) -> None:
     """Join unassigned lines that share an entry, heaviest first, whatever their order.
 
     Each row proposes to its best column, and moves on if a heavier row displaces it.
     """
     for col in range(owner.size):
-        offer[col] = -1.0 if owner[col] == FREE else np.inf
+        offer[col] = -np.inf if owner[col] == FREE else np.inf
     for first in range(col_of_row.size):
         row = first if col_of_row[first] == FREE else FREE
         while row != FREE:
-            best, best_weight = FREE, -1.0
+            best, best_weight = FREE, -np.inf
             for entry in range(block.row_start[row], block.row_start[row + 1]):
-                if weights[entry] > best_weight and weights[entry] > offer[block.cols[entry]]:
-                    best, best_weight = block.cols[entry], weights[entry]
+                col = block.cols[entry]
+                weight = block.logs[entry] - (block.row_unmatched[row] + block.col_unmatched[col])
+                if weight > best_weight and weight > offer[col]:
+                    best, best_weight = col, weight
             if best == FREE:
                 break
             offer[best] = best_weight

@@ -5,7 +5,7 @@ import numpy as np
 from matperm._methods.belief.graph import Graph, by_slot, graph_of
 from matperm._methods.belief.messages import Messages, new_messages
 from matperm._methods.belief.nodes import NO_JOINING
-from matperm._methods.belief.stopping import Stopping, Trend, follow, has_converged
+from matperm._methods.belief.stopping import Stopping, Trend, follow, has_converged, is_plausible
 from matperm._methods.belief.sweep import read_out, start, sweep
 from matperm._methods.method import Answers, Solver
 from matperm._problem.blocks import Blocks, block_at, slot_range
@@ -44,9 +44,11 @@ def propagate_quickly(
         messages = new_messages(graph)
         start(graph, graph.weights, True, messages)
         record["sweeps"] = _run(graph, messages, stopping)
-        if record["sweeps"]:
-            believed = graph.weights[: graph.weights.size * (answers.marginals.size > 0)]
-            record["log_value"] = log_scale + read_out(graph, messages, believed)
-            record["solver"] = solver.value
+        if not record["sweeps"]:
+            continue
+        believed = graph.weights[: graph.weights.size * (answers.marginals.size > 0)]
+        log_value = read_out(graph, messages, believed)
+        if is_plausible(log_value):
+            record["log_value"], record["solver"] = log_scale + log_value, solver.value
             record["below"], record["above"] = np.inf, np.inf
             by_slot(graph, believed, answers.marginals[first_slot:last_slot])

@@ -13,7 +13,6 @@ from matperm._methods.belief.graph import Graph, graph_of, marginals_of
 from matperm._methods.belief.nodes import ALONG_DIAGONAL, BY_BEST_ASSIGNMENT, NO_JOINING
 from matperm._methods.belief.quick import propagate_quickly
 from matperm._methods.belief.stopping import Stopping
-from matperm._methods.belief.sweep import read_out
 from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock, Solver
 from matperm._problem.blocks import Block, Blocks
 from matperm._runtime.arrays import Floats
@@ -77,15 +76,14 @@ class _Belief(Method):
         """Running out of sweeps is no error here: the answer says so."""
         run, log_scale = self.propagation(block, start)
         converged = run.converge()
-        graph, sweeps = run.graph, run.sweeps
-        log_value = read_out(graph, run.messages, graph.weights[: None if marginals else 0])
+        graph, sweeps, (log_value, believed) = run.graph, run.sweeps, run.read_out()
         del run  # The messages need not be in memory beside the marginals.
         return Answer(
             log_scale + log_value,
             self.solver,
             sweeps=sweeps,
             unconverged=not converged,
-            marginals=marginals_of(graph, graph.weights) if marginals else None,
+            marginals=marginals_of(graph, believed) if marginals else None,
         )
 
     def propagation(self, block: Block, start: Floats | None = None) -> tuple[Propagation, float]:

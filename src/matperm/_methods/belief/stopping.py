@@ -17,6 +17,8 @@ _SLOWEST_RATE = 1e-4
 _STEEPEST_FALL = 0.01
 # A run falls by about e^20 in all, so one of s sweeps has a time constant near s / 20.
 _FALL_IN_ALL = 20
+# Far more than any sound tolerance leaves, and far less than a false fixed point lacks.
+_SHORTFALL = 0.01
 
 
 class Stopping(NamedTuple):
@@ -45,6 +47,12 @@ def follow(trend: Trend, gap: float) -> Trend:
 @jitable
 def has_converged(gap: float, remaining: float, tol: float) -> bool:
     return math.copysign(1, gap) > 0 and max(gap, remaining) <= max(tol, _ROUNDING)
+
+
+@jitable
+def is_plausible(scaled_log_value: float) -> bool:
+    """No optimum is worse than the best assignment alone, whose scaled log is 0."""
+    return scaled_log_value > -_SHORTFALL
 
 
 def has_settled(gaps: list[float], moved: float, tol: float) -> bool:
