@@ -68,6 +68,12 @@ def _dense_rows(rng: np.random.Generator) -> Iterator[Row]:
         yield _against_fastest(f"`uniform`, n = {n}", value, time_peer, target)
         marginals = best_time(lambda a=a: exact(a, marginals=True))
         yield _at_most(f"all marginals, n = {n}", marginals, value, "the value", 4)
+    other = np.random.default_rng(1)
+    partial = Weights(families.uniform(other, 19), unmatched_rows=1, unmatched_cols=1)
+    for name, weights in (("n = 24", families.uniform(other, 24)), ("partial, n = 19", partial)):
+        marginals = best_time(functools.partial(exact, weights, marginals=True))
+        value = best_time(functools.partial(exact, weights))
+        yield _at_most(f"all marginals, {name}", marginals, value, "the value", 4)
     stack = rng.random((100_000, 8, 8))
     yield _against_fastest(
         "a stack of 100,000 8×8, per matrix",

@@ -64,7 +64,9 @@ class GlynnSum(NamedTuple):
     def chunks(self) -> range:
         """The first tile of each chunk; a chunk has ``chunks.step`` tiles, a power of two."""
         seconds = glynn.seconds(self.n, self.minors)
-        each = min(max(seconds / _CHUNKS, _SHORTEST_CHUNK), _LONGEST_CHUNK)
+        # A chunk of minors has more to set up and to add, so it is as many tiles as the value's.
+        shortest = _SHORTEST_CHUNK * seconds / glynn.seconds(self.n, False)
+        each = min(max(seconds / _CHUNKS, shortest), _LONGEST_CHUNK)
         tiles = glynn.tile_count(self.n)
         return range(0, tiles, max(1, tiles >> max(0, math.ceil(math.log2(seconds / each)))))
 
