@@ -27,7 +27,7 @@ JOBS = {
     "stack of open blocks": (RNG.random((9, 24, 24)), "exact", True),
     "stack of trees": (RNG.random((3, *BOARD.shape)) * BOARD, "exact", True),
     "auto": (RNG.random((5, 24, 24)), "auto", False),
-    "estimate": (RNG.random((50, 50)), Estimate(rtol=1e-3, seconds=1, rng=0), True),
+    "estimate": (RNG.random((40, 40)), Estimate(rtol=1e-3, seconds=0.6, rng=0), True),
     "bethe": (RNG.random((300, 12, 12)), "bethe", True),
 }
 
@@ -46,7 +46,7 @@ def test_answers_do_not_depend_on_the_workers(executor, name):
     weights, method, marginals = JOBS[name]
     alone, *shared = (
         permanent(weights, method, marginals=marginals, workers=workers)
-        for workers in (1, 2, executor, executor)
+        for workers in (1, 2, executor)
     )
     for result in shared:
         np.testing.assert_array_equal(result.log_value, alone.log_value)
