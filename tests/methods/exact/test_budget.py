@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 
 from benchmarks.families import board, regular
 from matperm import BudgetError, Exact, Weights, count, permanent
-from matperm._methods.exact import memory, trees
+from matperm._methods.exact import memory, settings, trees
 from matperm._methods.exact.forecast import forecast
 from matperm._methods.exact.graph import graphs_of
 from matperm._methods.exact.sparse import slot_logs
@@ -31,6 +32,14 @@ RNG = np.random.default_rng(0)
 def test_a_job_past_a_limit_is_refused_with_its_cost(weights, seconds, message):
     with pytest.raises(BudgetError, match=message):
         permanent(weights, Exact(seconds))
+
+
+def test_a_refusal_gives_the_cost_of_the_whole_call(monkeypatch):
+    monkeypatch.setattr(settings, "predicted_seconds", lambda *_: 1.5)
+    with pytest.raises(BudgetError, match="with 199 others about 300 s"):
+        permanent(RNG.random((200, 30, 30)), Exact(seconds=2))
+    with pytest.raises(BudgetError, match=r"with 2 others at least 1\.5 s"):
+        permanent(block_diag(*(RNG.random((n, n)) for n in (28, 29, 30))), Exact(seconds=1))
 
 
 def test_count_has_the_same_limit():

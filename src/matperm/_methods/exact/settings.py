@@ -150,7 +150,10 @@ class Exact(Method):
                 to_come = counts[_size(block)] - _SAMPLE if len(alike) == _SAMPLE else 0
                 foretold = total + (to_come and to_come * sum(alike) / _SAMPLE)
                 if foretold > allowed or total == math.inf or not chosen.fits_memory:
-                    raise self._refusal(chosen, seconds, foretold, index + to_come)
+                    seen = [(counts[size], some) for size, some in times.items() if some]
+                    in_all = sum(count * sum(some) / len(some) for count, some in seen)
+                    is_whole = len(seen) == len(counts)
+                    raise self._refusal(chosen, seconds, in_all, len(blocks) - 1, is_whole)
                 search = min(_SEARCH_SHARE * seconds, _LONGEST_SEARCH)
                 if chosen.may_improve and search > chosen.probed:
                     chosen = min(chosen, plan(probe=search), key=rank)
@@ -194,14 +197,19 @@ class Exact(Method):
                 outcome = task(forecasts.pop(), runner, self.limit)
             yield outcome
 
-    def _refusal(self, chosen: Forecast, seconds: float, total: float, others: int) -> BudgetError:
+    def _refusal(
+        self, chosen: Forecast, seconds: float, total: float, others: int, is_whole: bool
+    ) -> BudgetError:
+        """``total`` is for all blocks, or else only for those of the sizes met so far."""
         cause, remedy = chosen.describe(seconds), 'use "auto" or "estimate"'
         if not chosen.fits_memory:
             cause += (
                 f", past the {memory.describe_bytes(memory.usable_bytes())} of memory available"
             )
         elif seconds < math.inf:
-            cause += f", and with {others} others {describe_seconds(total)}" if others else ""
+            if others:
+                how = "about" if is_whole else "at least"
+                cause += f", and with {others} others {how} {describe_seconds(total)}"
             cause += f", past the limit of {self.seconds:g} s"
             remedy += ", or lift the limit with Exact(seconds=None)"
         return BudgetError(f"for an exact answer, {cause}; {remedy}")
