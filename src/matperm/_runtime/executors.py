@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
 from typing import Any, TypeVar
 
-import matperm
 from matperm._runtime.lanes import WIDTH
+from matperm._runtime.work import stop_if_abandoned
+from matperm._version import __version__
 
 Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")
@@ -63,6 +64,7 @@ def outcomes_from(
                 in_flight.append(executor.submit(call))
             if not in_flight:
                 return
+            stop_if_abandoned()
             outcomes, seconds = in_flight[0].result()
             in_flight.popleft()
             seconds_each = max(seconds / len(outcomes), 1e-9)
@@ -77,7 +79,7 @@ def outcomes_from(
 
 
 def _build() -> str:
-    return f"matperm {matperm.__version__} with vectors of {WIDTH} floats"
+    return f"matperm {__version__} with vectors of {WIDTH} floats"
 
 
 def _run_batch(

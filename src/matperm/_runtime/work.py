@@ -53,17 +53,23 @@ def _run_watching(
 
 
 def interruptibly(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
-    """Run a long kernel that cannot be cut into chunks, without making Ctrl-C wait for it."""
+    """Run work whose steps may be long, without making Ctrl-C wait. It ends at its next chunk."""
     future: Future[Outcome] = Future()
+    abandoned = threading.Event()
 
     def run() -> None:
         try:
-            future.set_result(function(*arguments))
+            future.set_result(_run_watching(abandoned, lambda _: function(*arguments), None))
         except BaseException as error:
             future.set_exception(error)
 
+    if threading.current_thread() is not threading.main_thread():
+        return function(*arguments)  # Signals reach no other thread.
     threading.Thread(target=run, name="matperm", daemon=True).start()
-    return future.result()
+    try:
+        return future.result()
+    finally:
+        abandoned.set()
 
 
 class Runner(NamedTuple):
@@ -137,6 +143,7 @@ def _on_threads(
                 in_flight.append(pool.submit(_run_watching, abandoned, task, chunk))
             if not in_flight:
                 return
+            stop_if_abandoned()
             yield in_flight.popleft().result()
     finally:
         abandoned.set()

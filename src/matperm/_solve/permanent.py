@@ -55,11 +55,8 @@ def permanent(
     weights, method = as_weights(weights), as_method(method)
     problem = problem_of(weights)
     totals = solve(weights, method, Job(problem, bool(marginals), runner_for(workers, progress)))
-    records, stack = totals.records, weights.matrix.shape[:-2]
-    log_value: Any
-    solvers: Any
-    sweeps: Any
-    unconverged: Any
+    records: Any = totals.records
+    stack = weights.matrix.shape[:-2]
     if stack:
         log_value, solvers, below, above, sweeps, unconverged = (
             records[name].reshape(stack).copy() for name in records.dtype.names or ()

@@ -11,12 +11,14 @@ from matperm._problem.blocks import Blocks, slot_range
 from matperm._problem.problem import Problem, bad_entry_error, member_name
 from matperm._problem.split import BadEntry, split
 from matperm._problem.weights import Weights
-from matperm._runtime.work import SERIAL, Runner
+from matperm._runtime.work import SERIAL, Runner, interruptibly
 from matperm._solve.combine import Totals, combine
 
 # Long enough to hide Python and a thread's wake-up, short enough to stay in cache and share evenly.
 _CHUNK_SECONDS = 1e-3
 _FEWEST_SLOTS_PER_CHUNK = 512
+# On a block this large, one assignment or one factorisation can take a second.
+_FEWEST_SLOTS_FOR_LONG_STEPS = 100_000
 _NO_SLOTS = np.empty(0)
 
 
@@ -104,7 +106,14 @@ def _finish(parts: dict[int, _Unfinished], method: Method, job: Job) -> None:
         places += [(answers, index, slice(*slot_range(blocks, index))) for index in indices]
     if not opened:
         return
-    for (answers, index, slots), answer in zip(places, method.solve(opened, job), strict=True):
-        answers.records[index] = answer[:-1]
-        if job.marginals:
-            answers.marginals[slots] = answer.marginals
+
+    def fill_in() -> None:
+        for (answers, index, slots), answer in zip(places, method.solve(opened, job), strict=True):
+            answers.records[index] = answer[:-1]
+            if job.marginals:
+                answers.marginals[slots] = answer.marginals
+
+    if max(block.positions.size for block in opened) < _FEWEST_SLOTS_FOR_LONG_STEPS:
+        fill_in()
+    else:
+        interruptibly(fill_in)
