@@ -58,3 +58,15 @@ def test_the_result_is_frozen_and_prints_its_ends():
 def test_a_bad_entry_is_named():
     with pytest.raises(WeightsError, match=r"entry \(0, 1\)"):
         bounds([[1, -1], [1, 1]])
+
+
+def test_many_blocks_get_the_bounds_that_each_gets_alone():
+    rng = np.random.default_rng(2)
+    for shape, unmatched in [((30, 30), None), ((45, 30), None), ((30, 35), 0.3)]:
+        stack = np.exp(2 * rng.standard_normal((12, *shape)))
+        together, *alone = (
+            bounds(Weights(part, unmatched_rows=unmatched, unmatched_cols=unmatched))
+            for part in (stack, *stack)
+        )
+        np.testing.assert_allclose(together.log_lower, [b.log_lower for b in alone], atol=1e-8)
+        np.testing.assert_allclose(together.log_upper, [b.log_upper for b in alone], atol=1e-8)

@@ -1,7 +1,9 @@
+import itertools
 import math
 
 import numpy as np
 import pytest
+from scipy.special import gammaln, xlogy
 
 from benchmarks import families, known
 from matperm import Bethe, permanent
@@ -88,3 +90,24 @@ def test_another_methods_marginals_rescue_the_lower_bound_when_sweeps_run_out():
     bethe = Bethe().solve_block(block)
     lower, _ = proven_bounds(pad_block(block), 0.0, bethe.marginals)
     assert lower == pytest.approx(bethe.log_value, abs=1e-3)
+
+
+@pytest.mark.parametrize("n", [7, 256, 257, 700])
+def test_soules_bound_is_its_formula_on_long_rows_with_ties(n):
+    matrix = np.random.default_rng(n).integers(1, 200, (n, n)) / 200
+    np.fill_diagonal(matrix, 1)
+    padded, ranks = pad_block(known.largest_block(matrix)), np.arange(1, n + 1)
+    scaled = np.exp(padded.logs).reshape(n, n)
+    increments = np.diff(np.exp(gammaln(ranks + 1) / ranks), prepend=0)
+    expected = min(np.log(-np.sort(-side) @ increments).sum() for side in (scaled, scaled.T))
+    assert soules_bound(padded, starting_beliefs(padded)) == pytest.approx(expected, abs=1e-7)
+
+
+def test_the_single_row_inequalities_of_the_docs():
+    rng = np.random.default_rng(5)
+    for size, spread in itertools.product(range(2, 6), (0.2, 1, 20)):
+        rows = rng.dirichlet(np.full(size, spread), 200)
+        ordered = rows[:, list(itertools.permutations(range(size)))]
+        mean = xlogy(ordered, ordered.cumsum(axis=2)).sum(axis=2).mean(axis=1)
+        rests = xlogy(1 - rows, np.abs(1 - rows)).sum(axis=1)
+        assert (mean <= np.minimum(LN2 / 2 + rests, rests / 2) + 1e-12).all()

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from benchmarks import families, known
+from matperm import Bethe, Weights
 from matperm._methods.estimate.draws import draw_by_chain
 from matperm._methods.estimate.marginals import blend
+from matperm._methods.estimate.tilt import floored_logs, tilted
 from matperm._runtime.work import SERIAL
 from tests.methods.estimate.problems import chi_square_p_value, logs_of_block, random_blocks
 
@@ -32,8 +34,24 @@ def test_a_long_cycle_turns_over():
 
 @pytest.mark.parametrize(("noise", "expected"), [(1e-5, "truth"), (1.0, "guess")])
 def test_blend_moves_only_on_evidence(noise, expected):
-    rng = np.random.default_rng(2)
+    rng, block = np.random.default_rng(2), known.largest_block(np.ones((2, 166)))
     plain, gap, error = rng.random(500), 1e-3 * rng.random(500), 1e-2 * rng.standard_normal(500)
     samples = plain + error + noise * rng.standard_normal((8, 500))
     target = plain + error if expected == "truth" else plain
-    np.testing.assert_allclose(blend(samples, plain, gap, 0.0), target, atol=2e-5)
+    np.testing.assert_allclose(blend(block, samples, plain, gap, 0.0), target, atol=2e-5)
+
+
+@pytest.mark.parametrize("rise", [0.01, -0.01, 100.0])
+@pytest.mark.parametrize("shape", [(9, 9), (6, 11), (11, 6)])
+@pytest.mark.parametrize("unmatched", [None, 0.5])
+def test_a_tilt_moves_the_mean_log_and_no_line_sum(rise, shape, unmatched):
+    matrix = np.random.default_rng(3).random(shape) ** 3
+    block = known.largest_block(Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched))
+    before = Bethe().solve_block(block).marginals
+    after = tilted(block, before, floored_logs(before), rise)
+    pairs, rows, cols = np.split(after - before, [matrix.size, matrix.size + shape[0]])
+    np.testing.assert_allclose(pairs.reshape(shape).sum(axis=1) + rows, 0, atol=1e-8)
+    np.testing.assert_allclose(pairs.reshape(shape).sum(axis=0) + cols, 0, atol=1e-8)
+    risen = (after - before) @ floored_logs(before)
+    assert after.min() >= 0
+    assert risen == pytest.approx(rise, abs=1e-7) if rise < 1 else 0 < risen < rise

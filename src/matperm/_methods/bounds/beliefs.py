@@ -7,14 +7,20 @@ since each of its many rows holds next to nothing.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from matperm._methods.bounds.padded import Padded
 from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import hot, kernel
+from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
+from matperm._runtime.elementary import exp
+from matperm._runtime.lanes import WIDTH, gather, load, maximum, store, where_less
 from matperm._runtime.work import stop_if_abandoned
+
+# Python calls this between kernels, so that Ctrl-C acts. Compiled code passes None.
+Pause = Callable[[], None] | None
 
 _SECONDS_PER_ENTRY = 3e-9
 _SECONDS_PER_COLUMN = 4e-8
@@ -57,25 +63,54 @@ class Beliefs(NamedTuple):
     rest: Floats
 
 
+@jitable
 def starting_beliefs(padded: Padded) -> Beliefs:
     n_entries, n_cols = padded.logs.size, padded.n_cols
-    return Beliefs(
-        *(np.zeros(n_entries), np.zeros(n_entries)),
-        *(np.zeros(padded.n_rows + 1), np.zeros(n_cols), np.zeros(n_cols), np.ones(n_cols)),
-    )
+    log_rows, log_cols = np.zeros(padded.n_rows + 1), np.zeros(n_cols)
+    top, rest = np.zeros(n_cols), np.ones(n_cols)
+    return Beliefs(np.zeros(n_entries), np.zeros(n_entries), log_rows, log_cols, top, rest)
 
 
+@jitable
 def scaled_logs(padded: Padded, beliefs: Beliefs) -> Floats:
-    logs: Floats = padded.logs - beliefs.log_rows[padded.rows] - beliefs.log_cols[padded.cols]
+    logs = np.empty(padded.logs.size, np.float64)
+    subtract_scales(padded, beliefs.log_rows, beliefs.log_cols, logs)
     return logs
 
 
+@hot_kernel
+def subtract_scales(padded: Padded, log_rows: Floats, log_cols: Floats, logs: Floats) -> None:
+    for entry in range(0, logs.size, WIDTH):
+        by_row = load(padded.logs, entry, logs.size) - gather(
+            log_rows, padded.rows, entry, logs.size
+        )
+        store(by_row - gather(log_cols, padded.cols, entry, logs.size), logs, entry, logs.size)
+
+
+@hot_kernel
+def exponentiate(values: Floats, log_range: tuple[float, float]) -> None:
+    """In place, with the logs clipped to this range. A NaN counts as too large."""
+    lowest, highest = log_range
+    ceiling = math.exp(highest)
+    for entry in range(0, values.size, WIDTH):
+        logs = load(values, entry, values.size)
+        weights = where_less(logs, highest, exp(maximum(logs, lowest)), ceiling)
+        store(weights, values, entry, values.size)
+
+
+@jitable
 def sweep_seconds(padded: Padded) -> float:
     return _SECONDS_PER_ENTRY * padded.logs.size + _SECONDS_PER_COLUMN * padded.n_cols
 
 
+@jitable
 def settle(
-    padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, seconds: float
+    padded: Padded,
+    beliefs: Beliefs,
+    discount: Discount,
+    tolerance: float,
+    seconds: float,
+    pause: Pause = stop_if_abandoned,
 ) -> float:
     """Sweep until each row and its columns disagree by ``tolerance`` on average.
 
@@ -84,9 +119,11 @@ def settle(
     cost = sweep_seconds(padded)
     allowed, done = int(min(_FEWEST_SWEEPS + max(seconds, 0) / cost, _MOST_SWEEPS)), 0
     while done < allowed:
-        stop_if_abandoned()
+        if pause is not None:
+            pause()
         asked = min(_FEWEST_SWEEPS + int(_SECONDS_PER_CALL / cost), allowed - done)
-        weights = np.exp(np.clip(scaled_logs(padded, beliefs), *_LOG_RANGE))
+        weights = scaled_logs(padded, beliefs)
+        exponentiate(weights, _LOG_RANGE)
         matrix = padded.row_start, padded.cols, weights
         ran = _sweeps(matrix, beliefs, discount, tolerance * padded.n_rows, asked)
         done += min(ran, asked)

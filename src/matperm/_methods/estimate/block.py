@@ -12,7 +12,7 @@ from matperm._methods.estimate.interval import Estimated
 from matperm._methods.estimate.marginals import blended_marginals
 from matperm._methods.estimate.stopping import Mean
 from matperm._methods.estimate.value import estimate_cost, estimate_mean, with_interval
-from matperm._methods.method import Answer
+from matperm._methods.method import Answer, Solver
 from matperm._problem.blocks import Block
 from matperm._runtime.work import Runner
 
@@ -30,6 +30,13 @@ def can_estimate(block: Block, seconds: float) -> bool:
     return estimate_cost(block).least_seconds <= seconds
 
 
+def approximation(modified: Answer, lower: float, upper: float) -> Answer:
+    """The modified Bethe permanent, with proven bounds as its interval."""
+    log_value = min(max(modified.log_value, lower), upper)
+    below, above = log_value - lower, upper - log_value
+    return Answer(log_value, Solver.MODIFIED_BETHE, below, above, modified.sweeps)
+
+
 def estimate_block(task: Task, runner: Runner, may_approximate: bool = False) -> Estimated:
     """With ``may_approximate``, the modified Bethe permanent stands in for a hopeless estimate."""
     padded, rng = pad_block(task.block), np.random.default_rng(task.seed)
@@ -44,16 +51,13 @@ def estimate_block(task: Task, runner: Runner, may_approximate: bool = False) ->
     if mean.half_width > task.half_width:
         seconds = max(_BOUNDS_SHARE * task.seconds, _LEAST_SECONDS)
         if may_approximate:
-            seconds = max(
-                _BOUNDS_SHARE * task.seconds, task.seconds - mean.seconds, _LEAST_SECONDS_IN_HASTE
-            )
+            least = _LEAST_SECONDS_IN_HASTE if mean is _NO_MEAN else 0.0
+            seconds = max(_BOUNDS_SHARE * task.seconds, task.seconds - mean.seconds, least)
         lower, upper = proven_bounds(padded, seconds, modified.marginals if is_in_doubt else None)
     answer, is_statistical, spent = with_interval(mean, padded.rounding, lower, upper)
     # Wild runs and the modified Bethe permanent both err low, so the larger is the better.
     if is_in_doubt and modified.log_value > mean.log_value:
-        log_value = min(max(modified.log_value, lower), upper)
-        below, above, spent = log_value - lower, upper - log_value, task.seconds
-        answer = Answer(log_value, modified.solver, below, above, modified.sweeps)
+        answer, spent = approximation(modified, lower, upper), task.seconds
     if task.marginals:
         effort = task.half_width, MARGINALS_SHARE * task.seconds
         marginals = blended_marginals(task.block, padded, modified, effort, rng, runner)

@@ -11,11 +11,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from matperm._methods.belief.settings import Bethe
+from matperm._methods.bounds.beliefs import BETHE, settle, starting_beliefs
 from matperm._methods.bounds.padded import Padded
+from matperm._methods.bounds.upper import fractional_bound
 from matperm._methods.estimate.chain import Chain, Walker, make_chain, round_seconds
 from matperm._methods.estimate.random import draw_seeds
+from matperm._methods.estimate.tilt import floored_logs, tilted
 from matperm._methods.method import Answer
-from matperm._problem.blocks import Block
+from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import Runner
 
@@ -24,11 +27,30 @@ _FEWEST_ROUNDS = 48
 _MOST_ROUNDS = 2**30
 # Without the scaling's share, and the burn-in's.
 _COUNTED_SHARE = 0.7
+_START_SECONDS = 1e-4  # For each chain
 # The modified marginals' share of the first guess, by how many nats a row the modified value
 # gains. Without swaps to count, they are the worse ones.
 _GAINS, _SHARES = (0.001, 0.003, 0.03, 0.06), (0.0, 0.85, 0.85, 1.0)
+# Past this gain the plain marginals add nothing. A few cheap sweeps can show that it is passed.
+_LARGE_GAIN, _GAIN_TOLERANCE, _GAIN_SHARE = 0.04, 1e-3, 0.05
+# The plain run gets twice the modified one's sweeps, these, and what the time allows at the worst.
+_SPARE_SWEEPS, _SLOWEST_SECONDS_PER_ENTRY = 40, 5e-7
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
+
+
+def modified_share(gain_per_row: float | Floats) -> Floats:
+    return np.asarray(np.interp(gain_per_row, _GAINS, _SHARES))
+
+
+def can_sample(block: Block, seconds: float) -> bool:
+    """Whether this time might allow the chains their fewest rounds."""
+    n_cols = max(block.row_unmatched.size, block.col_unmatched.size)
+    return _affordable_rounds(block.logs.size, n_cols, seconds) >= _CHAINS * _FEWEST_ROUNDS
+
+
+def _affordable_rounds(n_entries: int, n_cols: int, seconds: float) -> float:
+    return _COUNTED_SHARE * (seconds - _CHAINS * _START_SECONDS) / round_seconds(n_entries, n_cols)
 
 
 def blended_marginals(
@@ -41,21 +63,44 @@ def blended_marginals(
 ) -> Floats:
     """By slot. ``effort`` is the sampling error to aim for, and the seconds that it may take."""
     error, seconds = effort
-    plain = Bethe().solve_block(block)
-    assert plain.marginals is not None
-    assert modified.marginals is not None
-    gap = modified.marginals - plain.marginals
-    share = np.interp(
-        (modified.log_value - plain.log_value) / padded.n_rows, _GAINS, _SHARES
-    ).item()
-    affordable = _COUNTED_SHARE * seconds / round_seconds(padded.logs.size, padded.n_cols)
+    guess = _first_guess(block, padded, modified, seconds)
+    affordable = _affordable_rounds(padded.logs.size, padded.n_cols, seconds)
     rounds = int(min(affordable, (2 / max(error, 1e-9)) ** 2, _MOST_ROUNDS) / _CHAINS)
-    if rounds < _FEWEST_ROUNDS:
-        return plain.marginals + share * gap
-    task = functools.partial(_frequencies, make_chain(padded, seconds / 8), rounds)
+    if guess and rounds < _FEWEST_ROUNDS:
+        plain, gap, share = guess
+        return plain + share * gap
+    chain = make_chain(padded, seconds / 8)
+    task = functools.partial(_frequencies, chain, max(rounds, _FEWEST_ROUNDS))
     samples = runner.map(task, draw_seeds(rng, _CHAINS).tolist(), "marginals")
-    by_slot = (padded.by_slot(sample, gap.size) for sample in samples)
-    return blend(by_slot, plain.marginals, gap, share)
+    by_slot = (padded.by_slot(sample, slot_count(block)) for sample in samples)
+    return blend(block, by_slot, *guess) if guess else np.asarray(sum(by_slot) / _CHAINS)
+
+
+def _first_guess(
+    block: Block, padded: Padded, modified: Answer, seconds: float
+) -> tuple[Floats, Floats, float] | None:
+    """Marginals, their gap to the modified ones, and its share; None if neither run converged."""
+    assert modified.marginals is not None
+    alone = None if modified.unconverged else (modified.marginals, 0 * modified.marginals, 0.0)
+    if alone and _least_gain(padded, modified, _GAIN_SHARE * seconds) > _LARGE_GAIN:
+        return alone
+    sweeps = _SPARE_SWEEPS + int(seconds / (_SLOWEST_SECONDS_PER_ENTRY * padded.logs.size))
+    plain = Bethe(max_sweeps=min(2 * modified.sweeps + sweeps, Bethe.max_sweeps)).solve_block(block)
+    assert plain.marginals is not None
+    if plain.unconverged:
+        return alone
+    if modified.unconverged:
+        return plain.marginals, 0 * plain.marginals, 0.0
+    share = modified_share((modified.log_value - plain.log_value) / padded.n_rows).item()
+    return plain.marginals, modified.marginals - plain.marginals, share
+
+
+def _least_gain(padded: Padded, modified: Answer, seconds: float) -> float:
+    """The modified value lies at least this many nats a row above the plain one."""
+    beliefs = starting_beliefs(padded)
+    settle(padded, beliefs, BETHE, _GAIN_TOLERANCE, seconds)
+    most_plain = padded.log_scale + fractional_bound(padded, beliefs, 1.0)
+    return (modified.log_value - most_plain) / padded.n_rows
 
 
 def _frequencies(chain: Chain, rounds: int, seed: int) -> Floats:
@@ -64,23 +109,35 @@ def _frequencies(chain: Chain, rounds: int, seed: int) -> Floats:
     return walker.visits / rounds
 
 
-def blend(samples: Iterable[Floats], plain: Floats, gap: Floats, share: float) -> Floats:
-    """Correct the guess ``plain + share * gap``, first along the gap and then toward the mean.
+def blend(
+    block: Block, samples: Iterable[Floats], plain: Floats, gap: Floats, share: float
+) -> Floats:
+    """Correct the guess ``plain + share * gap``, along the gap, in sharpness, and toward the mean.
 
     Every part has the right line sums, so the mix has too.
     """
     mean, squares, shares = np.zeros_like(gap), np.zeros_like(gap), []
+    logs, mean_logs = floored_logs(plain + share * gap), []
     for count, sample in enumerate(samples, 1):
+        mean_logs.append((sample * logs).sum())
         squares += (sample - mean) ** 2 * ((count - 1) / count)
         mean += (sample - mean) / count
         shares.append(((sample - plain) * gap).sum() / max(np.square(gap).sum(), 1e-100))
-    doubt = _SIGNIFICANT * np.std(shares, ddof=1) / math.sqrt(len(shares))
+    doubt = _doubt(shares)
     if doubt < 1:
         share = np.clip(np.clip(share, np.mean(shares) - doubt, np.mean(shares) + doubt), 0, 1)
     guess = plain + share * gap
+    rise, doubt = float(np.mean(mean_logs) - (guess * logs).sum()), _doubt(mean_logs)
+    if abs(rise) > doubt:
+        guess = tilted(block, guess, logs, rise * (1 - (doubt / rise) ** 2))
     # James and Stein's shrinkage. Rival entries' noises are tied, which doubles the spread.
     variances = squares / (len(shares) * (len(shares) - 1))
     noise = variances.sum() + _SIGNIFICANT * 2 * math.sqrt(2 * np.square(variances).sum())
     distance = np.square(mean - guess).sum()
     blended: Floats = guess + (1 - noise / distance if distance > noise else 0) * (mean - guess)
     return blended
+
+
+def _doubt(by_chain: list[float]) -> float:
+    """How far from a guess the chains' mean must be to count."""
+    return _SIGNIFICANT * float(np.std(by_chain, ddof=1)) / math.sqrt(len(by_chain))

@@ -1,5 +1,6 @@
 """The estimate for one block."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from matperm._methods.estimate.order import row_order
 from matperm._methods.estimate.population import bytes_per_state, run_seconds
 from matperm._methods.estimate.stopping import FEWEST_RUNS, MOST_BYTES, Mean, mean_of_runs
 from matperm._methods.method import Answer, Solver
-from matperm._problem.blocks import Block, slot_count
+from matperm._problem.blocks import Block
 from matperm._runtime.work import Runner
 
 # Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
@@ -39,9 +40,15 @@ def _setup_seconds(n_slots: int) -> float:
 
 def estimate_cost(block: Block, seconds: float = 0) -> Cost:
     n_steps, n_cols = sorted((block.row_unmatched.size, block.col_unmatched.size))
-    n_slots, n_words = slot_count(block), math.ceil(n_cols / WORD_BITS)
+    return _cost(n_steps, n_cols, block.logs.size, seconds)
+
+
+# A stack asks about the same sizes again and again.
+@functools.lru_cache(maxsize=1024)
+def _cost(n_steps: int, n_cols: int, n_entries: int, seconds: float) -> Cost:
+    n_slots, n_words = n_entries + n_steps + n_cols, math.ceil(n_cols / WORD_BITS)
     # Rows with few columns get in each other's way, and a run's variance grows to match.
-    states = 2 * n_steps**2 / block.logs.size
+    states = 2 * n_steps**2 / n_entries
     least = _setup_seconds(n_slots) + FEWEST_RUNS * run_seconds(n_steps, n_slots, n_words, states)
     most_states = seconds / FEWEST_RUNS / run_seconds(n_steps, n_slots, n_words, 1000) * 1000
     population = int(min(MOST_BYTES, most_states * bytes_per_state(n_words)))
