@@ -107,6 +107,17 @@ def auto_costs() -> Iterator[Row]:
         result, seconds = timed(permanent, matrix, Auto(seconds=2), workers=1)
         measured = f"{duration(seconds)}, {result.kind}"
         yield Row(f"`Auto(seconds=2)` on one core, {name}", measured, "4 s", seconds <= 4)
+    stack = rng().random((1000, 30, 30))
+    hurried, belief = (
+        best_time(lambda m=m: permanent(stack, m, workers=1), 0.5)
+        for m in (Auto(seconds=0.1), "modified_bethe")
+    )
+    work = "`Auto(seconds=0.1)` on one core, 1,000 of `uniform` 30"
+    yield Row(
+        work, f"{duration(hurried)}; modified Bethe {duration(belief)}", "0.2 s", hurried <= 0.2
+    )
+    proving = best_time(lambda: bounds(stack, workers=1), 0.5)
+    yield Row("`bounds` on one core, 1,000 of `uniform` 30", duration(proving))
 
 
 def marginal_errors() -> Iterator[Row]:

@@ -131,6 +131,8 @@ def _quick_seconds(method: Method, blocks: Blocks, sizes: Integers, marginals: b
     seconds: Floats = costs.BELIEF_SECONDS_PER_SLOT * sizes.sum(axis=1, dtype=float)
     if isinstance(method, Auto | Estimate | Exact):
         limit = CHEAP_SECONDS if isinstance(method, Estimate) else QUICK_SECONDS
+        if isinstance(method, Auto):
+            limit = method.quick_seconds(blocks)
         cheap_seconds(blocks, marginals, limit, seconds)
     return seconds
 

@@ -5,8 +5,14 @@ import pytest
 from scipy import sparse
 
 from benchmarks import families, known
-from matperm import Auto, BudgetError, permanent
+from matperm import Auto, Bethe, BudgetError, ModifiedBethe, Weights, permanent, plan, sample
+from matperm._methods.belief.driver import Propagation
+from matperm._methods.estimate.block import estimate_block
+from matperm._methods.estimate.budget import Task
 from matperm._methods.exact.forecast import Forecast
+from matperm._methods.method import Answer
+from matperm._problem.blocks import slot_count
+from matperm._runtime.work import SERIAL
 from tests.brute_force import enumerate_logs, random_problem
 from tests.methods.estimate.problems import log_weights
 
@@ -95,3 +101,66 @@ def test_marginals_of_a_large_board():
     errors = np.abs(result.marginals.toarray() - known.board_marginals(32, 32))
     assert result.kind == "estimate"
     assert errors.sum() / result.marginals.nnz < 0.012
+
+
+@pytest.mark.parametrize(
+    ("shape", "unmatched"), [((21, 21), None), ((22, 19), None), ((15, 17), 0.5)]
+)
+def test_a_stack_with_no_time_gets_the_last_resort_in_one_pass(monkeypatch, shape, unmatched):
+    monkeypatch.setattr("matperm._methods.auto.solve.answer_within", None)
+    rng, method = np.random.default_rng(0), Auto(seconds=1e-3)
+    stack = np.exp(rng.uniform(0, 3, (130, 1, 1)) * rng.standard_normal((130, *shape)))
+    weights = Weights(stack, unmatched_rows=unmatched, unmatched_cols=unmatched)
+    result, truth = (permanent(weights, m, marginals=True) for m in (method, "exact"))
+    low, high = result.log_interval
+    assert (result.method, result.confidence) == ("modified_bethe", 1.0)
+    assert [step.method for step in plan(weights, method).steps] == ["modified_bethe"]
+    assert ((low <= truth.log_value) & (truth.log_value <= high)).all()
+    assert (high - low).max() < min(shape) / 2
+    modified = permanent(weights, "modified_bethe").log_value
+    np.testing.assert_allclose(result.log_value, modified.clip(low, high), atol=1e-9)
+    np.testing.assert_allclose(result.marginals.sum(axis=2) + result.unmatched_rows, 1, atol=1e-6)
+    assert np.abs(result.marginals - truth.marginals).mean() < 0.01
+    np.testing.assert_array_equal(permanent(weights, method, workers=1).log_interval, (low, high))
+
+
+def test_blocks_that_are_quick_alone_keep_to_the_budget_together():
+    stack = np.random.default_rng(1).random((60, 21, 21))
+    assert permanent(stack[0], Auto(seconds=1e-3)).kind == "exact"
+    assert permanent(stack, Auto(seconds=1e-3)).kind == "approximation"
+    assert permanent(sparse.block_diag(list(stack)), Auto(seconds=1e-3)).kind == "approximation"
+    assert permanent(stack, Auto(seconds=1)).kind == "exact"
+
+
+def test_marginals_give_the_right_mean_square_move():
+    """Both Bethe methods put it over 0.02 too high. Each draw has a spread of about 0.02."""
+    weights = families.particles(np.random.default_rng(0), 2000, 1.0)
+    moves = weights.copy()
+    moves.data = -np.log(moves.data)
+    columns = sample(weights, 200, rng=0).columns
+    truth = moves[np.tile(np.arange(2000), 200), columns.ravel()].mean()
+    marginals = permanent(weights, Auto(seconds=0.5), marginals=True).marginals
+    assert (marginals * moves).sum() / 2000 == pytest.approx(truth, abs=0.005)
+    for axis in (0, 1):
+        np.testing.assert_allclose(marginals.sum(axis=axis), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize(("step", "expected"), [(1.0, 2), (0.3, 1)])
+def test_marginals_run_each_bethe_method_at_most_once(monkeypatch, step, expected):
+    block = known.largest_block(families.particles(np.random.default_rng(0), 200, step))
+    runs, converge = [], Propagation.converge
+    monkeypatch.setattr(Propagation, "converge", lambda run: runs.append(run) or converge(run))
+    estimate_block(Task(block, 0.05, 0.01, 0, True), SERIAL, may_approximate=True)
+    assert len(runs) == expected
+
+
+@pytest.mark.parametrize("failing", [[Bethe], [ModifiedBethe], [Bethe, ModifiedBethe]])
+def test_marginals_set_aside_a_run_that_did_not_converge(monkeypatch, failing):
+    def fail(method, block):
+        return Answer(math.nan, 0, unconverged=True, marginals=np.full(slot_count(block), np.nan))
+
+    for method in failing:
+        monkeypatch.setattr(method, "solve_block", fail)
+    result = permanent(1 - np.eye(40), Auto(seconds=0.01), marginals=True)
+    assert np.abs(result.marginals - (1 - np.eye(40)) / 39).mean() < 0.01
+    np.testing.assert_allclose(result.marginals.sum(axis=0), 1, atol=1e-6)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from matperm._methods.auto.last_resort import hurried_batches
 from matperm._methods.auto.schedule import schedule
 from matperm._methods.estimate.block import MARGINALS_SHARE, can_estimate
 from matperm._methods.estimate.budget import shares_of
@@ -17,6 +18,8 @@ BELIEF_BYTES_PER_SLOT = 100
 # Proven bounds come on top.
 _BOUNDED_SECONDS = 1e-3
 _BOUNDED_SLOWDOWN = 3
+# All of it, for small blocks in one compiled loop.
+_HURRIED_SECONDS_PER_SLOT = 1.5e-7
 
 
 class Cost(NamedTuple):
@@ -36,10 +39,17 @@ def exact_costs(blocks: Sequence[OpenBlock], marginals: bool) -> list[Cost]:
 def estimate_costs(
     blocks: Sequence[OpenBlock], marginals: bool, seconds: float, may_approximate: bool = False
 ) -> list[Cost]:
-    costs = []
-    for (block, _, _), share in zip(blocks, (seconds * shares_of(blocks)).tolist(), strict=True):
+    costs, shares = [], seconds * shares_of(blocks)
+    plain = [opened.block for opened in blocks]
+    batches = hurried_batches(plain, shares, marginals) if may_approximate else []
+    hurried = {k for batch in batches for k in batch}
+    for k, (block, share) in enumerate(zip(plain, shares.tolist(), strict=True)):
         extra = MARGINALS_SHARE * share if marginals else 0.0
-        if may_approximate and not can_estimate(block, share):
+        if k in hurried:
+            slots = slot_count(block)
+            time = _HURRIED_SECONDS_PER_SLOT * slots
+            costs.append(Cost("modified_bethe", time, BELIEF_BYTES_PER_SLOT * slots))
+        elif may_approximate and not can_estimate(block, share):
             slots = _BOUNDED_SLOWDOWN * slot_count(block)
             time = _BOUNDED_SECONDS + BELIEF_SECONDS_PER_SLOT * slots + extra
             costs.append(Cost("modified_bethe", time, BELIEF_BYTES_PER_SLOT * slots))

@@ -23,6 +23,9 @@ def schedule(
     blocks: Sequence[OpenBlock], seconds: float, marginals: bool = False, draws: int = 0
 ) -> Schedule:
     """Cheapest first, a block is exact if it fits in an equal part of what is left."""
+    # The forecasts alone would take longer. Draws have no cheaper way, so they go on regardless.
+    if len(blocks) > 1 and seconds < QUICK_SECONDS * len(blocks) and not draws:
+        return Schedule({}, seconds)
     probe = min(_PROBE_SHARE * seconds, _MOST_PROBE_SECONDS)
     forecasts = [
         forecast(
@@ -34,7 +37,7 @@ def schedule(
     exact: dict[int, Forecast] = {}
     left = seconds
     for k in sorted(reachable, key=lambda k: forecasts[k].seconds):
-        # No other method answers a block in less than the quick pass allows.
+        # No other method answers a block alone in less than the quick pass allows.
         if forecasts[k].seconds > max(left / (len(blocks) - len(exact)), QUICK_SECONDS):
             break
         exact[k] = forecasts[k]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from matperm._methods.estimate.settings import Seed, check_budget, generator_for
+from matperm._methods.estimate.settings import CHEAP_SECONDS, Seed, check_budget, generator_for
 from matperm._methods.exact.quick import QUICK_SECONDS, cost_per_slot, solve_cheap_blocks
 from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock
 from matperm._problem.blocks import Blocks
@@ -30,14 +30,37 @@ class Auto(Method):
     def __post_init__(self) -> None:
         check_budget(self.rtol, self.seconds, self.rng)
 
+    def prepare(self, job: Job) -> Method:
+        members = len(job.problem.values)
+        return self if members <= 1 else _AutoOnStack(self.rtol, self.seconds, self.rng, members)
+
+    def quick_seconds(self, blocks: Blocks) -> float:
+        """The most that the quick pass may spend on each of these blocks."""
+        share = self._seconds_for(blocks) / (blocks.spans.size or 1)
+        # No other method answers a block in less than a cheap one takes.
+        return QUICK_SECONDS if share > QUICK_SECONDS else max(share, CHEAP_SECONDS)
+
+    def _seconds_for(self, blocks: Blocks) -> float:
+        return max(float(self.seconds), QUICK_SECONDS)
+
     def cost_per_slot(self, job: Job) -> float:
         return cost_per_slot(job)
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
-        solve_cheap_blocks(blocks, answers, first, last, QUICK_SECONDS)
+        solve_cheap_blocks(blocks, answers, first, last, self.quick_seconds(blocks))
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> list[Answer]:
         # Imported here, so that a small call in a fresh process does not load every method.
         from matperm._methods.auto.solve import solve_within
 
         return solve_within(blocks, job, self.rtol, self.seconds, generator_for(self.rng))
+
+
+@dataclass(frozen=True)
+class _AutoOnStack(Auto):
+    """The quick pass sees a stack piece by piece, and each piece has its part of the budget."""
+
+    members: int = 1
+
+    def _seconds_for(self, blocks: Blocks) -> float:
+        return super()._seconds_for(blocks) * blocks.members.size / self.members
