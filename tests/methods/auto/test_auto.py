@@ -137,7 +137,7 @@ def test_marginals_give_the_right_mean_square_move():
     weights = families.particles(np.random.default_rng(0), 2000, 1.0)
     moves = weights.copy()
     moves.data = -np.log(moves.data)
-    columns = sample(weights, 200, rng=0).columns
+    columns = sample(weights, 200, rng=0, method=Auto(seconds=1)).columns
     truth = moves[np.tile(np.arange(2000), 200), columns.ravel()].mean()
     marginals = permanent(weights, Auto(seconds=0.5), marginals=True).marginals
     assert (marginals * moves).sum() / 2000 == pytest.approx(truth, abs=0.005)
