@@ -85,7 +85,7 @@ def test_damped_marginals_have_converged():
 
 
 def test_one_dense_row_and_column():
-    arrow = sparse.lil_array(sparse.eye_array(1600))
+    arrow = sparse.lil_array(sparse.eye_array(20_000))
     arrow[0, :] = arrow[:, 0] = 1
     assert permanent(arrow, "bethe").sweeps < 100
 

@@ -31,6 +31,7 @@ _LEAST_REST = 1e-9
 _LONGEST_STEP = 3 * _STRIDE
 _NEGLIGIBLE = 1e-13
 _EDGES_PER_CHUNK = 4096
+_LONGEST_PIVOT_ROW = 1000
 # Among an edge's six messages, the one that multiplies each in a belief.
 _FACING = [4, 3, 5, 1, 0, 2]
 # Each component of a message is divided by this power of its sender's weight.
@@ -156,7 +157,12 @@ def _solve_for_sums(all_edges: Iterable[_Edges], size: int) -> Floats:
         edge, row, col = where = np.nonzero(abs(coupling) > _NEGLIGIBLE)
         terms.append((-coupling[where], edges.unknowns[edge, row], edges.unknowns[edge, col]))
     values, rows, cols = map(np.concatenate, zip(*terms, strict=True))
-    change: Floats = splu(sparse.csc_array((values, (rows, cols)))).solve(pushed)
+    system = sparse.csc_array((values, (rows, cols)))
+    # An early pivot in a hub's long row would fill the factors; scaled down, it is chosen last.
+    length = np.bincount(system.indices, minlength=size)
+    scale = np.where(length > _LONGEST_PIVOT_ROW, 1 / np.maximum(length, 1) ** 2, 1.0)
+    system.data *= scale[system.indices]
+    change: Floats = splu(system).solve(pushed * scale)
     return change
 
 
