@@ -220,6 +220,6 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_traceback(tmp_path):
     process.send_signal(signal.SIGINT)
     while b"interrupted" not in shown:
         shown += os.read(screen, 4096)
-    assert process.wait() == 130
+    assert process.wait(timeout=60) == 130
     os.close(screen)
     assert b"Traceback" not in shown

@@ -35,7 +35,14 @@ def usable_cores() -> int:
 @functools.cache
 def _thread_pool(threads: int, process: int) -> Executor:
     """Keyed by process, since a forked child inherits a pool but not its threads."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="matperm")
+    # Ctrl-C while a pool starts a thread leaves one that blocks the interpreter's exit for ever.
+    # So all are started now, and away from the main thread.
+    pool, all_started = (
+        ThreadPoolExecutor(threads, "matperm"),
+        threading.Barrier(threads, timeout=10),
+    )
+    interruptibly(lambda: [pool.submit(all_started.wait) for _ in range(threads)])
+    return pool
 
 
 def stop_if_abandoned() -> None:

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+
+from matperm._runtime.work import Runner
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_outcomes_keep_their_order_and_chunks_are_drawn_lazily(workers):
+    drawn = []
+
+    def chunks():
+        for chunk in range(10**9):
+            drawn.append(chunk)
+            yield chunk
+
+    outcomes = Runner(workers).map(lambda k: time.sleep(0.002 * (k % 3 == 0)) or k, chunks(), "")
+    assert [next(outcomes) for _ in range(30)] == list(range(30))
+    assert len(drawn) < 50
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_while_threads_start_does_not_block_exit():
+    script = f"""
+    import os, signal, sys, threading, time
+    sys.path[:] = {sys.path!r}
+    from matperm._runtime.work import Runner
+
+    def start_and_interrupt(thread, start=threading.Thread.start):
+        start(thread)
+        if thread.name == "matperm_0":
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.2)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread.start = start_and_interrupt
+    try:
+        list(Runner(2).map(time.sleep, [0.1] * 20, ""))
+    except KeyboardInterrupt:
+        print("stopped")
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    assert subprocess.run(command, capture_output=True, timeout=20).stdout.strip() == b"stopped"
