@@ -73,8 +73,8 @@ ENDLESS = {
     "exact": "permanent(dense(44), Exact(seconds=None), workers=workers)",
     "estimate": "permanent(dense(100), Estimate(rtol=1e-9, seconds=1e6), workers=workers)",
     "auto": "permanent(dense(100), Auto(rtol=1e-9, seconds=1e6), workers=workers)",
-    "bethe": "permanent(dense(300), Bethe(**slowly), workers=workers)",
-    "modified_bethe": "permanent(dense(300), ModifiedBethe(**slowly), workers=workers)",
+    "bethe": "while True: permanent(staircase, Bethe(), workers=workers)",
+    "modified_bethe": "while True: permanent(staircase, ModifiedBethe(), workers=workers)",
     "count": "count(dense(44) > 0.1, method=Exact(seconds=None), workers=workers)",
     "sample": "[sample(dense(200), 20_000, workers=workers) for _ in range(10**6)]",
     "bounds": "[bounds(dense(1000), workers=workers) for _ in range(10**6)]",
@@ -92,7 +92,7 @@ def test_ctrl_c_ends_the_call_and_its_threads(python, name):
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     dense = lambda n: np.random.default_rng(0).random((n, n))
-    slowly = dict(tol=1e-15, damping=1 - 1e-9, max_sweeps=10**15)
+    staircase = np.triu(np.ones((2000, 2000)), -1)
     event.register("numba:compiler_lock", locking := event.RecordingListener())
 
     def press_ctrl_c():
