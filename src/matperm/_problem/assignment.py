@@ -6,7 +6,15 @@ import numpy as np
 
 from matperm._problem.auction import improve_prices
 from matperm._problem.heap import Heap, new_heap, pop, push
-from matperm._problem.market import TIE, Market, assign_greedily, listed, open_market, relist
+from matperm._problem.market import (
+    TIE,
+    Market,
+    Shortlists,
+    assign_greedily,
+    listed,
+    open_market,
+    relist,
+)
 from matperm._problem.square import Square, filled
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Indices
@@ -25,9 +33,9 @@ class _Search(NamedTuple):
 
 
 @inlined
-def best_market(square: Square) -> Market:
+def best_market(square: Square, shortlists: Shortlists) -> Market:
     """Solve a square problem that has an assignment. Ties go to the diagonal where they can."""
-    market = open_market(square)
+    market = open_market(square, shortlists)
     size = market.price.size
     _solve(square, market, _Search(new_heap(2 * size), filled(size, FREE), filled(2 * size, FREE)))
     return market

@@ -12,7 +12,7 @@ import numpy as np
 from matperm._problem.square import Square, at_cols, filled
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import hot, inlined
+from matperm._runtime.compile import hot, inlined, jitable
 from matperm._runtime.lanes import (
     WIDTH,
     broadcast,
@@ -45,8 +45,21 @@ class Market(NamedTuple):
     unlisted_bound: Floats  # No column off a row's list offers it more
 
 
+class Shortlists(NamedTuple):
+    cols: Indices
+    logs: Floats
+
+
+@jitable
+def new_shortlists(n_rows: int) -> Shortlists:
+    """Made by the caller, since NumPy gives large arrays the huge pages that random reads need."""
+    return Shortlists(
+        np.empty(n_rows * SHORTLIST, np.int32), np.empty(n_rows * SHORTLIST, np.float64)
+    )
+
+
 @inlined
-def open_market(square: Square) -> Market:
+def open_market(square: Square, shortlists: Shortlists) -> Market:
     """A market in which nothing is yet assigned, and no profit is set."""
     size = square.row_start.size - 1
     market = Market(
@@ -54,8 +67,8 @@ def open_market(square: Square) -> Market:
         filled(size, FREE),
         np.empty(size, np.float64),
         np.empty(size, np.float64),
-        np.empty(size * SHORTLIST, np.int32),
-        np.empty(size * SHORTLIST, np.float64),
+        shortlists.cols,
+        shortlists.logs,
         np.empty(size, np.float64),
     )
     _set_opening_prices(square, market.price)

@@ -40,7 +40,8 @@ def graph_of(block: Block, joining: int) -> tuple[Graph, float]:
     is_banded = 2 * block.logs.size >= n_edges
     edge_start, place = np.empty(n_nodes + 1, np.int32), np.empty(scaled.size, np.int32)
     upper = np.empty(n_edges if is_banded else block.logs.size, np.int32)
-    n_edges = _lay_out(block, nodes, Graph(edge_start, upper, is_banded, place, scaled))
+    scratch = np.empty(0 if is_banded else block.logs.size, np.int32)
+    n_edges = _lay_out(block, nodes, Graph(edge_start, upper, is_banded, place, scaled), scratch)
     weights = np.zeros(2 * n_edges + 3 * n_nodes, np.float64)
     graph = Graph(edge_start, upper[:n_edges], is_banded, place, weights)
     _fill(block, nodes, scaled, graph)
@@ -66,15 +67,13 @@ def by_slot(graph: Graph, believed: Floats, marginals: Floats) -> None:
 
 
 @kernel
-def _lay_out(block: Block, nodes: Nodes, graph: Graph) -> int:
+def _lay_out(block: Block, nodes: Nodes, graph: Graph, scratch: Indices) -> int:
     """Choose the edges, and give each entry its edge as its place. Return the number of edges."""
     if graph.is_banded:
         _lay_out_full(block, nodes, graph)
     else:
         size = graph.edge_start.size
-        _lay_out_sparse(
-            block, nodes, graph, filled(size + 1, 0), filled(size, -1), filled(block.logs.size, 0)
-        )
+        _lay_out_sparse(block, nodes, graph, filled(size + 1, 0), filled(size, -1), scratch)
     return int(graph.edge_start[-1])
 
 

@@ -106,7 +106,7 @@ def newton_step(graph: Graph, messages: Messages, gap: float) -> None:
             return _linearise(ends, giving, *state.at_both_ends(chunk))
 
         try:
-            change = _solve_for_sums(map(linearised, _chunks(edges)), 3 * (number[-1] + 1))
+            change = _solve(*_system(map(linearised, _chunks(edges)), 3 * (number[-1] + 1)))
         except (RuntimeError, np.linalg.LinAlgError):
             return  # Singular by a chance of rounding, which the next sweeps will change.
         for chunk in _chunks(edges):
@@ -143,10 +143,9 @@ def _linearise(ends: Indices, giving: Floats, whole: Offer, arriving: Offer) -> 
     return _Edges(unknowns, drift / friction, response, share, local, 1 + LEAK * floored / rest)
 
 
-def _solve_for_sums(all_edges: Iterable[_Edges], size: int) -> Floats:
-    """The change in each sum, which is its messages' changes weighted by their shares."""
+def _system(all_edges: Iterable[_Edges], size: int) -> tuple[Any, Floats]:
+    """Equations for the change in each sum: its messages' changes, weighted by their shares."""
     from scipy import sparse
-    from scipy.sparse.linalg import splu
 
     pushed, terms = np.zeros(size), [(np.ones(size), *np.indices((size,), np.int32).repeat(2, 0))]
     for edges in all_edges:
@@ -157,9 +156,15 @@ def _solve_for_sums(all_edges: Iterable[_Edges], size: int) -> Floats:
         edge, row, col = where = np.nonzero(abs(coupling) > _NEGLIGIBLE)
         terms.append((-coupling[where], edges.unknowns[edge, row], edges.unknowns[edge, col]))
     values, rows, cols = map(np.concatenate, zip(*terms, strict=True))
-    system = sparse.csc_array((values, (rows, cols)))
+    del terms
+    return sparse.csc_array((values, (rows, cols))).copy(), pushed  # The copy drops spare room.
+
+
+def _solve(system: Any, pushed: Floats) -> Floats:
+    from scipy.sparse.linalg import splu
+
     # An early pivot in a hub's long row would fill the factors; scaled down, it is chosen last.
-    length = np.bincount(system.indices, minlength=size)
+    length = np.bincount(system.indices, minlength=pushed.size)
     scale = np.where(length > _LONGEST_PIVOT_ROW, 1 / np.maximum(length, 1) ** 2, 1.0)
     system.data *= scale[system.indices]
     change: Floats = splu(system).solve(pushed * scale)
