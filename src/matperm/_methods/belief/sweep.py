@@ -39,6 +39,8 @@ _GROWTH = 1e-3
 _NOISE = 1e-13
 # Flows that are dying out each put a first-order error in the value, so their changes add up.
 _FAINT = 1e-5
+# An edge's weight is at most 1 / LEAK², so a product of this many still fits in a float.
+_FACTORS_PER_LOG = 8
 
 
 @hot
@@ -175,6 +177,7 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
     """
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
     log_edges, node_weights = broadcast(0.0), messages.scratch
+    product, n_factors = broadcast(1.0), 0
     for node in range(n_nodes):
         replies, stop = no_offers(), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
@@ -183,7 +186,9 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
             others = without(upper_whole(graph, messages, edge, stop), sent)
             replies = plus(replies, message(others, down, up))
             theirs = plus(others, sent)
-            log_edges += log(weight(theirs) / weight(others))
+            product, n_factors = product * (weight(theirs) / weight(others)), n_factors + 1
+            if n_factors == _FACTORS_PER_LOG:
+                log_edges, product, n_factors = log_edges + log(product), broadcast(1.0), 0
             if believed.size:
                 belief = beliefs(others, sent, weight(theirs))
                 their_up, their_down = belief.closed + belief.into, belief.closed + belief.out
@@ -199,4 +204,4 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
             believed[place + STAY * n_nodes] = own.closed / weight(ours)
     for node in range(0, n_nodes, WIDTH):
         log_edges -= log(pad(load(node_weights, node, n_nodes), 1.0, node, n_nodes))
-    return float(-total(log_edges))
+    return float(-total(log_edges + log(product)))
