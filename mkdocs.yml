@@ -27,7 +27,7 @@ plugins:
             merge_init_into_class: true
             filters: ["!^_"]
 nav:
-  - index.md
+  - Overview: index.md
   - Guide:
       - usage.md
       - choosing.md
@@ -49,7 +49,7 @@ nav:
       - examples/replica_exchange.md
   - Research:
       - theory.md
-      - paper.md
+      - The paper, reproduced: paper.md
   - Reference:
       - api.md
       - benchmarks.md
