@@ -11,7 +11,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
 
 from matperm._runtime.progress import progress_bar
@@ -22,6 +22,7 @@ Workers = int | Executor | None
 
 # Enough chunks in flight that no thread waits for the caller.
 _CHUNKS_PER_THREAD = 4
+_SIGNAL_CHECK_SECONDS = 0.1
 
 _this_thread = threading.local()
 
@@ -74,6 +75,9 @@ def interruptibly(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
         return function(*arguments)  # Signals reach no other thread.
     threading.Thread(target=run, name="matperm", daemon=True).start()
     try:
+        # A signal that lands on another thread does not wake this one, so it must look up often.
+        while not wait([future], _SIGNAL_CHECK_SECONDS).done:
+            pass
         return future.result()
     finally:
         abandoned.set()
