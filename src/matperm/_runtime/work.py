@@ -73,8 +73,9 @@ def interruptibly(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
 
     if threading.current_thread() is not threading.main_thread():
         return function(*arguments)  # Signals reach no other thread.
-    threading.Thread(target=run, name="matperm", daemon=True).start()
     try:
+        # No daemon: one still inside a native library could crash the interpreter as it exits.
+        threading.Thread(target=run, name="matperm").start()
         # A signal that lands on another thread does not wake this one, so it must look up often.
         while not wait([future], _SIGNAL_CHECK_SECONDS).done:
             pass
