@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from matperm import Exact, count, permanent, sample
-from matperm._methods.exact import glynn
+from matperm._methods.exact.glynn import square
 
 MATRIX = np.random.default_rng(0).random((25, 25))
 
@@ -47,7 +47,7 @@ def value(method, matrix=MATRIX):
 )
 def test_an_interrupted_run_does_only_what_is_left(tmp_path, monkeypatch, kernel, solve):
     solve(Exact())
-    monkeypatch.setattr(glynn, kernel, watched := Watched(getattr(glynn, kernel)))
+    monkeypatch.setattr(square, kernel, watched := Watched(getattr(square, kernel)))
     expected, method = solve(Exact()), Exact(checkpoint=tmp_path / "run")
     in_all, watched.calls, watched.stop_at = watched.calls, 0, watched.calls * 3 // 4
     with pytest.raises(KeyboardInterrupt):
@@ -66,7 +66,7 @@ def test_a_run_killed_while_it_writes_resumes_with_other_workers(tmp_path, pytho
         import itertools, os, signal
         import numpy as np
         import matperm
-        from matperm._methods.exact import checkpoint
+        from matperm._methods.exact.glynn import checkpoint
 
         checkpoint._LONGEST_PAUSE, writes = 0, itertools.count()
 
@@ -122,7 +122,7 @@ def test_a_file_serves_only_its_own_job(finished):
 
 
 def test_a_path_that_cannot_be_written_fails_before_the_work(tmp_path, monkeypatch):
-    monkeypatch.setattr(glynn, "sum_tiles", pytest.fail)
+    monkeypatch.setattr(square, "sum_tiles", pytest.fail)
     with pytest.raises(FileNotFoundError, match="cannot write the checkpoint"):
         value(Exact(checkpoint=tmp_path / "absent" / "run"))
 

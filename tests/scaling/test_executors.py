@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.families import board
 from matperm import BudgetError, Estimate, Exact, Weights, count, permanent
-from matperm._methods.exact import hardware
+from matperm._methods.exact import budget
 from matperm._runtime.lanes import WIDTH
 from matperm._runtime.work import Runner
 
@@ -130,7 +130,7 @@ def test_tasks_and_memory_stay_bounded_at_fifty_rows(slots, most):
 
 
 def test_the_limit_allows_for_the_size_of_the_cluster(monkeypatch):
-    monkeypatch.setattr(hardware, "_slowness", lambda: 1.0)
+    monkeypatch.setattr(budget, "_slowness", lambda: 1.0)
     matrix = np.random.default_rng(4).random((46, 46))
     with pytest.raises(BudgetError):
         permanent(matrix, "exact", workers=Pretending(2, 0))

@@ -57,6 +57,13 @@ def test_exact_plans_say_when_they_would_be_refused():
     assert "out of reach" in str(hopeless)
 
 
+def test_a_plan_for_a_gpu_needs_none():
+    matrix = np.random.default_rng(0).random((44, 44))
+    on_card, on_core = (plan(matrix, Exact(device=device)) for device in ("cuda", "cpu"))
+    assert on_card.refusal is None
+    assert on_card.seconds < on_core.seconds / 50
+
+
 def test_marginals_cost_more():
     matrix = np.random.default_rng(0).random((28, 28))
     assert plan(matrix, marginals=True).seconds > plan(matrix).seconds

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from matperm._errors import WeightsError
 from matperm._methods.exact.forecast import Forecast
 from matperm._methods.exact.integers import whole_weights
+from matperm._methods.exact.jobs import reach_all
 from matperm._methods.exact.quick import solve_cheap_blocks
 from matperm._methods.exact.settings import Exact
-from matperm._methods.method import ANSWER, Answers, Method, open_blocks
+from matperm._methods.method import ANSWER, Answers, Job, Method, open_blocks
 from matperm._methods.table import as_method
 from matperm._problem.blocks import Blocks
 from matperm._problem.problem import Problem, member_name, problem_of
@@ -57,10 +58,14 @@ def count(
         integers, factors = _integers(weights, problem), _rounded(blocks)
         indices = [index for index, factor in enumerate(factors) if not factor]
         opened = open_blocks(blocks, indices)
-        whole = [whole_weights(block, integers[member, places]) for block, member, places in opened]
-        venue = exact.venue(problem, "a count", runner)
-        forecasts = exact.afford(opened, runner, whole=whole, venue=venue)
-        counts = exact.run_all(opened, forecasts, Forecast.count, runner, venue)
+        goal = exact.goal(Job(problem, False, runner), is_count=True)
+        goals = [
+            goal._replace(whole=whole_weights(block, integers[member, places]))
+            for block, member, places in opened
+        ]
+        counts = (
+            reach_all(exact, opened, goals, [Forecast.count] * len(goals), runner) if opened else []
+        )
         for index, factor in zip(indices, counts, strict=True):
             factors[index] = factor
     totals = np.zeros(len(integers), object)

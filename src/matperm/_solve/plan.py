@@ -8,8 +8,10 @@ import numpy as np
 from matperm._methods.auto import costs
 from matperm._methods.auto.settings import Auto
 from matperm._methods.estimate.settings import CHEAP_SECONDS, Estimate
+from matperm._methods.exact.budget import Budget
 from matperm._methods.exact.forecast import describe_seconds
-from matperm._methods.exact.memory import describe_bytes, usable_bytes
+from matperm._methods.exact.memory import describe_bytes
+from matperm._methods.exact.offer import Goal
 from matperm._methods.exact.quick import QUICK_SECONDS, cheap_seconds
 from matperm._methods.exact.settings import Exact
 from matperm._methods.method import Job, Method, OpenBlock, open_blocks
@@ -19,7 +21,7 @@ from matperm._problem.problem import problem_of
 from matperm._problem.split import split
 from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.arrays import Floats, Integers
-from matperm._runtime.work import SERIAL, usable_cores
+from matperm._runtime.work import SERIAL, Runner
 from matperm._solve.pipeline import named_errors
 
 _MOST_LINES = 20
@@ -35,7 +37,8 @@ class Step:
         cols: Each one's columns.
         entries: Each one's usable entries.
         method: The method's name.
-        seconds: One core's time for them all; an estimate stops sooner if it reaches ``rtol``.
+        seconds: One core's time for them all, or an H100's for those that go to a GPU. An estimate
+            stops sooner if it reaches ``rtol``.
         bytes: The memory that one of them needs.
     """
 
@@ -109,7 +112,9 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
     weights, method = as_weights(weights), as_method(method)
     problem, marginals = problem_of(weights), bool(marginals)
     with named_errors(weights):
-        method = method.prepare(Job(problem, marginals, SERIAL))
+        # A job may be planned far from its GPU and its checkpoint.
+        if not isinstance(method, Exact):
+            method = method.prepare(Job(problem, marginals, SERIAL))
         blocks = split(problem, method.keeps_diagonal)
     sizes = np.column_stack([blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")])
     seconds, names = _quick_seconds(method, blocks, sizes, marginals), [method.name]
@@ -117,13 +122,13 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
         names = ["exact", "estimate", "modified_bethe"]
     memory = costs.BELIEF_BYTES_PER_SLOT * sizes.sum(axis=1, dtype=float)
     chosen, indices = np.zeros(len(sizes), np.int64), np.flatnonzero(seconds == math.inf)
+    refusal = None
     if indices.size:
-        open_costs = _open_costs(method, open_blocks(blocks, indices.tolist()), marginals)
+        open_costs, refusal = _open_costs(method, open_blocks(blocks, indices.tolist()), marginals)
         for index, cost in zip(indices.tolist(), open_costs, strict=True):
             chosen[index], seconds[index], memory[index] = names.index(cost.method), *cost[1:]
     steps = _steps(np.column_stack((sizes, chosen)), names, seconds, memory)
-    total, most = float(seconds.sum()), float(memory.max(initial=0))
-    return Plan(steps, total, most, _refusal(method, total, most))
+    return Plan(steps, float(seconds.sum()), float(memory.max(initial=0)), refusal)
 
 
 def _quick_seconds(method: Method, blocks: Blocks, sizes: Integers, marginals: bool) -> Floats:
@@ -137,12 +142,18 @@ def _quick_seconds(method: Method, blocks: Blocks, sizes: Integers, marginals: b
     return seconds
 
 
-def _open_costs(method: Method, blocks: list[OpenBlock], marginals: bool) -> list[costs.Cost]:
+def _open_costs(
+    method: Method, blocks: list[OpenBlock], marginals: bool
+) -> tuple[list[costs.Cost], str | None]:
+    """Each block's cost, and why they would be refused."""
     if isinstance(method, Auto):
-        return costs.auto_costs(blocks, marginals, method.seconds)
+        return costs.auto_costs(blocks, marginals, method.seconds), None
     if isinstance(method, Estimate):
-        return costs.estimate_costs(blocks, marginals, method.seconds)
-    return costs.exact_costs(blocks, marginals)
+        return costs.estimate_costs(blocks, marginals, method.seconds), None
+    assert isinstance(method, Exact)
+    budget, goal = Budget(method.seconds, Runner(None)), Goal(marginals, device=method.device)
+    forecasts, refusal = budget.preview(blocks, goal)
+    return [costs.Cost("exact", option.seconds, option.bytes) for option in forecasts], refusal
 
 
 def _steps(keys: Integers, names: list[str], seconds: Floats, memory: Floats) -> tuple[Step, ...]:
@@ -161,15 +172,3 @@ def _steps(keys: Integers, names: list[str], seconds: Floats, memory: Floats) ->
         for count, (rows, cols, entries, method), time, size in groups
     ]
     return tuple(sorted(steps, key=lambda step: -step.seconds))
-
-
-def _refusal(method: Method, seconds: float, size: float) -> str | None:
-    if not isinstance(method, Exact):
-        return None
-    if seconds == math.inf:
-        return 'no exact method reaches this far; use "auto" or "estimate"'
-    if size > usable_bytes():
-        return f'only {describe_bytes(usable_bytes())} is available; use "auto" or "estimate"'
-    if method.seconds is not None and seconds > method.seconds * usable_cores():
-        return f'past the limit of {method.seconds:g} s; use "auto", or Exact(seconds=None)'
-    return None

@@ -11,7 +11,7 @@ from matperm._methods.auto.draws import Drawn, draw_exactly, draw_within
 from matperm._methods.auto.settings import Auto
 from matperm._methods.estimate.settings import Estimate, Seed, generator_for
 from matperm._methods.exact.memory import describe_bytes, usable_bytes
-from matperm._methods.exact.quick import draw_cheap_blocks
+from matperm._methods.exact.quick import Draws, draw_cheap_blocks
 from matperm._methods.exact.settings import Exact
 from matperm._methods.method import Method, OpenBlock, open_blocks
 from matperm._methods.table import as_method
@@ -133,7 +133,7 @@ def _draw_quickly(
     ):
         for first in range(0, count, step):
             last = min(first + step, count)
-            draw_cheap_blocks(blocks, first, last, _CHEAP_SECONDS, rng, is_drawn, local)
+            draw_cheap_blocks(blocks, (first, last), _CHEAP_SECONDS, rng, Draws(is_drawn, local))
     return local, np.flatnonzero(~is_drawn)
 
 

@@ -10,12 +10,15 @@ from scipy.linalg import block_diag
 from scipy.stats import chisquare
 
 from matperm import Weights, permanent
-from matperm._methods.exact import forecast as forecasts
-from matperm._methods.exact import graph, search
-from matperm._methods.exact.dense import by_subsets
-from matperm._methods.exact.forecast import Goal
-from matperm._methods.exact.quick import cheap_seconds, draw_cheap_blocks
-from matperm._methods.exact.sparse import SparseRun, slot_logs, wide_leaves
+from matperm._methods.exact.glynn.offer import glynn_offers
+from matperm._methods.exact.integers import slot_logs
+from matperm._methods.exact.offer import Goal
+from matperm._methods.exact.quick import Draws, cheap_seconds, draw_cheap_blocks
+from matperm._methods.exact.subsets.offer import SubsetsOffer, subsets_offers
+from matperm._methods.exact.tree import graph, search
+from matperm._methods.exact.tree.leaves import wide_leaves
+from matperm._methods.exact.tree.offer import TreeOffer, tree_offer
+from matperm._methods.exact.tree.run import TreeRun
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -41,8 +44,12 @@ def logs_in(block):
 
 def options(block, goal):
     """Every algorithm that applies; the tree after a probe short enough to leave it paused."""
-    tree = forecasts._tree_option(block, goal, 1e-5, math.inf)
-    return [*forecasts._dense_options(block, goal), pickle.loads(pickle.dumps(tree))]
+    tree = tree_offer(block, goal, 1e-5, math.inf)
+    return [
+        *glynn_offers(block, goal),
+        *subsets_offers(block, goal),
+        pickle.loads(pickle.dumps(tree)),
+    ]
 
 
 def with_repeats(rng, logs, rows, cols):
@@ -55,7 +62,7 @@ def problems(seed, number):
     for index in range(number):
         problem = random_problem(rng, 4 + index % 2, rng.choice([1.0, 30.0, 1000.0]))
         yield problem if index % 2 else with_repeats(rng, *problem)
-    for shape in [(7, 7), (5, 7), (8, 4), (7, 6)]:
+    for shape in [(7, 7), (5, 7), (8, 4), (7, 6), (7, 8)]:
         yield np.where(rng.random(shape) < 0.8, rng.standard_normal(shape), -np.inf), None, None
 
 
@@ -79,12 +86,12 @@ def test_every_algorithm_agrees_with_enumeration(marginals):
         truth = enumerate_logs(logs, block.row_unmatched, block.col_unmatched)
         by_slot = np.concatenate([truth.marginals[rows, block.cols], *truth[2:]])
         for option in options(block, Goal(marginals)):
-            seen.add(option.algorithm)
-            answer = option.run(SERIAL)
+            seen.add(option.name)
+            answer = option.answer(SERIAL, math.inf)
             assert abs(answer.log_value - truth.log_value) <= answer.below < 1e-10
             if marginals:
                 np.testing.assert_allclose(answer.marginals, by_slot, atol=1e-11)
-    assert seen == {"glynn", "subsets", "tree"}
+    assert seen == {"glynn", "partial glynn", "subsets", "tree"}
 
 
 def draw_problems():
@@ -103,12 +110,12 @@ def test_draws_follow_the_weights_for_any_workers(problem):
     found = dict(assignments(logs_in(block)[0], block.row_unmatched, block.col_unmatched))
     expected = np.exp(list(found.values()))
     for option in options(block, Goal(draws=size)):
-        columns = option.draw(size, np.random.SeedSequence(3), SERIAL)
+        columns = option.draw(np.random.SeedSequence(3), SERIAL, math.inf)
         tally = collections.Counter(map(tuple, columns.tolist()))
         assert set(tally) <= set(found)
         observed = [tally[chosen] for chosen in found]
         assert chisquare(observed, size * expected / expected.sum()).pvalue > 1e-4
-        assert np.array_equal(columns, option.draw(size, np.random.SeedSequence(3), Runner(3)))
+        assert np.array_equal(columns, option.draw(np.random.SeedSequence(3), Runner(3), math.inf))
 
 
 def test_cheap_blocks_are_priced_and_drawn_in_one_loop():
@@ -118,7 +125,7 @@ def test_cheap_blocks_are_priced_and_drawn_in_one_loop():
     costs, drawn = np.empty(2), np.zeros(2, bool)
     columns = np.empty((40_000, blocks.row_start.size), np.int32)
     cheap_seconds(blocks, False, 1e-3, costs)
-    draw_cheap_blocks(blocks, 0, 2, 1e-3, rng, drawn, columns)
+    draw_cheap_blocks(blocks, (0, 2), 1e-3, rng, Draws(drawn, columns))
     assert drawn.tolist() == np.isfinite(costs).tolist() == [False, True]
     ours = columns[:, blocks.spans[1]["row"] :][:, :2]
     shares = (ours[:, :, None] == np.arange(3)).mean(axis=0)
@@ -136,15 +143,34 @@ def test_annealed_trees_agree_with_subsets():
             guess = search.first_guess(block, slot_logs(block).view(np.int64))
             tree, _ = search.improve(guess._replace(seconds=1.0), 0.005)
             improved += not np.array_equal(tree.children, guess.children)
-            leaves, taken_out = wide_leaves(block, tree.graph)
-            run = SparseRun(tree, search.steps_of(tree), leaves, keep=True)
-            ours, theirs = (
-                run.answer(block, taken_out, SERIAL, np.inf),
-                by_subsets(block, True, SERIAL),
-            )
+            run = TreeRun(tree, search.steps_of(tree), wide_leaves(block, tree.graph), keep=True)
+            ours = TreeOffer(block, Goal(True), run=run).answer(SERIAL, np.inf)
+            theirs = SubsetsOffer(block, Goal(True)).answer(SERIAL, np.inf)
             assert abs(ours.log_value - theirs.log_value) <= min(ours.below, theirs.below)
             np.testing.assert_allclose(ours.marginals, theirs.marginals, atol=1e-12)
     assert improved > 20
+
+
+def test_the_partial_formula_agrees_with_subsets():
+    rng, tried = np.random.default_rng(6), 0
+    for trial in range(150):
+        shape, sigma = rng.permutation([rng.integers(7, 13), rng.integers(7, 40)]), 3 ** (trial % 4)
+        logs = np.where(rng.random(shape) < 0.8, sigma * rng.standard_normal(shape), -np.inf)
+        lines = [
+            np.where(rng.random(size) < share, rng.normal(rng.normal(0, 5), sigma, size), -np.inf)
+            for size, share in zip(shape, rng.choice([0.3, 1, 1], 2), strict=True)
+        ]
+        for block in blocks_of(as_weights(logs, *lines) if trial % 5 else as_weights(logs)):
+            for option in glynn_offers(block, Goal(trial % 3 > 0)):
+                if option.name == "partial glynn":
+                    tried += 1
+                    ours = option.answer(SERIAL, np.inf)
+                    theirs = SubsetsOffer(block, option.goal).answer(SERIAL, np.inf)
+                    assert abs(ours.log_value - theirs.log_value) <= min(ours.below, 1e-11)
+                    if option.goal.marginals:
+                        np.testing.assert_allclose(ours.marginals, theirs.marginals, atol=1e-12)
+                        assert not ours.marginals[slot_logs(block) == -np.inf].any()
+    assert tried > 80
 
 
 def test_lines_that_only_hash_alike_are_not_merged(monkeypatch):

@@ -6,10 +6,13 @@ from scipy.linalg import block_diag
 
 from benchmarks.families import board, regular
 from matperm import BudgetError, Exact, Weights, count, permanent
-from matperm._methods.exact import memory, settings, trees
+from matperm._methods.exact import memory
+from matperm._methods.exact.budget import Budget
 from matperm._methods.exact.forecast import forecast
-from matperm._methods.exact.graph import graphs_of
-from matperm._methods.exact.sparse import slot_logs
+from matperm._methods.exact.integers import slot_logs
+from matperm._methods.exact.offer import Goal
+from matperm._methods.exact.tree import orders
+from matperm._methods.exact.tree.graph import graphs_of
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -25,7 +28,7 @@ RNG = np.random.default_rng(0)
         (RNG.random((30, 30)), 1e-3, "limit of 0.001 s"),
         (RNG.random((600, 600)), None, r"2\^600 steps"),
         (regular(RNG, 150), 600, 'use "auto" or "estimate"'),
-        (Weights(RNG.random((39, 39)), unmatched_rows=1, unmatched_cols=1), None, "of memory"),
+        (RNG.random((39, 300)), None, "of memory"),
         (RNG.random((400, 20, 20)), 1e-3, r"stack member \d+: .* others"),
     ],
 )
@@ -35,7 +38,7 @@ def test_a_job_past_a_limit_is_refused_with_its_cost(weights, seconds, message):
 
 
 def test_a_refusal_gives_the_cost_of_the_whole_call(monkeypatch):
-    monkeypatch.setattr(settings, "predicted_seconds", lambda *_: 1.5)
+    monkeypatch.setattr(Budget, "_predict", lambda *_: 1.5)
     with pytest.raises(BudgetError, match="with 199 others about 300 s"):
         permanent(RNG.random((200, 30, 30)), Exact(seconds=2))
     with pytest.raises(BudgetError, match=r"with 2 others at least 1\.5 s"):
@@ -65,23 +68,23 @@ def test_a_sparse_run_stops_at_its_limit_and_can_go_on():
 
 
 def test_a_sparse_run_stops_when_memory_runs_out(monkeypatch):
-    paused = forecast(board_block(), marginals=True, probe=1e-3)
+    paused = forecast(board_block(), Goal(marginals=True), probe=1e-3)
     monkeypatch.setattr(memory, "usable_bytes", lambda: 1e6)
     with pytest.raises(BudgetError, match="memory"):
-        paused.run(SERIAL)
+        paused.offer.answer(SERIAL, np.inf)
 
 
 def test_a_forecast_repeats():
     first, second = (forecast(board_block(), probe=0.05) for _ in range(2))
-    assert (first.algorithm, first.seconds, first.bytes) == ("tree", second.seconds, second.bytes)
+    assert (first.offer.name, first.seconds, first.bytes) == ("tree", second.seconds, second.bytes)
 
 
 def test_a_huge_graph_is_given_up_only_if_a_part_is_too_wide(monkeypatch):
-    monkeypatch.setattr(trees, "_PART", 5000)
+    monkeypatch.setattr(orders, "_PART", 5000)
     for shape, is_wide in ((150, 150), True), ((4, 6000), False):
         block = block_at(split(problem_of(Weights(board(*shape)))), 0)
         graph = next(graphs_of(block, slot_logs(block).view(np.int64), 252))
         order = np.empty(graph.copies.size, np.int32)
-        trees.order_by_sweep(graph, 0, order)
-        assert trees.has_wide_part(graph, order) == is_wide
-        assert trees.order_by_degree(graph, order) != is_wide
+        orders.order_by_sweep(graph, 0, order)
+        assert orders.has_wide_part(graph, order) == is_wide
+        assert orders.order_by_degree(graph, order) != is_wide

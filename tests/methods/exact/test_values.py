@@ -10,8 +10,10 @@ import pytest
 import scipy.sparse
 
 from matperm import BudgetError, InfeasibleError, Weights, WeightsError, count, permanent
-from matperm._methods.exact.dense import by_glynn
-from matperm._methods.exact.forecast import Forecast, Goal
+from matperm._methods.exact.forecast import Forecast
+from matperm._methods.exact.glynn.offer import PartialOffer, SquareOffer
+from matperm._methods.exact.offer import Goal
+from matperm._methods.exact.subsets.offer import SubsetsOffer
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -34,6 +36,10 @@ def check(result, log_value):
 
 def only_block(matrix):
     return block_at(split(problem_of(Weights(matrix))), 0)
+
+
+def by_glynn(block, marginals, runner):
+    return SquareOffer(block, Goal(marginals)).answer(runner, np.inf)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -106,10 +112,10 @@ def test_derangements_by_the_dense_kernel(n, marginals):
 
 def test_the_dynamic_program_takes_over_where_the_formula_cancels(monkeypatch):
     matrix = hard_matrices(np.random.default_rng(1), 12)["nearly triangular"]
-    monkeypatch.setattr("matperm._methods.exact.dense._TOLERANCE", np.inf)
+    monkeypatch.setattr("matperm._methods.exact.balance._TOLERANCE", np.inf)
     block = only_block(matrix)
     assert by_glynn(block, False, SERIAL) is None
-    answer = Forecast(block, Goal(), "glynn", 0.0, 0.0).run(SERIAL)
+    answer = Forecast(SquareOffer(block, Goal(), 0.0)).run(SERIAL)
     assert answer.log_value == pytest.approx(math.log(integer_permanent(matrix)), abs=1e-12)
 
 
@@ -181,8 +187,8 @@ def test_a_long_rectangle():
     np.testing.assert_allclose(result.marginals[0], a * (b.sum() - b) / truth, rtol=1e-9)
 
 
-def test_large_layers_are_shared_among_threads():
-    n = 19
+@pytest.mark.parametrize(("n", "by_subsets"), [(19, True), (24, False)])
+def test_a_large_partial_block_is_shared_among_threads(n, by_subsets):
     weights = np.outer(*np.random.default_rng(5).uniform(1, 2, (2, n)))
     scale = weights[:, 0], weights[0] / weights[0, 0]
     partial = Weights(
@@ -191,11 +197,13 @@ def test_large_layers_are_shared_among_threads():
         unmatched_cols=scale[1],
     )
     rooks = [math.comb(n, k) ** 2 * math.factorial(k) for k in range(n + 1)]
-    result = permanent(partial, "exact", marginals=True, workers=2)
-    check(result, math.log(sum(rooks)) + np.log(scale).sum())
-    np.testing.assert_allclose(
-        result.marginals, np.dot(range(n + 1), rooks) / sum(rooks) / n**2, atol=1e-12
-    )
+    block, goal = block_at(split(problem_of(partial)), 0), Goal(marginals=True)
+    answer = (SubsetsOffer if by_subsets else PartialOffer)(block, goal).answer(Runner(2), np.inf)
+    truth = math.log(sum(rooks)) + np.log(scale).sum()
+    assert abs(answer.log_value - truth) <= min(answer.below, 1e-11)
+    used = sum(k * ways for k, ways in enumerate(rooks)) / sum(rooks)
+    np.testing.assert_allclose(answer.marginals[: n * n], used / n**2, atol=1e-12)
+    np.testing.assert_allclose(answer.marginals[n * n :], 1 - used / n, atol=1e-11)
 
 
 def test_answers_are_the_same_for_any_workers():

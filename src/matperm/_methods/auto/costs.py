@@ -8,7 +8,6 @@ from matperm._methods.auto.schedule import schedule
 from matperm._methods.estimate.block import MARGINALS_SHARE, can_estimate
 from matperm._methods.estimate.budget import shares_of
 from matperm._methods.estimate.value import estimate_cost
-from matperm._methods.exact.forecast import PROBE_SECONDS, forecast
 from matperm._methods.method import OpenBlock
 from matperm._problem.blocks import slot_count
 
@@ -26,14 +25,6 @@ class Cost(NamedTuple):
     method: str
     seconds: float
     bytes: float
-
-
-def exact_costs(blocks: Sequence[OpenBlock], marginals: bool) -> list[Cost]:
-    options = (
-        forecast(opened.block, marginals=marginals, probe=share * PROBE_SECONDS)
-        for opened, share in zip(blocks, shares_of(blocks).tolist(), strict=True)
-    )
-    return [Cost("exact", option.seconds, option.bytes) for option in options]
 
 
 def estimate_costs(

@@ -12,6 +12,7 @@ from matperm._methods.estimate.budget import shares_of, side_by_side
 from matperm._methods.estimate.draws import draw_by_chain, least_seconds
 from matperm._methods.estimate.random import draw_seeds
 from matperm._methods.exact.forecast import Forecast
+from matperm._methods.exact.jobs import draw_all
 from matperm._methods.exact.settings import Exact
 from matperm._methods.method import OpenBlock
 from matperm._problem.blocks import Block
@@ -35,12 +36,8 @@ class _Order(NamedTuple):
 def draw_exactly(
     method: Exact, blocks: Sequence[OpenBlock], size: int, rng: np.random.Generator, runner: Runner
 ) -> list[Drawn]:
-    seeds = iter(draw_seeds(rng, len(blocks)).tolist())
-
-    def draw(option: Forecast, runner: Runner, limit: float) -> Drawn:
-        return Drawn(option.draw(size, np.random.SeedSequence(next(seeds)), runner, limit), True)
-
-    return list(method.run_each(blocks, method.afford(blocks, runner, draws=size), draw, runner))
+    seeds = draw_seeds(rng, len(blocks)).tolist()
+    return [Drawn(columns, True) for columns in draw_all(method, blocks, size, seeds, runner)]
 
 
 def draw_within(
@@ -69,6 +66,6 @@ def _draw(order: _Order, runner: Runner) -> Drawn:
     block, size, seed, exact, seconds = order
     if exact:
         with contextlib.suppress(BudgetError):
-            return Drawn(exact.draw(size, np.random.SeedSequence(seed), runner, seconds), True)
+            return Drawn(exact.draw(np.random.SeedSequence(seed), runner, seconds), True)
         seconds /= 2
     return Drawn(draw_by_chain(block, size, seconds, seed, runner), False)

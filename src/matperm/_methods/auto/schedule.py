@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from matperm._methods.estimate.budget import shares_of
 from matperm._methods.exact.forecast import Forecast, forecast
+from matperm._methods.exact.offer import Goal
 from matperm._methods.exact.quick import QUICK_SECONDS
 from matperm._methods.method import OpenBlock
 
@@ -28,9 +29,7 @@ def schedule(
         return Schedule({}, seconds)
     probe = min(_PROBE_SHARE * seconds, _MOST_PROBE_SECONDS)
     forecasts = [
-        forecast(
-            block, marginals=marginals, draws=draws, probe=share * probe, limit=share * seconds
-        )
+        forecast(block, Goal(marginals, draws), share * probe, share * seconds)
         for (block, _, _), share in zip(blocks, shares_of(blocks).tolist(), strict=True)
     ]
     reachable = [k for k, option in enumerate(forecasts) if option.fits_memory]

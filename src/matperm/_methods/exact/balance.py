@@ -1,12 +1,13 @@
-"""A block as a dense matrix of linear weights whose lines each sum to about 1."""
+"""Scaling a dense matrix of logs into linear weights whose lines each sum to about 1."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from matperm._problem.blocks import Block
-from matperm._runtime.arrays import Floats
+from matperm._methods.exact.dense import Dense, Shape, collect, new_dense, spread
+from matperm._methods.method import Answer, Solver
+from matperm._problem.blocks import Block, slot_count
+from matperm._problem.scaling import best_assignment
 from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.elementary import add_exactly, exp, log
 from matperm._runtime.lanes import (
@@ -23,124 +24,17 @@ from matperm._runtime.lanes import (
 )
 
 EPS = float(np.finfo(np.float64).eps)
-
-
-class Shape(NamedTuple):
-    """How a block lies in a Dense. Its shorter side gives the columns.
-
-    Columns past the block's own take the rows that stay unassigned, which makes the matrix square.
-    """
-
-    n_rows: int
-    n_cols: int
-    stride: int
-
-
-class Dense(NamedTuple):
-    """Room for a matrix. Its rows are ``stride`` apart, and padded with zeros."""
-
-    entries: Floats  # One more row holds the columns' unmatched weights
-    row_unmatched: Floats
-    row_scale: Floats
-    col_scale: Floats
-    taken_out: Floats  # The log of the factor removed, as a large and a small part; its parts' size
+_SECONDS_PER_ENTRY = 4e-9
+_TOLERANCE = 2e-3
+# Sinkhorn's rounds, times the matrix's entries: a few tenths of a second.
+_BALANCING_WORK = 300_000_000
+_MOST_ROUNDS = 20_000
 
 
 @jitable
-def padded(count: int) -> int:
-    return (count + WIDTH - 1) // WIDTH * WIDTH
-
-
-@jitable
-def shape_of(block: Block, square: bool) -> Shape:
-    sides = block.row_unmatched.size, block.col_unmatched.size
-    n_rows = max(sides[0], sides[1])
-    n_cols = n_rows if square else min(sides[0], sides[1])
-    return Shape(n_rows, n_cols, padded(n_cols))
-
-
-@jitable
-def aligned(size: int) -> Floats:
-    """Lanes that straddle two cache lines load at half speed."""
-    room = np.empty(size + WIDTH, np.float64)
-    return room[(WIDTH - int(room.ctypes.data) // 8 % WIDTH) % WIDTH :]
-
-
-@jitable
-def new_dense(n_rows: int, stride: int) -> Dense:
-    lines = (n_rows + 1) * stride, padded(n_rows), stride
-    room = aligned(lines[0] + 2 * lines[1] + lines[2] + 3)
-    rest = room[lines[0] + 2 * lines[1] :]
-    return Dense(room, room[lines[0] :], room[lines[0] + lines[1] :], rest, rest[stride:])
-
-
-@hot
-def _steps(block: Block, shape: Shape) -> tuple[int, int]:
-    """How far apart the block's rows, and its columns, lie in the entries."""
-    is_wide = block.row_unmatched.size < block.col_unmatched.size
-    return (1, shape.stride) if is_wide else (shape.stride, 1)
-
-
-@jitable
-def _sides(block: Block) -> tuple[Floats, Floats]:
-    """The unmatched logs of the longer side, and of the shorter."""
-    rows, cols = block.row_unmatched, block.col_unmatched
-    return (cols, rows) if rows.size < cols.size else (rows, cols)
-
-
-@hot_kernel
-def can_be_square(block: Block) -> bool:
-    """Whether every line of the shorter side must be assigned."""
-    optional = 0
-    for unmatched in _sides(block)[1]:
-        optional += unmatched > -np.inf
-    return optional == 0
-
-
-@hot_kernel
-def spread(block: Block, shape: Shape, dense: Dense) -> None:
-    """Lay out the block's logs."""
-    entries, (n_rows, n_cols, stride) = dense.entries, shape
-    longer, shorter = _sides(block)
-    for start in range(0, (n_rows + 1) * stride, WIDTH):
-        store(broadcast(-np.inf), entries, start)
-    row_step, col_step = _steps(block, shape)
-    for row in range(block.row_unmatched.size):
-        start, stop = block.row_start[row], block.row_start[row + 1]
-        if col_step == 1 and stop - start == shorter.size:
-            for entry in range(start, stop, WIDTH):
-                logs = pad(load(block.logs, entry, stop), -np.inf, entry, stop)
-                store(logs, entries, row * row_step + entry - start)
-        else:
-            for entry in range(start, stop):
-                entries[row * row_step + block.cols[entry] * col_step] = block.logs[entry]
-    for col in range(shorter.size):
-        entries[n_rows * stride + col] = shorter[col]
-    for row in range(n_rows):
-        dense.row_unmatched[row] = -np.inf if n_cols > shorter.size else longer[row]
-        for col in range(shorter.size, n_cols):
-            entries[row * stride + col] = longer[row]
-    # The added columns can be taken in any order.
-    dense.taken_out[1] = -math.lgamma(n_cols - shorter.size + 1.0) if n_cols > shorter.size else 0
-
-
-@hot_kernel
-def collect(block: Block, shape: Shape, shares: Dense, marginals: Floats) -> None:
-    """The reverse of ``spread``, for probabilities."""
-    entries, (n_rows, n_cols, stride) = shares.entries, shape
-    row_step, col_step = _steps(block, shape)
-    for row in range(block.row_unmatched.size):
-        for entry in range(block.row_start[row], block.row_start[row + 1]):
-            marginals[entry] = min(entries[row * row_step + block.cols[entry] * col_step], 1.0)
-    n_shorter, first = _sides(block)[1].size, block.logs.size
-    is_wide = block.row_unmatched.size < n_rows
-    for col in range(n_shorter):
-        marginals[first + (0 if is_wide else n_rows) + col] = min(entries[n_rows * stride + col], 1)
-    for row in range(n_rows):
-        share = shares.row_unmatched[row]
-        for col in range(n_shorter, n_cols):
-            share += entries[row * stride + col]
-        marginals[first + (n_shorter if is_wide else 0) + row] = min(share, 1.0)
+def balance_seconds(shape: Shape) -> float:
+    """The fixed cost model."""
+    return _SECONDS_PER_ENTRY * shape.n_rows * shape.stride
 
 
 @hot_kernel
@@ -245,3 +139,33 @@ def unscaled(shape: Shape, dense: Dense, value: float, error: float) -> tuple[fl
     """The block's log permanent and its error, from the balanced matrix's value and error."""
     log_value = dense.taken_out[0] + (dense.taken_out[1] + math.log(value))
     return log_value, error + EPS * (4 * dense.taken_out[2] + 32 * (shape.n_rows + shape.n_cols))
+
+
+def balance_closely(shape: Shape, dense: Dense) -> bool:
+    rounds = min(_MOST_ROUNDS, 10 + _BALANCING_WORK // dense.entries.size)
+    return balance(shape, dense, _TOLERANCE, rounds)
+
+
+def balanced(block: Block, shape: Shape) -> Dense | None:
+    """Scale by each line's maximum or, failing that, by the best assignment. None if both fail."""
+    dense = new_dense(shape.n_rows, shape.stride)
+    spread(block, shape, dense)
+    shift_by_maxima(shape, dense)
+    if exponentiate(shape, dense) and balance_closely(shape, dense):
+        return dense
+    spread(block, shape, dense)
+    longer, shorter = sorted(best_assignment(block).scaling, key=len, reverse=True)
+    dense.row_scale[: longer.size], dense.col_scale[: shape.stride] = longer, 0.0
+    dense.col_scale[: shorter.size] = shorter
+    return dense if exponentiate(shape, dense) and balance_closely(shape, dense) else None
+
+
+def answer_of(
+    block: Block, shape: Shape, dense: Dense, result: tuple[float, float], marginals: bool
+) -> Answer:
+    """From the balanced matrix's value and error. For marginals, ``dense`` holds probabilities."""
+    log_value, error = map(float, unscaled(shape, dense, *result))
+    by_slot = np.empty(slot_count(block)) if marginals else None
+    if by_slot is not None:
+        collect(block, shape, dense, by_slot)
+    return Answer(log_value, Solver.EXACT, error, error, marginals=by_slot)

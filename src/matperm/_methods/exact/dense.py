@@ -1,147 +1,155 @@
-"""Large dense blocks: careful scaling, then chunks of Glynn's formula or of subsets."""
+"""A block as a dense matrix whose rows are its longer side, and the way back."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact import glynn, subsets
-from matperm._methods.exact.balance import (
-    Dense,
-    Shape,
-    aligned,
-    balance,
-    collect,
-    exponentiate,
-    new_dense,
-    shape_of,
-    shift_by_maxima,
-    spread,
-    unscaled,
-)
-from matperm._methods.exact.sums import PLAIN, Venue, glynn_sums
-from matperm._methods.method import Answer, Solver
-from matperm._problem.blocks import Block, slot_count
-from matperm._problem.scaling import best_assignment
-from matperm._runtime.arrays import Floats
-from matperm._runtime.work import Runner
-
-_TOLERANCE = 2e-3
-# Sinkhorn's rounds, times the matrix's entries: a few tenths of a second.
-_BALANCING_WORK = 300_000_000
-_MOST_ROUNDS = 20_000
-_STATES_PER_CHUNK = 1 << 18
+from matperm._problem.blocks import Block
+from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.compile import hot, hot_kernel, jitable
+from matperm._runtime.lanes import WIDTH, broadcast, load, pad, store
 
 
-def balance_closely(shape: Shape, dense: Dense) -> bool:
-    rounds = min(_MOST_ROUNDS, 10 + _BALANCING_WORK // dense.entries.size)
-    return balance(shape, dense, _TOLERANCE, rounds)
+class Shape(NamedTuple):
+    """How a block lies in a Dense. Its shorter side gives the columns.
+
+    Columns past the block's own take the rows that stay unassigned, which makes the matrix square.
+    """
+
+    n_rows: int
+    n_cols: int
+    stride: int
 
 
-def balanced(block: Block, shape: Shape) -> Dense | None:
-    """Scale by each line's maximum or, failing that, by the best assignment. None if both fail."""
-    dense = new_dense(shape.n_rows, shape.stride)
-    spread(block, shape, dense)
-    shift_by_maxima(shape, dense)
-    if exponentiate(shape, dense) and balance_closely(shape, dense):
-        return dense
-    spread(block, shape, dense)
-    longer, shorter = sorted(best_assignment(block).scaling, key=len, reverse=True)
-    dense.row_scale[: longer.size], dense.col_scale[: shape.stride] = longer, 0.0
-    dense.col_scale[: shorter.size] = shorter
-    return dense if exponentiate(shape, dense) and balance_closely(shape, dense) else None
+class Dense(NamedTuple):
+    """Room for a matrix. Its rows are ``stride`` apart, and padded with zeros."""
+
+    entries: Floats  # One more row holds the columns' unmatched weights; then come the others
+    row_unmatched: Floats
+    row_scale: Floats
+    col_scale: Floats
+    taken_out: Floats  # The log of the factor removed, as a large and a small part; its parts' size
 
 
-def _answer(
-    block: Block, shape: Shape, dense: Dense, value: float, error: float, marginals: bool
-) -> Answer:
-    log_value, error = unscaled(shape, dense, value, error)
-    by_slot = np.empty(slot_count(block)) if marginals else None
-    if by_slot is not None:
-        collect(block, shape, dense, by_slot)
-    return Answer(float(log_value), Solver.EXACT, float(error), float(error), marginals=by_slot)
+@jitable
+def padded(count: int) -> int:
+    return (count + WIDTH - 1) // WIDTH * WIDTH
 
 
-def by_glynn(block: Block, marginals: bool, runner: Runner, venue: Venue = PLAIN) -> Answer | None:
-    """None if the block resists scaling, or the terms cancel too much."""
-    shape = shape_of(block, True)
-    if (dense := balanced(block, shape)) is None:
-        return None
-    sums = glynn_sums(shape, dense, marginals, runner, venue)
-    if (error := glynn.error_bound(shape.n_rows, sums[0], sums[1])) == math.inf:
-        return None
-    if marginals:
-        glynn.weigh_minors(shape, dense, sums)
-    return _answer(block, shape, dense, sums[0], error, marginals)
+@jitable
+def shape_of(block: Block, square: bool) -> Shape:
+    sides = block.row_unmatched.size, block.col_unmatched.size
+    n_rows = max(sides[0], sides[1])
+    n_cols = n_rows if square else min(sides[0], sides[1])
+    return Shape(n_rows, n_cols, padded(n_cols))
 
 
-class Layers(NamedTuple):
-    """The way forward through the subsets."""
-
-    shape: Shape
-    dense: Dense
-    layers: Floats
-    value: float
+@jitable
+def aligned(size: int) -> Floats:
+    """Lanes that straddle two cache lines load at half speed."""
+    room = np.empty(size + WIDTH, np.float64)
+    return room[(WIDTH - int(room.ctypes.data) // 8 % WIDTH) % WIDTH :]
 
 
-def _over_states(shape: Shape, task: Callable[[int, int], object], runner: Runner) -> list[object]:
-    count = subsets.state_count(shape)
-    step = min(count, _STATES_PER_CHUNK)
-    threads = Runner(runner.threads)
-    return list(threads.map(lambda first: task(first, first + step), range(0, count, step), "row"))
+@jitable
+def new_dense(n_rows: int, stride: int) -> Dense:
+    lines = (n_rows + 1) * stride, padded(n_rows), stride
+    room = aligned(lines[0] + 2 * lines[1] + lines[2] + 3)
+    rest = room[lines[0] + 2 * lines[1] :]
+    return Dense(room, room[lines[0] :], room[lines[0] + lines[1] :], rest, rest[stride:])
 
 
-def _over_rows(shape: Shape, task: Callable[[int, int], None], order: int, runner: Runner) -> None:
-    """Small layers go many at a time; large ones singly, so that threads can share each."""
-    step = max(1, _STATES_PER_CHUNK // subsets.state_count(shape))
-    firsts = range(0, shape.n_rows, step)[::order]
-    for _ in Runner(1, runner.progress).map(
-        lambda first: task(first, min(first + step, shape.n_rows)), firsts, "exact"
-    ):
-        pass
+def rows_of(shape: Shape, dense: Dense) -> Floats:
+    """The entries as a matrix. Its last row holds the columns' unmatched weights."""
+    return dense.entries[: (shape.n_rows + 1) * shape.stride].reshape(-1, shape.stride)[
+        :, : shape.n_cols
+    ]
 
 
-def fill_layers(block: Block, keep: bool, runner: Runner) -> Layers | None:
-    """None if the block resists scaling."""
-    shape = shape_of(block, False)
-    if (dense := balanced(block, shape)) is None:
-        return None
-    layers = aligned(subsets.layer_start(shape, subsets.layer_count(shape, keep)))
-    subsets.clear_borders(shape, layers, subsets.layer_count(shape, keep))
-    _over_states(shape, functools.partial(subsets.fill_first, shape, dense, layers), runner)
-
-    def add_rows(row: int, last: int) -> None:
-        if last > row + 1:
-            return subsets.rows_forward(shape, dense, layers, keep, row, last)
-        step = functools.partial(subsets.step_forward, shape, dense, layers, row, keep)
-        _over_states(shape, step, runner)
-
-    _over_rows(shape, add_rows, 1, runner)
-    value = float(layers[subsets.value_at(shape, keep)])
-    return Layers(shape, dense, layers, value) if subsets.error_bound(shape, value) < 1 else None
+@hot
+def _steps(block: Block, shape: Shape) -> tuple[int, int]:
+    """How far apart the block's rows, and its columns, lie in the entries."""
+    is_wide = block.row_unmatched.size < block.col_unmatched.size
+    return (1, shape.stride) if is_wide else (shape.stride, 1)
 
 
-def by_subsets(block: Block, marginals: bool, runner: Runner) -> Answer | None:
-    if (filled := fill_layers(block, marginals, runner)) is None:
-        return None
-    shape, dense, layers, value = filled
+@jitable
+def _sides(block: Block) -> tuple[Floats, Floats]:
+    """The unmatched logs of the longer side, and of the shorter."""
+    rows, cols = block.row_unmatched, block.col_unmatched
+    return (cols, rows) if rows.size < cols.size else (rows, cols)
 
-    def slopes_of(row: int, first: int, last: int) -> Floats:
-        slopes = aligned(subsets.slopes_size(shape))
-        subsets.step_back(shape, dense, layers, row, first, last, slopes)
-        return slopes[: subsets.slopes_size(shape)]
 
-    def take_back(row: int, last: int) -> None:
-        if last > row + 1:
-            slopes = aligned(subsets.slopes_size(shape))
-            return subsets.rows_back(shape, dense, layers, slopes, row, last)
-        parts = _over_states(shape, functools.partial(slopes_of, row), runner)
-        subsets.weigh_row(shape, dense, row, np.array(parts).sum(axis=0))
+@hot_kernel
+def can_be_square(block: Block) -> bool:
+    """Whether every line of the shorter side must be assigned."""
+    optional = 0
+    for unmatched in _sides(block)[1]:
+        optional += unmatched > -np.inf
+    return optional == 0
 
-    if marginals:
-        subsets.start_back(shape, layers)
-        _over_rows(shape, take_back, -1, runner)
-        subsets.weigh_unmatched_cols(shape, dense, layers)
-    return _answer(block, shape, dense, value, subsets.error_bound(shape, value), marginals)
+
+@hot_kernel
+def spread(block: Block, shape: Shape, dense: Dense) -> None:
+    """Lay out the block's logs."""
+    entries, (n_rows, n_cols, stride) = dense.entries, shape
+    longer, shorter = _sides(block)
+    for start in range(0, (n_rows + 1) * stride, WIDTH):
+        store(broadcast(-np.inf), entries, start)
+    row_step, col_step = _steps(block, shape)
+    for row in range(block.row_unmatched.size):
+        start, stop = block.row_start[row], block.row_start[row + 1]
+        if col_step == 1 and stop - start == shorter.size:
+            for entry in range(start, stop, WIDTH):
+                logs = pad(load(block.logs, entry, stop), -np.inf, entry, stop)
+                store(logs, entries, row * row_step + entry - start)
+        else:
+            for entry in range(start, stop):
+                entries[row * row_step + block.cols[entry] * col_step] = block.logs[entry]
+    for col in range(shorter.size):
+        entries[n_rows * stride + col] = shorter[col]
+    for row in range(n_rows):
+        dense.row_unmatched[row] = -np.inf if n_cols > shorter.size else longer[row]
+        for col in range(shorter.size, n_cols):
+            entries[row * stride + col] = longer[row]
+    # The added columns can be taken in any order.
+    dense.taken_out[1] = -math.lgamma(n_cols - shorter.size + 1.0) if n_cols > shorter.size else 0
+
+
+@hot_kernel
+def collect(block: Block, shape: Shape, shares: Dense, marginals: Floats) -> None:
+    """The reverse of ``spread``, for probabilities."""
+    entries, (n_rows, n_cols, stride) = shares.entries, shape
+    row_step, col_step = _steps(block, shape)
+    for row in range(block.row_unmatched.size):
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            marginals[entry] = min(entries[row * row_step + block.cols[entry] * col_step], 1.0)
+    n_shorter, first = _sides(block)[1].size, block.logs.size
+    is_wide = block.row_unmatched.size < n_rows
+    for col in range(n_shorter):
+        marginals[first + (0 if is_wide else n_rows) + col] = min(entries[n_rows * stride + col], 1)
+    for row in range(n_rows):
+        share = shares.row_unmatched[row]
+        for col in range(n_shorter, n_cols):
+            share += entries[row * stride + col]
+        marginals[first + (n_shorter if is_wide else 0) + row] = min(share, 1.0)
+
+
+@hot_kernel
+def orient(block: Block, chosen: Indices, columns: Indices, first: int) -> None:
+    """Turn the choices of the block's longer side into ``columns[draw, first + row]``."""
+    is_wide = block.row_unmatched.size < block.col_unmatched.size
+    for index in range(chosen.shape[0]):
+        for row in range(block.row_unmatched.size):
+            columns[index, first + row] = -1 if is_wide else chosen[index, row]
+        for col in range(block.col_unmatched.size if is_wide else 0):
+            if chosen[index, col] >= 0:
+                columns[index, first + chosen[index, col]] = col
+
+
+def by_row(block: Block, chosen: Indices) -> Indices:
+    """Draws as ``[draw, row]``, from the choices of the block's longer side."""
+    columns = np.empty((len(chosen), block.row_unmatched.size), np.int32)
+    orient(block, chosen, columns, 0)
+    return columns

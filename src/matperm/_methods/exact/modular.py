@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from matperm._runtime.compile import hot
 from matperm._runtime.lanes import Lanes, fma
 
-# Centred residues of 64 rows then sum to no more than LARGEST_FACTOR.
+# Centred residues of 64 rows then sum to no more than _LARGEST_FACTOR.
 PRIME_BITS = 45
-LARGEST_FACTOR = 2**50
+_LARGEST_FACTOR = 2**50
 _ROUNDER = 1.5 * 2.0**52
 # These witnesses decide primality below 3.4e14 (Jaeschke, 1993).
 _WITNESSES = (2, 3, 5, 7, 11, 13, 17)
@@ -23,7 +23,7 @@ def reduce(x: Lanes, prime: Lanes, inverse: Lanes) -> Lanes:
 
 @hot
 def multiply(residue: Lanes, factor: Lanes, prime: Lanes, inverse: Lanes) -> Lanes:
-    """A residue of the product, for a factor of at most LARGEST_FACTOR."""
+    """A residue of the product, for a factor of at most _LARGEST_FACTOR."""
     rounded = residue * factor
     return reduce(rounded, prime, inverse) - fma(0.0 - residue, factor, rounded)
 
@@ -40,6 +40,11 @@ def _is_prime(odd: int) -> bool:
 @functools.cache
 def _prime_below(odd: int) -> int:
     return next(candidate for candidate in range(odd - 2, 0, -2) if _is_prime(candidate))
+
+
+def group_size(largest: float) -> int:
+    """How many numbers of this size multiply exactly."""
+    return max(1, int(math.log2(_LARGEST_FACTOR) / math.log2(largest + 1)))
 
 
 def prime_count(log_bound: float) -> int:

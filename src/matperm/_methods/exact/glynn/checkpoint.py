@@ -6,7 +6,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,21 +42,15 @@ class Checkpoint:
         self._sums: dict[str, tuple[int, ArrayLike]] = self._read() if self._path.exists() else {}
         self._write_at = math.inf
 
-    def resume(
-        self,
-        key: str,
-        chunks: range,
-        start: Floats,
-        totals_after: Callable[[Floats, range], Iterable[Floats]],
-    ) -> Floats:
-        """The total after all chunks. ``totals_after`` yields it after each one that is left."""
-        done, saved = self._sums.get(key, (0, start))
-        total = np.array(saved)
-        for count, total in enumerate(totals_after(np.array(saved), chunks[done:]), done + 1):
-            self._sums[key] = count, total
-            if time.monotonic() >= self._write_at:
-                self._write()
-        return total
+    def recall(self, key: str, start: Floats) -> tuple[int, Floats]:
+        """How many of this sum's chunks are done, and their total; ``start`` if none is."""
+        done, total = self._sums.get(key, (0, start))
+        return done, np.array(total)
+
+    def note(self, key: str, done: int, total: Floats) -> None:
+        self._sums[key] = done, total
+        if time.monotonic() >= self._write_at:
+            self._write()
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:

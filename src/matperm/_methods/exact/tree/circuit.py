@@ -1,4 +1,4 @@
-"""Marginals and draws from the gates that the sparse dynamic program kept.
+"""Marginals and draws from the gates that the dynamic program kept.
 
 A gate's share of its state's value is the chance that an assignment through that state goes
 through the gate.
@@ -7,11 +7,16 @@ through the gate.
 import math
 from typing import NamedTuple
 
-from matperm._methods.exact.graph import NONE, Graph, fewest
-from matperm._methods.exact.tables import Tables, at
+import numpy as np
+
+from matperm._methods.exact.tree.graph import NONE, Graph, fewest, group_by
+from matperm._methods.exact.tree.tables import Tables, at
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, kernel
+from matperm._runtime.work import interruptibly
+
+_STATES_PER_SLICE = 1 << 19
 
 
 @hot
@@ -58,8 +63,24 @@ class Choices(NamedTuple):
     copy_lines: Indices  # The block's rows and columns that a line stands for
 
 
+def choices_of(graph: Graph, tables: Tables) -> Choices:
+    now = tables.cursor[0]
+    start, order = interruptibly(group_by, tables.gates[: now["gates"], 2], now["top"])
+    # A leaf's states follow its first, with no gates of their own.
+    leaf = np.zeros(now["top"], np.int32)
+    leaf[tables.leaf_state] = np.arange(graph.most.size)
+    leaf_states = np.flatnonzero(start[1:] == start[:-1])
+    firsts = np.sort(tables.leaf_state)
+    leaf[leaf_states] = leaf[firsts[firsts.searchsorted(leaf_states, side="right") - 1]]
+    inputs, thresholds = np.empty((order.size, 2), np.int32), np.empty(order.size)
+    choices = Choices(start, inputs, thresholds, leaf, *group_by(graph.line_of, graph.copies.size))
+    for first in range(0, leaf.size, _STATES_PER_SLICE):
+        _list_choices(tables, order, choices, first, min(first + _STATES_PER_SLICE, leaf.size))
+    return choices
+
+
 @hot_kernel
-def list_choices(tables: Tables, order: Indices, choices: Choices, first: int, last: int) -> None:
+def _list_choices(tables: Tables, order: Indices, choices: Choices, first: int, last: int) -> None:
     """Fill in the gates of these states, given the gates in ``order`` of their state."""
     for state in range(first, last):
         threshold = 0.0

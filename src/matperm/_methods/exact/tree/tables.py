@@ -1,4 +1,4 @@
-"""The sparse dynamic program: tables of reachable states, joined two at a time on a stack.
+"""The dynamic program: tables of reachable states, joined two at a time on a stack.
 
 A state's value is either residues modulo some primes, or a *wide* float: ``(m, e)`` for
 ``m · exp(e)``, with e a multiple of ``GRAIN``. Wide floats neither overflow nor underflow, so the
@@ -10,9 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.graph import NONE, SCRAMBLE, Graph, fewest
 from matperm._methods.exact.modular import multiply, reduce
-from matperm._methods.exact.outline import BIAS, CLOSING, FULL, GUARDS, SINGLES, Steps, join_seconds
+from matperm._methods.exact.tree.graph import NONE, SCRAMBLE, Graph, fewest
+from matperm._methods.exact.tree.outline import (
+    BIAS,
+    CLOSING,
+    FULL,
+    GUARDS,
+    SINGLES,
+    Steps,
+    join_seconds,
+)
 from matperm._runtime.arrays import Floats, Indices, Integers, Records
 from matperm._runtime.compile import hot, hot_kernel
 from matperm._runtime.lanes import load, store
@@ -22,6 +30,9 @@ _LARGE, _SMALL = math.exp(GRAIN), math.exp(-GRAIN)
 
 # One item for each word of a key. A tuple's length is known when compiling, so such loops unroll.
 Words = tuple[int, ...]
+
+# Two states, and the one that their product is added to.
+Gate = tuple[int, int, int]
 
 # Why ``advance`` returned.
 DONE, PAUSED, NEEDS_STATES, NEEDS_GATES = range(4)
@@ -46,6 +57,13 @@ class Leaves(NamedTuple):
     values: Floats  # [first + times taken, part]
     first: Integers  # By leaf
     primes: Floats  # [2, part]: the primes and their inverses; empty for wide floats
+    taken_out: float = 0.0  # The log of a factor that wide floats leave out
+
+
+class Program(NamedTuple):
+    graph: Graph
+    steps: Steps
+    leaves: Leaves
 
 
 class Tables(NamedTuple):
@@ -57,7 +75,7 @@ class Tables(NamedTuple):
     heads: Indices  # The smaller table's states, chained by their closing lines
     links: Indices
     # If there is room for gates, every table is kept.
-    gates: Indices  # [gate, 3]: two states, and the one that their product was added to
+    gates: Indices  # [gate, 3]
     leaf_state: Indices  # Each leaf's first
 
 
@@ -81,7 +99,8 @@ def at(index: int) -> np.uint64:
 
 
 @hot
-def _add_product(values: Floats, primes: Floats, a: int, b: int, out: int, is_new: bool) -> None:
+def _add_product(values: Floats, primes: Floats, gate: Gate, is_new: bool) -> None:
+    a, b, out = gate
     if primes.size:
         parts = values.shape[1]
         prime, inverse = load(primes, 0, parts), load(primes, parts, 2 * parts)
@@ -122,9 +141,9 @@ def _chain(keys: Integers, state: int, masks: Integers, is_wanted: bool, words: 
 
 
 @hot
-def _unite(keys: Integers, a: int, b: int, out: int, masks: Integers, words: Words) -> bool:
+def _unite(keys: Integers, gate: Gate, masks: Integers, words: Words) -> bool:
     """Write the key of two states together. False if they overuse a line, or leave one unused."""
-    clash = 0
+    (a, b, out), clash = gate, 0
     for word in range(len(words)):
         mine, theirs = keys[at(a), word], keys[at(b), word]
         both = mine + theirs
@@ -189,14 +208,14 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
         b = heads[at(_hash(_chain(keys, a, masks, True, words), chain_bits))]
         pairs += 1
         while b != NONE:
-            if _unite(keys, a, b, top, masks, words):
+            if _unite(keys, (a, b, top), masks, words):
                 place = _place_of(keys, places, top, bits, words)
                 out = places[at(place)]
                 is_new = out == NONE
                 if is_new:
                     out, places[at(place)] = top, top
                     top += 1
-                _add_product(values, primes, a, b, out, is_new)
+                _add_product(values, primes, (a, b, out), is_new)
                 made += 1
                 if gates.size:
                     gates[at(n_gates), 0], gates[at(n_gates), 1], gates[at(n_gates), 2] = a, b, out
@@ -234,11 +253,9 @@ def _settle(tables: Tables, is_wide: bool, words: Words) -> None:
 
 
 @hot_kernel
-def advance(
-    graph: Graph, steps: Steps, leaves: Leaves, tables: Tables, until: float, words: Words
-) -> int:
+def advance(program: Program, tables: Tables, until: float, words: Words) -> int:
     """Take steps until the work done passes ``until``. In the end the last state is the total."""
-    now = tables.cursor[0]
+    (graph, steps, leaves), now = program, tables.cursor[0]
     while now["step"] < steps.nodes.size:
         leaf, masks = steps.nodes[now["step"]], steps.masks[now["step"]]
         if now["seconds"] > until:

@@ -5,30 +5,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.graph import Graph, graphs_of
-from matperm._methods.exact.outline import (
-    KEY_BITS,
-    MOST_WORDS,
-    Outline,
-    Steps,
-    anneal,
-    new_outline,
-    outline_tree,
-    write_masks,
-)
-from matperm._methods.exact.trees import (
+from matperm._methods.exact.tree.graph import Graph, graphs_of
+from matperm._methods.exact.tree.orders import (
     build_tree,
     children_first,
     has_wide_part,
     order_by_degree,
     order_by_sweep,
 )
-from matperm._problem.blocks import Block, slot_count
+from matperm._methods.exact.tree.outline import (
+    KEY_BITS,
+    MOST_WORDS,
+    Outline,
+    Stage,
+    Steps,
+    anneal,
+    new_outline,
+    outline_tree,
+    write_masks,
+)
+from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Indices, Integers
 from matperm._runtime.work import stop_if_abandoned
 
 # The cost model for the search itself.
-_SECONDS_PER_GUESSED_LEAF = 3e-7
+SECONDS_PER_GUESSED_LEAF = 3e-7
 _SECONDS_PER_SWAP = 1.6e-7
 # Of the time that a tree would take, the share worth spending to find a better one.
 _SEARCH_SHARE = 0.3
@@ -45,11 +46,6 @@ class Tree(NamedTuple):
     children: Indices
     order: Indices  # Children first
     outline: Outline
-
-
-def guess_seconds(block: Block) -> float:
-    """The model's time for ``first_guess``."""
-    return 2e-4 + 2 * _SECONDS_PER_GUESSED_LEAF * slot_count(block)
 
 
 def _outlined(graph: Graph, children: Indices, widths: tuple[int, ...]) -> Tree:
@@ -70,7 +66,7 @@ def first_guess(block: Block, labels: Integers) -> Tree | None:
         # Large blocks should not pay for room that they will not use, or could not fill.
         widths = _WIDTHS[2 if n_leaves < 10_000 else 0 : 4 if n_leaves < 100_000 else 3]
         for side in (0, 1, None):
-            if best and best.seconds < 2 * _SECONDS_PER_GUESSED_LEAF * n_leaves:
+            if best and best.seconds < 2 * SECONDS_PER_GUESSED_LEAF * n_leaves:
                 break
             if side is not None:
                 order_by_sweep(graph, side, order)
@@ -102,7 +98,7 @@ def improve(tree: Tree, work: float) -> tuple[Tree, float]:
                 stop_if_abandoned()
                 count = min(at_once, sweeps // _COLDNESS.size - done)
                 seed = (sweeps * _COLDNESS.size + stage) * 1_000_003 + done
-                anneal(trial.graph, trial.children, trial.outline, coldness, seed, count)
+                anneal(trial.graph, trial.children, trial.outline, Stage(coldness, seed, count))
         tree = min(
             tree, _outlined(trial.graph, trial.children, widths), key=lambda tree: tree.seconds
         )

@@ -4,14 +4,15 @@ A tree is ``children[node, 2]``. Leaves come first and have none; the root comes
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.graph import NONE, Graph, group_by
+from matperm._methods.exact.tree.graph import NONE, Graph, group_by
 from matperm._problem.heap import new_heap, pop, push
 from matperm._problem.regroup import root_of
 from matperm._problem.square import filled
-from matperm._runtime.arrays import Indices
+from matperm._runtime.arrays import Indices, Integers
 from matperm._runtime.compile import hot, jitable, kernel
 
 # Removing a line with more neighbours is hopeless, unless a sweep finds few states.
@@ -36,16 +37,21 @@ def _bits(graph: Graph, line: int) -> float:
     )
 
 
+class _Tables(NamedTuple):
+    """The leaves, then one table for each line removed."""
+
+    parent: Indices  # The table that it was joined into
+    start: Indices  # Of its lines, which lie end to end
+    seen: Integers  # By table, then by line: the last visit that met it
+
+
 @kernel
 def order_by_degree(graph: Graph, order: Indices) -> bool:
     """Remove, each time, the line whose tables touch the fewest others. False if all touch many."""
     n_lines, n_leaves = graph.copies.size, graph.most.size
-    # Tables are the leaves, then one for each line removed; their lines lie end to end.
     parent, start = filled(n_leaves + n_lines, NONE), filled(n_leaves + n_lines + 1, 0)
-    lines, seen = (
-        np.empty(4 * n_leaves + n_lines, np.int32),
-        np.zeros(parent.size + n_lines, np.int64),
-    )
+    tables = _Tables(parent, start, np.zeros(parent.size + n_lines, np.int64))
+    lines = np.empty(4 * n_leaves + n_lines, np.int32)
     for leaf in range(n_leaves):
         lines[2 * leaf], lines[2 * leaf + 1] = graph.ends[leaf, 0], graph.ends[leaf, 1]
         start[leaf + 1] = 2 * leaf + 2
@@ -57,7 +63,7 @@ def order_by_degree(graph: Graph, order: Indices) -> bool:
         queued, visit = queued - 1, visit + 1
         if start[table] + 2 * n_lines > lines.size:
             lines = np.concatenate((lines, np.empty(lines.size + 2 * n_lines, np.int32)))
-        count, degree = _neighbours(graph, parent, start, lines, seen, visit, line, start[table])
+        count, degree = _neighbours(graph, tables, lines, line, (visit, start[table]))
         if degree > heap.key[line]:
             heap.key[line] = np.inf
             queued = push(heap, queued, line, degree)
@@ -94,16 +100,13 @@ def has_wide_part(graph: Graph, swept: Indices) -> bool:
 
 @hot
 def _neighbours(
-    graph: Graph,
-    parent: Indices,
-    start: Indices,
-    lines: Indices,
-    seen: np.ndarray,
-    visit: int,
-    line: int,
-    spare: int,
+    graph: Graph, tables: _Tables, lines: Indices, line: int, turn: tuple[int, int]
 ) -> tuple[int, float]:
-    """Write at ``spare`` the other lines of this one's tables. Return their count and bits."""
+    """Write the other lines of this one's tables, and return their count and bits.
+
+    ``turn`` is a number for this visit, and where ``lines`` has room.
+    """
+    (parent, start, seen), (visit, spare) = tables, turn
     count, bits = 0, 0.0
     seen[parent.size + line] = visit
     for place in range(graph.leaf_start[line], graph.leaf_start[line + 1]):

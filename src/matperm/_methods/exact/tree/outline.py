@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.graph import NONE, Graph, fewest, is_open_end
+from matperm._methods.exact.tree.graph import NONE, Graph, fewest, is_open_end
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Indices, Integers, Records
 from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
@@ -138,14 +138,18 @@ def outline_tree(graph: Graph, children: Indices, order: Indices, outline: Outli
     return seconds
 
 
+class Stage(NamedTuple):
+    coldness: float
+    seed: int
+    sweeps: int
+
+
 @hot_kernel
-def anneal(
-    graph: Graph, children: Indices, outline: Outline, coldness: float, seed: int, sweeps: int
-) -> None:
+def anneal(graph: Graph, children: Indices, outline: Outline, stage: Stage) -> None:
     """At each node, try swapping a child and a grandchild (Kalachev, Panteleev and Yung, 2021)."""
     facts, lines, inside = outline
     n_leaves, trial = graph.most.size, children.shape[0]
-    random = seed
+    coldness, random, sweeps = stage
     for _ in range(sweeps):
         for node in range(n_leaves, trial):
             random = random * 6364136223846793005 + 1442695040888963407

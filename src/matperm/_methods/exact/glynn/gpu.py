@@ -62,7 +62,7 @@ def share(matrix: Floats, chunk: int) -> Floats:
 
 @functools.cache
 def _compiled(n: int, layout: Layout) -> Any:
-    from matperm._methods.exact.gpu_kernel import kernel_for
+    from matperm._methods.exact.glynn.gpu_kernel import kernel_for
 
     kernel = kernel_for(n, layout.table_rows, layout.gray_rows, 1 << layout.thread_rows)
     # numba-cuda 0.30 reads this name when it first compiles, and NumPy 2.5 has dropped it.

@@ -1,23 +1,32 @@
-"""Dynamic programming over all subsets of the columns, for blocks with one short side.
+"""The kernels, which add one row at a time.
 
 Layer i holds, for each set of used columns, the weight of the first i rows; unassigned columns
 count as used from the start. Nothing is subtracted, and any line may stay unassigned.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from matperm._methods.exact.balance import EPS, Dense, Shape
-from matperm._problem.blocks import Block
+from matperm._methods.exact.balance import EPS, balance_seconds
+from matperm._methods.exact.dense import Dense, Shape
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.lanes import WIDTH, broadcast, load, store, total
 
-LARGEST = 40
+_LARGEST = 40
 # Balanced layers never exceed 1 by much, so above this what underflowed cannot matter.
 _SMALLEST_VALUE = 1e-200
 # [column, lane]: whether the lane's set has the column. Narrow lanes have no third column.
 _HAS = (np.arange(WIDTH) >> np.arange(3)[:, None] & 1).astype(np.float64).ravel()
+
+
+class Layers(NamedTuple):
+    shape: Shape
+    dense: Dense
+    weights: Floats
+    n_layers: int  # Two that take turns, or all of them; see ``layer_count``
 
 
 @jitable
@@ -40,24 +49,31 @@ def layer_count(shape: Shape, keep: bool) -> int:
 @jitable
 def seconds(shape: Shape, marginals: bool) -> float:
     """The fixed cost model, for one core. Large layers miss the cache."""
+    if shape.n_cols > _LARGEST:
+        return np.inf
     per_state = (4 + shape.n_cols) * (2.5e-10 if shape.n_cols < 20 else 6e-10) / WIDTH
-    return shape.n_rows * (per_state * (1 << shape.n_cols) + 2e-8) * (3.5 if marginals else 1)
+    per_row = (per_state * (1 << shape.n_cols) + 2e-8) * (3.5 if marginals else 1)
+    return shape.n_rows * per_row + balance_seconds(shape)
 
 
 @jitable
-def error_bound(shape: Shape, value: float) -> float:
-    return EPS * (shape.n_rows + 1) * (shape.n_cols + 2) if value > _SMALLEST_VALUE else np.inf
+def result(layers: Layers) -> tuple[float, float]:
+    """The value and its relative error, once all rows are added."""
+    n_rows, n_cols, _ = shape = layers.shape
+    value = layers.weights[layer_start(shape, n_rows % layers.n_layers) + (1 << n_cols) - 1]
+    return value, EPS * (n_rows + 1) * (n_cols + 2) if value > _SMALLEST_VALUE else np.inf
 
 
 @hot_kernel
-def clear_borders(shape: Shape, layers: Floats, count: int) -> None:
-    for layer in range(count + 1):
-        store(broadcast(0.0), layers, layer_start(shape, layer) - WIDTH)
+def clear_borders(layers: Layers) -> None:
+    for layer in range(layers.n_layers + 1):
+        store(broadcast(0.0), layers.weights, layer_start(layers.shape, layer) - WIDTH)
 
 
 @hot_kernel
-def fill_first(shape: Shape, dense: Dense, layers: Floats, first: int, last: int) -> None:
+def fill_first(layers: Layers, first: int, last: int) -> None:
     """Layer 0 for the sets from ``first`` to ``last``: the weight of leaving them unassigned."""
+    shape, dense, weights, _ = layers
     entries, unmatched = dense.entries, shape.n_rows * shape.stride
     low = broadcast(1.0)
     for col in range(3):
@@ -68,7 +84,7 @@ def fill_first(shape: Shape, dense: Dense, layers: Floats, first: int, last: int
         while rest:
             weight *= entries[unmatched + trailing_zeros(rest)]
             rest &= rest - 1
-        store(low * weight, layers, WIDTH + used)
+        store(low * weight, weights, WIDTH + used)
 
 
 @hot
@@ -81,29 +97,22 @@ def _wide_columns(shape: Shape, entries: Floats, row: int) -> int:
 
 
 @hot_kernel
-def step_forward(
-    shape: Shape, dense: Dense, layers: Floats, row: int, keep: bool, first: int, last: int
-) -> None:
-    """Add a row, for the sets from ``first`` to ``last``. Unless kept, two layers alternate."""
-    source = layer_start(shape, row if keep else row % 2)
-    target = layer_start(shape, row + 1 if keep else (row + 1) % 2)
+def step_forward(layers: Layers, row: int, first: int, last: int) -> None:
+    """Add a row, for the sets from ``first`` to ``last``."""
+    shape, dense, weights, n_layers = layers
+    source, target = layer_start(shape, row % n_layers), layer_start(shape, (row + 1) % n_layers)
     entries, at, stay = dense.entries, row * shape.stride, dense.row_unmatched[row]
     a0, a1 = load(_HAS, 0) * entries[at], load(_HAS, WIDTH) * entries[at + 1]
     a2, columns = load(_HAS, 2 * WIDTH) * entries[at + 2], _wide_columns(shape, entries, row)
     for used in range(first, last, WIDTH):
         here, rest = source + used, used & columns
-        sums = stay * load(layers, here) + a0 * load(layers, here - 1)
-        sums += a1 * load(layers, here - 2) + a2 * load(layers, here - 4)
+        sums = stay * load(weights, here) + a0 * load(weights, here - 1)
+        sums += a1 * load(weights, here - 2) + a2 * load(weights, here - 4)
         while rest:
             weight = entries[np.uint64(at + trailing_zeros(rest))]
-            sums += weight * load(layers, here - (rest & -rest))
+            sums += weight * load(weights, here - (rest & -rest))
             rest &= rest - 1
-        store(sums, layers, target + used)
-
-
-@jitable
-def value_at(shape: Shape, keep: bool) -> int:
-    return layer_start(shape, shape.n_rows if keep else shape.n_rows % 2) + (1 << shape.n_cols) - 1
+        store(sums, weights, target + used)
 
 
 @jitable
@@ -113,11 +122,12 @@ def _back_start(shape: Shape, row: int) -> int:
 
 
 @hot_kernel
-def start_back(shape: Shape, layers: Floats) -> None:
+def start_back(layers: Layers) -> None:
+    shape, weights = layers.shape, layers.weights
     start = _back_start(shape, shape.n_rows)
     for used in range(0, state_count(shape), WIDTH):
-        store(broadcast(0.0), layers, start + used)
-    layers[start + (1 << shape.n_cols) - 1] = 1 / layers[value_at(shape, True)]
+        store(broadcast(0.0), weights, start + used)
+    weights[start + (1 << shape.n_cols) - 1] = 1 / result(layers)[0]
 
 
 @jitable
@@ -126,10 +136,9 @@ def slopes_size(shape: Shape) -> int:
 
 
 @hot_kernel
-def step_back(
-    shape: Shape, dense: Dense, layers: Floats, row: int, first: int, last: int, slopes: Floats
-) -> None:
+def step_back(layers: Layers, row: int, first: int, last: int, slopes: Floats) -> None:
     """Take a row back. ``slopes`` gets, by column and then for none, lanes of its derivatives."""
+    shape, dense, weights, _ = layers
     before, source = layer_start(shape, row), _back_start(shape, row + 1)
     entries, at, stay = dense.entries, row * shape.stride, dense.row_unmatched[row]
     target, columns = _back_start(shape, row), _wide_columns(shape, entries, row)
@@ -140,17 +149,17 @@ def step_back(
     for col in range(shape.stride):
         store(none, slopes, col * WIDTH)
     for used in range(first, last, WIDTH):
-        here, rest, past = source + used, ~used & columns, load(layers, before + used)
-        g, g0 = load(layers, here), load(layers, here + 1)
-        g1, g2 = load(layers, here + 2), load(layers, here + 4)
+        here, rest, past = source + used, ~used & columns, load(weights, before + used)
+        g, g0 = load(weights, here), load(weights, here + 1)
+        g1, g2 = load(weights, here + 2), load(weights, here + 4)
         none, s0, s1, s2 = none + past * g, s0 + past * g0, s1 + past * g1, s2 + past * g2
         sums = (stay * g + a0 * g0) + (a1 * g1 + a2 * g2)
         while rest:
-            col, g = trailing_zeros(rest), load(layers, here + (rest & -rest))
+            col, g = trailing_zeros(rest), load(weights, here + (rest & -rest))
             sums += entries[np.uint64(at + col)] * g
             store(load(slopes, col * WIDTH) + past * g, slopes, col * WIDTH)
             rest &= rest - 1
-        store(sums, layers, target + used)
+        store(sums, weights, target + used)
     store(s0 * lacks0, slopes, 0)
     store(s1 * lacks1, slopes, WIDTH)
     store(load(slopes, 2 * WIDTH) + s2 * lacks2, slopes, 2 * WIDTH)
@@ -166,64 +175,50 @@ def weigh_row(shape: Shape, dense: Dense, row: int, slopes: Floats) -> None:
 
 
 @hot_kernel
-def rows_forward(
-    shape: Shape, dense: Dense, layers: Floats, keep: bool, first: int, last: int
-) -> None:
+def rows_forward(layers: Layers, first: int, last: int) -> None:
     for row in range(first, last):
-        step_forward(shape, dense, layers, row, keep, 0, state_count(shape))
+        step_forward(layers, row, 0, state_count(layers.shape))
 
 
 @hot_kernel
-def rows_back(
-    shape: Shape, dense: Dense, layers: Floats, slopes: Floats, first: int, last: int
-) -> None:
+def rows_back(layers: Layers, slopes: Floats, first: int, last: int) -> None:
     for row in range(last - 1, first - 1, -1):
-        step_back(shape, dense, layers, row, 0, state_count(shape), slopes)
-        weigh_row(shape, dense, row, slopes)
+        step_back(layers, row, 0, state_count(layers.shape), slopes)
+        weigh_row(layers.shape, layers.dense, row, slopes)
 
 
 @hot_kernel
-def weigh_unmatched_cols(shape: Shape, dense: Dense, layers: Floats) -> None:
+def weigh_unmatched_cols(layers: Layers) -> None:
     """The same for the columns' unmatched weights, once all rows are back. Spoils layer 0."""
+    shape, dense, weights, _ = layers
     back = _back_start(shape, 0)
     for used in range(0, state_count(shape), WIDTH):
-        store(load(layers, WIDTH + used) * load(layers, back + used), layers, WIDTH + used)
+        store(load(weights, WIDTH + used) * load(weights, back + used), weights, WIDTH + used)
     for col in range(shape.n_cols - 1, -1, -1):
         half, share = 1 << col, broadcast(0.0)
         for at in range(WIDTH, WIDTH + half, WIDTH):
-            upper = load(layers, at + half, WIDTH + 2 * half)
-            store(load(layers, at) + upper, layers, at, WIDTH + half)
+            upper = load(weights, at + half, WIDTH + 2 * half)
+            store(load(weights, at) + upper, weights, at, WIDTH + half)
             share += upper
         dense.entries[shape.n_rows * shape.stride + col] = total(share)
 
 
 @hot_kernel
-def draw(shape: Shape, dense: Dense, layers: Floats, uniforms: Floats, chosen: Indices) -> None:
+def draw(layers: Layers, uniforms: Floats, chosen: Indices) -> None:
     """Walk kept layers backward, giving ``chosen[draw, row]`` a column or -1."""
+    shape, dense, weights, _ = layers
     for index in range(chosen.shape[0]):
         used = (1 << shape.n_cols) - 1
         for row in range(shape.n_rows - 1, -1, -1):
             here = layer_start(shape, row) + used
-            left = uniforms[index, row] * layers[layer_start(shape, row + 1) + used]
-            left -= dense.row_unmatched[row] * layers[here]
+            left = uniforms[index, row] * weights[layer_start(shape, row + 1) + used]
+            left -= dense.row_unmatched[row] * weights[here]
             col, rest = -1, used
             while rest and left >= 0:
                 weight = dense.entries[row * shape.stride + trailing_zeros(rest)]
-                weight *= layers[here - (rest & -rest)]
+                weight *= weights[here - (rest & -rest)]
                 col = trailing_zeros(rest) if weight > 0 else col
                 left -= weight
                 rest &= rest - 1
             chosen[index, row] = col
             used -= 1 << col if col >= 0 else 0
-
-
-@hot_kernel
-def orient(block: Block, chosen: Indices, columns: Indices, first: int) -> None:
-    """Turn the choices of the block's longer side into ``columns[draw, first + row]``."""
-    is_wide = block.row_unmatched.size < block.col_unmatched.size
-    for index in range(chosen.shape[0]):
-        for row in range(block.row_unmatched.size):
-            columns[index, first + row] = -1 if is_wide else chosen[index, row]
-        for col in range(block.col_unmatched.size if is_wide else 0):
-            if chosen[index, col] >= 0:
-                columns[index, first + chosen[index, col]] = col

@@ -1,0 +1,132 @@
+"""Whether a job fits its limits on the hardware in use. The clock decides only refusal."""
+
+import collections
+import functools
+import math
+import timeit
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
+import numpy as np
+
+from matperm._errors import BudgetError
+from matperm._methods.exact.dense import padded
+from matperm._methods.exact.forecast import PROBE_SECONDS, Forecast, describe_seconds, forecast
+from matperm._methods.exact.glynn import gpu, square
+from matperm._methods.exact.glynn.sums import SquareSum
+from matperm._methods.exact.offer import REMEDY, Goal, Offer
+from matperm._methods.method import BlockError, OpenBlock
+from matperm._problem.blocks import Block
+from matperm._runtime.work import Runner
+
+# A sparse run is stopped this many times past the limit, since its forecast is rough.
+_OVERRUN = 2.0
+# Past the first probes, a tree is searched for at this share of the time that the job may take.
+_SEARCH_SHARE = 0.1
+_LONGEST_SEARCH = 120.0
+# Any block may have this much probing, however many there are.
+_SHORTEST_PROBE = 0.01
+# This many blocks of one size foretell the time of the others.
+_SAMPLE = 32
+
+
+class Budget:
+    """The seconds that one call may take, and the workers that it has."""
+
+    def __init__(self, seconds: float | None, runner: Runner) -> None:
+        self._allowed = math.inf if seconds is None else seconds
+        self._workers = runner.local.slots, runner.slots
+        self._is_remote = isinstance(runner.workers, Executor)
+        self.limit = _OVERRUN * self._allowed  # The work at which a run gives up
+
+    def afford(self, blocks: Sequence[OpenBlock], goals: Sequence[Goal]) -> list[Forecast]:
+        """A forecast for each block. Raises a ``BlockError`` as soon as they pass a limit."""
+        forecasts, total, probe = [], 0.0, PROBE_SECONDS
+        counts = collections.Counter(_size(block) for block, _, _ in blocks)
+        times: dict[tuple[int, int], list[float]] = {}
+        for (block, member, _), goal in zip(blocks, goals, strict=True):
+            chosen = forecast(block, goal, max(probe, _SHORTEST_PROBE), self.limit)
+            seconds = self._predict(chosen.offer)
+            total, probe = total + seconds, probe - chosen.probed
+            (alike := times.setdefault(_size(block), [])).append(seconds)
+            to_come = counts[_size(block)] - _SAMPLE if len(alike) == _SAMPLE else 0
+            foretold = total + (to_come and to_come * sum(alike) / _SAMPLE)
+            if foretold > self._allowed or total == math.inf or not chosen.fits_memory:
+                in_all = sum(counts[size] * sum(some) / len(some) for size, some in times.items())
+                how = "about" if len(times) == len(counts) else "at least"
+                others = f", and with {len(blocks) - 1} others {how} {describe_seconds(in_all)}"
+                reason = self._refusal(chosen, seconds, others * (len(blocks) > 1))
+                raise BlockError(member, BudgetError(f"for an exact answer, {reason}"))
+            search = min(_SEARCH_SHARE * seconds, _LONGEST_SEARCH)
+            if search > chosen.probed and _may_improve(chosen.offer):
+                again = forecast(block, goal, search, self.limit)
+                chosen = min(chosen, again, key=lambda option: option.offer.rank)
+            forecasts.append(chosen)
+        return forecasts
+
+    def preview(self, blocks: Sequence[OpenBlock], goal: Goal) -> tuple[list[Forecast], str | None]:
+        """A forecast for every block, and why they would be refused. Nothing is timed."""
+        forecasts, probe = [], PROBE_SECONDS
+        for block, _, _ in blocks:
+            forecasts.append(forecast(block, goal, max(probe, _SHORTEST_PROBE)))
+            probe -= forecasts[-1].probed
+        worst = max(forecasts, key=lambda option: option.offer.rank)
+        total = sum(self._shared(option.offer) for option in forecasts)
+        if total <= self._allowed and total < math.inf and worst.fits_memory:
+            return forecasts, None
+        others = f", and with {len(blocks) - 1} others about {describe_seconds(total)}"
+        return forecasts, self._refusal(
+            worst, self._shared(worst.offer), others * (len(blocks) > 1)
+        )
+
+    def _refusal(self, chosen: Forecast, seconds: float, others: str) -> str:
+        """The cause and the remedy, with any words on the other blocks' time."""
+        if chosen.seconds == math.inf or not chosen.fits_memory:
+            return f"{chosen.describe(seconds)}; {REMEDY}"
+        return (
+            f"{chosen.describe(seconds)}{others}, past the limit of {self._allowed:g} s; {REMEDY}, "
+            "or lift the limit with Exact(seconds=None)"
+        )
+
+    def _shared(self, offer: Offer) -> float:
+        """The model's time with these workers."""
+        if offer.parts:
+            return offer.probed + sum(map(self._shared, offer.parts))
+        is_one_card = offer.on_gpu and not self._is_remote
+        return offer.seconds / (1 if is_one_card else offer.sharers(*self._workers))
+
+    def _predict(self, offer: Offer) -> float:
+        """That time at this machine's speed, where it may matter."""
+        seconds = self._shared(offer)
+        if offer.on_gpu or any(part.on_gpu for part in offer.parts):
+            # Cards for games have a sixty-fourth of the model's double precision, or less.
+            is_timed = seconds > self._allowed / 200 and not self._is_remote
+            return seconds * _gpu_slowness() if is_timed else seconds
+        # A probe's guess is too rough to gain from timing.
+        return (
+            seconds * _slowness() if seconds > self._allowed / 20 and not offer.probed else seconds
+        )
+
+
+def _size(block: Block) -> tuple[int, int]:
+    return block.row_unmatched.size, block.col_unmatched.size
+
+
+def _may_improve(offer: Offer) -> bool:
+    """Whether a longer probe could find a better way."""
+    return offer.probed > 0 or 2 * offer.block.logs.size < math.prod(_size(offer.block))
+
+
+def _time_of(whole: SquareSum, repeats: int) -> float:
+    return min(timeit.repeat(lambda: whole.share(0), number=1, repeat=repeats)) * len(whole.chunks)
+
+
+@functools.cache
+def _slowness(n: int = 22) -> float:
+    """The time of a short Glynn sum here, over the model's."""
+    return _time_of(SquareSum(np.zeros(n * padded(n)), n, False), 8) / square.seconds(n, False)
+
+
+@functools.cache
+def _gpu_slowness(n: int = 31) -> float:
+    return _time_of(SquareSum(np.zeros(n * n), n, False, on_gpu=True), 2) / gpu.seconds(n)

@@ -1,0 +1,1 @@
+"""Dynamic programming over all sets of the shorter side's lines."""

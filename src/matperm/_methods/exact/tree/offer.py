@@ -1,0 +1,128 @@
+"""A block by a tree of joins: searching for one, trying it, and running it to the end."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from matperm._methods.exact import modular
+from matperm._methods.exact.balance import EPS
+from matperm._methods.exact.integers import slot_logs
+from matperm._methods.exact.offer import (
+    PYTHON_SECONDS,
+    SECONDS_PER_CHOICE,
+    Goal,
+    Offer,
+    draw_in_chunks,
+)
+from matperm._methods.exact.tree import circuit, search
+from matperm._methods.exact.tree.graph import has_twins
+from matperm._methods.exact.tree.leaves import (
+    log_orderings,
+    residue_leaves,
+    residues_of,
+    wide_leaves,
+)
+from matperm._methods.exact.tree.run import TreeRun
+from matperm._methods.exact.tree.tables import GRAIN
+from matperm._methods.method import Answer, Solver
+from matperm._problem.blocks import Block, slot_count
+from matperm._runtime.arrays import Floats, Indices, Integers
+from matperm._runtime.lanes import WIDTH
+from matperm._runtime.work import Runner, interruptibly
+
+# Over the time of the value: keeping gates and passing back, sorting them too, and residues.
+_MARGINALS_SLOWDOWN, _DRAWS_SLOWDOWN, _RESIDUES_SLOWDOWN = 2.0, 3.5, 1.5
+# Of a probe, the share for trying the tree. The rest is for finding it.
+_TRIAL_SHARE = 0.2
+
+
+def guess_seconds(block: Block) -> float:
+    """The model's time for a first guess at a tree."""
+    return PYTHON_SECONDS + 2 * search.SECONDS_PER_GUESSED_LEAF * slot_count(block)
+
+
+def _labels(block: Block, goal: Goal) -> Integers:
+    return goal.whole.labels if goal.whole else slot_logs(block).view(np.int64)
+
+
+def is_generic(block: Block, goal: Goal) -> bool:
+    """With no zeros and no equal lines, every set of columns is a state."""
+    is_full = block.logs.size == block.row_unmatched.size * block.col_unmatched.size
+    return is_full and not has_twins(block, _labels(block, goal))
+
+
+def tree_offer(block: Block, goal: Goal, probe: float, limit: float) -> Offer:
+    labels, guessed, searched = _labels(block, goal), guess_seconds(block), 0.0
+    is_long = guessed > 0.1
+    tree = (
+        interruptibly(search.first_guess, block, labels)
+        if is_long
+        else search.first_guess(block, labels)
+    )
+    if tree:
+        tree, searched = search.improve(tree, (1 - _TRIAL_SHARE) * probe)
+    if not tree or tree.seconds > search.HOPELESS or (steps := search.steps_of(tree)) is None:
+        return Offer(block, goal, probed=guessed + searched)
+    slowdown = _DRAWS_SLOWDOWN if goal.draws else _MARGINALS_SLOWDOWN if goal.marginals else 1.0
+    if goal.whole:
+        primes = modular.primes(min(goal.whole.n_primes, WIDTH))
+        leaves = residue_leaves(tree.graph, goal.whole, primes)
+        slowdown = _RESIDUES_SLOWDOWN * math.ceil(goal.whole.n_primes / WIDTH)
+    else:
+        leaves = wide_leaves(block, tree.graph)
+    run = TreeRun(tree, steps, leaves, goal.marginals or goal.draws > 0)
+    run.work_until(min(probe - searched, _TRIAL_SHARE * probe, limit))
+    seconds, size = run.forecast()
+    seconds = slowdown * seconds + goal.draws * steps.nodes.size * SECONDS_PER_CHOICE / 4
+    spent = guessed + searched
+    return TreeOffer(block, goal, spent + seconds, size, spent + run.spent, run=run)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeOffer(Offer):
+    name: ClassVar[str] = "tree"
+
+    run: TreeRun  # Paused where the probe stopped
+
+    def answer(self, runner: Runner, limit: float) -> Answer:
+        run, logs = self.run, slot_logs(self.block)
+        mantissa, exponent = run.finish(runner, limit)
+        orderings = log_orderings(run.graph)
+        log_value = math.fsum([run.leaves.taken_out, exponent, math.log(mantissa), orderings])
+        # Each log weight may be an ulp off. On average the sizes of those in an assignment sum to
+        # less than twice the positive ones, plus the log permanent's, plus the entropy.
+        lines = run.graph.line_of.size
+        sizes = lines * (2 * max(logs.max(), 0) + math.log(logs.size)) + abs(log_value)
+        if run.graph.most.max() > 1:
+            sizes += lines * GRAIN + 2 * orderings
+        error = float(EPS * (run.tables.cursor[0]["roundings"] + 2 * sizes + GRAIN))
+        marginals = run.marginals() if self.goal.marginals else None
+        return Answer(log_value, Solver.EXACT, error, error, marginals=marginals)
+
+    def draw(self, seed: np.random.SeedSequence, runner: Runner, limit: float) -> Indices:
+        self.run.finish(runner, limit)
+        graph, tables = self.run.graph, self.run.tables
+        choices = circuit.choices_of(graph, tables)
+
+        def draw(uniforms: Floats) -> Indices:
+            columns = np.empty((len(uniforms), self.block.row_unmatched.size), np.int32)
+            circuit.draw(graph, tables.leaf_state, choices, uniforms, columns)
+            return columns
+
+        width = graph.most.size + graph.line_of.size
+        return draw_in_chunks(draw, (self.goal.draws, width), seed, runner)
+
+    def count(self, runner: Runner, limit: float) -> int:
+        """One run for each vector of primes."""
+        run, whole = self.run, self.goal.whole
+        assert whole is not None
+        primes, residues = modular.primes(whole.n_primes), []
+        for first in range(0, len(primes), WIDTH):
+            batch = primes[first : first + WIDTH]
+            if first:
+                run = run.again(residue_leaves(run.graph, whole, batch))
+            residues += residues_of(run.graph, run.finish(runner, limit), batch)
+            limit -= run.spent
+        return modular.reconstruct(residues, primes)
