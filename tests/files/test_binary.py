@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -94,6 +95,11 @@ def test_numbers_in_json_are_never_labels(entries):
     assert entries("[[0, 1], [5, 2], [3, 4]]") == [[0, 1], [5, 2], [3, 4]]
 
 
+def test_json_keeps_every_digit(entries):
+    assert entries(f"[[{10**30 + 1}, 9007199254740993.0]]") == [[10**30 + 1, 2**53 + 1]]
+    assert entries("[[1e-400, 0]]") == [[Decimal("1e-400"), 0]]
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
@@ -128,6 +134,7 @@ def test_pickles_are_never_loaded(read, tmp_path, save):
         ("[[5, 2], [3]]", "row 2 has 1 cell"),
         ("[[5, 2], [3, null]]", "row 2, column 2: 'null'"),
         ("[[[5]]]", "stack"),
+        ("[[5, 2], [3, [4]]]", "row 2, column 2"),
         ("[" * 100_000, "array of rows"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "binary",

@@ -59,14 +59,31 @@ def test_bipartite_pairs_keep_their_names(read):
         ("1 2 5\n2 1 6\n", "line 1 and line 2.*bipartite", {"bipartite": True}, [[0, 5], [6, 0]]),
         ("1 2 5\n2 1 6\n", "different weights", {"pattern": True}, [[0, 1], [1, 0]]),
         ("x y\na b\nb c\n", "line 1 .* header or a pair", {"header": True}, PATH),
-        ("1 2 1\n2 3\n", "line 2, the weight.*empty=1", {"empty": 1}, PATH),
-        ("3\n1 2\n2 3\n", "line 1 should have two names.*skip=1", {"skip": 1}, PATH),
+        ("1 2 1\n2 3\n", "line 2 has 2 cells where 3 .*empty=1", {"empty": 1}, PATH),
+        ("3\n1 2\n2 3\n", "line 1 has 1 cell.*two names.*skip=1", {"skip": 1}, PATH),
     ],
 )
 def test_doubts(entries, text, message, options, matrix):
     with pytest.raises(WeightsError, match=message):
         entries(text, "graph.edges")
     assert entries(text, "graph.edges", **options) == matrix
+
+
+@pytest.mark.parametrize("name", ["{}", "{}.0", "n{}", "90071992547409{:03}"])
+@pytest.mark.parametrize("bipartite", [False, True])
+def test_a_long_list(read, name, bipartite):
+    rng = np.random.default_rng(0)
+    matrix = rng.integers(1, 9, (40, 40)) / 4 * (rng.random((40, 40)) < 0.4)
+    matrix = matrix if bipartite else matrix + matrix.T
+    pairs = rng.permutation(np.argwhere(matrix))
+    text = "".join(f"{name.format(i)},{name.format(j)},{matrix[i, j]}\n" for i, j in pairs)
+    weights = read(text, "a.edges", bipartite=bipartite)
+    index = {name.format(k).removesuffix(".0"): k for k in range(40)}
+    rows, cols = ([index[n] for n in side] for side in (weights.row_labels, weights.col_labels))
+    assert np.array_equal(weights.matrix.toarray(), matrix[np.ix_(rows, cols)])
+    for last, fault in [(text.split()[7], "repeats the pair of line 8"), (",1,1", "should have")]:
+        with pytest.raises(WeightsError, match=f"line {len(pairs) + 1} {fault}"):
+            read(text + last, "a.edges", bipartite=bipartite)
 
 
 def test_public_files(outside_data):

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 import matperm
 from matperm import WeightsError
@@ -53,12 +55,12 @@ def test_files_that_mmread_gets_wrong(entries, text):
         (GENERAL, "should give the numbers of rows"),
         (GENERAL + "2 2 2\n1 1 5\n", "line 2 promises 2 entries, but 1 follow"),
         (GENERAL + "2 2 1\n1 1 5\n2 2 5\n", "line 2 promises 1 entries, but 2 follow"),
-        (GENERAL + "2 2 2\n1 1 5\n2 2\n", "line 4 has 2 fields"),
+        (GENERAL + "2 2 2\n1 1 5\n2 2\n", "line 4 has 2 cells where 3 .* 'real' in the header"),
         (GENERAL + "2 2 1\n\n0 1 5\n", "line 4: the row must be .* from 1 to 2"),
-        (GENERAL + "2 2 1\n1 1.5 5\n", "line 3: the row must be a whole number"),
-        (GENERAL + "2 2 1\n1 inf 5\n", "line 3: the row must be a whole number"),
-        (GENERAL + "2 2 1\n1 1 5x\n", "line 3: '5x' is not a number"),
-        (GENERAL + "2 2 1\n1 1 nan\n", "line 3: 'nan' is not a number"),
+        (GENERAL + "2 2 1\n1 1.5 5\n", "line 3: the column must be a whole number"),
+        (GENERAL + "2 2 1\n1 inf 5\n", "line 3: the column must be a whole number"),
+        (GENERAL + "2 2 1\n1 1 5x\n", "line 3, column 3: '5x' is not a number"),
+        (GENERAL + "2 2 1\n1 1 nan\n", "line 3, column 3: 'nan' is not a number"),
         (GENERAL + "2 2 1\n1 1 2,700\n", "line 3: 2,700 is 2700 with decimal"),
         (GENERAL + "2 2 2\n1 1 5\n1 1 5\n", 'line 4 repeats the pair of line 3.*repeats="sum"'),
         (SYMMETRIC + "2 2 2\n1 2 5\n2 1 6\n", "line 3 and line 4 .* different weights"),
@@ -89,6 +91,21 @@ def test_a_stored_zero_is_an_allowed_pair_only_among_logs(read, entries):
 def test_large_integers_keep_every_digit(entries, large):
     text = SYMMETRIC.replace("real", "integer") + f"2 2 1\n2 1 {large}\n"
     assert [[int(value) for value in row] for row in entries(text)] == [[0, large], [large, 0]]
+
+
+@given(st.text("0123456789.eE+-", min_size=1, max_size=8) | st.floats().map(repr))
+@example("1e400")
+@example("1e-400")
+@example("4.9e-324")
+def test_a_number_reads_the_same_however_its_line_is_spaced(number):
+    def outcome(gap):
+        text = f"{GENERAL}1 2 2\n1 1 5\n1 2{gap}{number}\n"
+        try:
+            return matperm.read(io.BytesIO(text.encode())).matrix[0, 1]
+        except WeightsError as error:
+            return str(error)
+
+    assert outcome(" ") == outcome("  ")
 
 
 def test_no_entries(entries):

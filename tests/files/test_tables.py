@@ -120,7 +120,7 @@ def test_layouts(read, text, matrix, rows, cols):
         ("5,2\n,4", "line 2, column 1: the cell is empty.*empty=0", {"empty": 0}, [[5, 2], [0, 4]]),
         ("5,2\n3,\n", "line 2, column 2: the cell is empty", {"empty": 0}, [[5, 2], [3, 0]]),
         ("5,NA\n3,4", "line 1, column 2: 'NA'.*empty=0", {"empty": 1}, [[5, 1], [3, 4]]),
-        ("5,2\n\n3", "line 3 has 1 cell, .* 2.*empty=0", {"empty": 0}, [[5, 2], [3, 0]]),
+        ("5,2\n\n3", "line 3 has 1 cell where 2 .*empty=0", {"empty": 0}, [[5, 2], [3, 0]]),
         ("5\n3,4", "line 1 has 1 cell", {"empty": 0}, [[5, 0], [3, 4]]),
         ("x,5\ny,3,4", "line 1 has 2 cells", {"empty": 0}, [[5, 0], [3, 4]]),
         ("2\n5 2\n3 4", "line 1 has 1 cell.*skip=1", {"skip": 1}, [[5, 2], [3, 4]]),
@@ -160,7 +160,7 @@ def test_a_doubt_names_its_line_and_the_option_that_settles_it(
     [
         ("", {}, "it is empty"),
         ("a,b\n", {}, "no numbers"),
-        ("5,2\n3,4,1\n1,1", {}, "line 2 has 3 cells, but other rows have 2"),
+        ("5,2\n3,4,1\n1,1", {}, "line 2 has 3 cells where 2 are expected"),
         ("x,5,2\ny,3,4,1\nz,1,1", {}, "line 2 has 4 cells"),
         ("5,2\n3,4kg", {}, "line 2, column 2: '4kg' is not a number"),
         ("n/a,n/a\n5,2\n3,4", {}, "line 1, column 1"),
@@ -179,6 +179,12 @@ def test_a_doubt_names_its_line_and_the_option_that_settles_it(
 def test_faults_are_refused(read, text, options, message):
     with pytest.raises(WeightsError, match=f"weights.csv: .*{message}"):
         read(text, **options)
+
+
+def test_decimal_commas_leave_the_labels_alone(read):
+    weights = read("Lee, A.;0,5;2\nv1.2;3;4,25\n")
+    assert weights.matrix.tolist() == [[0.5, 2], [3, 4.25]]
+    assert weights.row_labels == ("Lee, A.", "v1.2")
 
 
 def test_a_row_of_fractions_is_no_header(read):

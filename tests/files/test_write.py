@@ -57,9 +57,23 @@ def test_samples_mark_unassigned_rows(tmp_path):
     assert np.load(tmp_path / "a.npy").tolist() == [[2, 0], [-1, 1]]
 
 
+def test_sparse_marginals_list_the_unmatched_lines_last(tmp_path):
+    unmatched = np.array([0.25]), np.array([1, 0.25])
+    output = marginals_output(scipy.sparse.csr_array([[0, 0.75]]), unmatched, Labels(["a"], None))
+    write(path := tmp_path / "a.csv", output)
+    lines = ["a,2,0.75", "a,(unmatched),0.25", "(unmatched),1,1.0", "(unmatched),2,0.25"]
+    assert path.read_text().split()[1:] == lines
+
+
+def test_a_draw_that_assigns_nothing_keeps_its_line(tmp_path):
+    columns = np.ma.masked_equal([[-1], [0]], -1)
+    write(path := tmp_path / "a.csv", samples_output(columns, 1, Labels(None, None), ".csv"))
+    assert records(path) == [["1"], [""], ["1"]]
+
+
 def test_a_file_is_replaced_only_by_a_complete_one(tmp_path):
     def interrupted():
-        yield from [[1, 2]] * 100_000
+        yield from [["1", "2"]] * 100_000
         raise KeyboardInterrupt
 
     path = tmp_path / "a.csv"
@@ -69,5 +83,5 @@ def test_a_file_is_replaced_only_by_a_complete_one(tmp_path):
         write(path, Output(None, Labels(None, None), interrupted()))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
     (link := tmp_path / "link.csv").symlink_to(path)
-    write(link, Output(None, Labels(None, None), [[1, 2]]))
+    write(link, Output(None, Labels(None, None), [["1", "2"]]))
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("1,2\n", 0o600)

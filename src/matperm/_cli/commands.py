@@ -71,7 +71,7 @@ def _deliver(output: Output, arguments: argparse.Namespace) -> None:
     elif prints_table(arguments):
         records = output.records
         if sys.stdout.isatty():
-            records = ([printable(str(cell)) for cell in record] for record in records)
+            records = (list(map(printable, record)) for record in records)
         write_records(sys.stdout, records)
 
 

@@ -31,7 +31,7 @@ def load(file: str, arguments: argparse.Namespace) -> Input:
     contents = read_contents(sys.stdin.buffer if file == "-" else file, options_of(arguments))
     _check_entries(contents, arguments.log)
     labels = Labels(contents.row_labels, contents.col_labels)
-    shape = contents.pairs.shape if contents.pairs else contents.values.shape
+    shape = contents.shape
     if arguments.command in ("marginals", "sample") and len(shape) >= 2:
         # So that an error which names rows counts them as the file does.
         rows, cols = (side or range(1, n + 1) for side, n in zip(labels, shape[-2:], strict=True))

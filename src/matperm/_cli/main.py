@@ -1,5 +1,7 @@
 """The console script."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,6 +13,9 @@ from matperm._cli.terminal import complain
 
 def main(words: Sequence[str] | None = None) -> int:
     """Exit with 0, with 1 if a file failed, with 2 for bad options, or with 130 after Ctrl-C."""
+    # Searching Numba's objects for cycles, as it loads and at exit, takes a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

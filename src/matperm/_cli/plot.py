@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from matperm._cli.terminal import printable
-from matperm._files.write import UNMATCHED, Labels, names_of, replacing
+from matperm._files.write import UNMATCHED, Labels, framed, names_of, replacing
 from matperm._solve.result import Result
 
 _MOST_CELLS_ACROSS = 200
@@ -54,7 +54,7 @@ def _heat_map(
     if unmatched:
         axes.axhline(len(rows) - 0.5, color="black", linewidth=0.8)
         axes.axvline(len(cols) - 0.5, color="black", linewidth=0.8)
-        cells = np.block([[cells, unmatched[0][:, None]], [unmatched[1], 0]])
+        cells = framed(cells, unmatched)
     image = axes.imshow(
         np.ma.masked_equal(cells, 0), _COLOURS, vmin=0, aspect="auto", interpolation="nearest"
     )

@@ -17,17 +17,6 @@ class Report(NamedTuple):
     rows: list[dict[str, str]]  # By heading; one row, or one for each member of a stack
 
 
-def json_ready(value: Any) -> Any:
-    """Strict JSON has no infinity, so the log of 0 becomes null."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def size_of(weights: Weights) -> str:
     shape = " x ".join(f"{length:,}" for length in weights.shape[-2:])
     is_dense = isinstance(weights.matrix, np.ndarray)
@@ -38,17 +27,18 @@ def result_report(result: Result, weights: Weights) -> Report:
     logs = np.asarray(result.log_value)
     lows, highs = map(np.asarray, result.log_interval or (logs, logs))
     ran = result.method + (f" in {np.max(result.sweeps):,} sweeps" if np.any(result.sweeps) else "")
-    rows, values = [], []
+    method, rows, values = f"{ran}, on {size_of(weights)}", [], []
     for log, low, high in zip(*(a.ravel().tolist() for a in (logs, lows, highs)), strict=True):
         is_exact = result.kind == "exact" and log > -math.inf
         digits = _sure_digits(log, low, high) if is_exact else 6
-        values.append(format_value(log, digits if is_exact else 12))
+        value = format_value(log, digits)
+        values.append(value if is_exact else format_value(log, 12))
         rows.append(
             {
-                "permanent": format_value(log, digits),
+                "permanent": value,
                 "log": f"{log:.{max(digits, 10)}g}",
                 "trust": _trust(result, log, low, high),
-                "method": f"{ran}, on {size_of(weights)}",
+                "method": method,
             }
         )
     fields = {"value": np.reshape(values, logs.shape)}
@@ -88,12 +78,13 @@ def outward(log: float, digits: int, up: bool) -> str:
 
 
 def bounds_report(log_lower: Any, log_upper: Any, weights: Weights) -> Report:
+    trust = f"proven bounds, on {size_of(weights)}"
     rows = [
         {
             "lower": outward(low, 6, up=False),
             "upper": outward(high, 6, up=True),
             "log": f"{low:.10g} to {high:.10g}",
-            "trust": f"proven bounds, on {size_of(weights)}",
+            "trust": trust,
         }
         for low, high in zip(
             np.ravel(log_lower).tolist(), np.ravel(log_upper).tolist(), strict=True

@@ -8,16 +8,13 @@ import re
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
+from matperm._cli.terminal import flag
 from matperm._methods.table import METHODS, as_method
 
 if TYPE_CHECKING:
     from matperm._methods.method import Method
 
 _PREFIX = "setting "
-
-
-def flag(name: str) -> str:
-    return "--seed" if name == "rng" else "--" + name.replace("_", "-")
 
 
 def fields_of(method_name: str) -> list[dataclasses.Field[Any]]:

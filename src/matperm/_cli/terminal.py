@@ -52,12 +52,15 @@ def as_options(message: str) -> str:
     return _PYTHON.sub(respell, message)
 
 
+def flag(name: str) -> str:
+    return "--seed" if name == "rng" else "--" + name.replace("_", "-")
+
+
 def _option(name: str, value: str) -> str:
-    name = "seed" if name == "rng" else name.replace("_", "-")
     if value in ("True", "False"):
-        return f"--{'no-' * (value == 'False')}{name}"
+        return flag(name if value == "True" else f"no_{name}")
     bare = value.strip("\"'")
-    return f"--{name} {'none' if value == 'None' else bare if bare.isidentifier() else value}"
+    return f"{flag(name)} {'none' if value == 'None' else bare if bare.isidentifier() else value}"
 
 
 def describe(error: BaseException) -> str:

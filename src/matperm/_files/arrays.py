@@ -1,9 +1,6 @@
-"""NumPy, SciPy and JSON arrays. Nothing here ever loads a pickle."""
+"""NumPy and SciPy arrays. Nothing here ever loads a pickle."""
 
-import dataclasses
-import functools
 import io
-import json
 import math
 import tokenize
 import zipfile
@@ -13,11 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._errors import WeightsError
-from matperm._files.contents import Contents, Pairs, check_size
-from matperm._files.grid import Grid, Row, Stored
-from matperm._files.numbers import is_text
+from matperm._files.contents import Contents, Pairs
 from matperm._files.options import Options
-from matperm._files.table import read_table
+from matperm._problem.weights import _check_size as check_size
 
 LABEL_ARRAYS = ("row_labels", "col_labels")
 
@@ -56,7 +51,7 @@ def read_npz(data: bytes, archive: zipfile.ZipFile, options: Options) -> Content
         member.filename.removesuffix(".npy"): _load(archive.open(member), member.file_size)
         for member in archive.infolist()
     }
-    rows, cols = (arrays.pop(n).ravel().tolist() if n in arrays else None for n in LABEL_ARRAYS)
+    labels = {name: list(map(str, arrays.pop(name).flat)) for name in LABEL_ARRAYS & arrays.keys()}
     if {"format", "shape"} <= arrays.keys():
         contents = _sparse(data, arrays["shape"], options)
     elif len(arrays) == 1:
@@ -66,7 +61,7 @@ def read_npz(data: bytes, archive: zipfile.ZipFile, options: Options) -> Content
             f"it holds the arrays {sorted(arrays)}, not one matrix; save the matrix alone, with "
             "numpy.save or scipy.sparse.save_npz"
         )
-    return contents._replace(row_labels=rows, col_labels=cols)
+    return contents._replace(**labels)  # type: ignore[arg-type]
 
 
 def _sparse(data: bytes, shape: NDArray[Any], options: Options) -> Contents:
@@ -79,7 +74,7 @@ def _sparse(data: bytes, shape: NDArray[Any], options: Options) -> Contents:
         )
     if shape.shape != (2,) or shape.dtype.kind not in "iu":
         raise WeightsError(f"a sparse matrix needs shape (m, n), not {shape}")
-    check_size(int(shape[0]), int(shape[1]), 0)
+    check_size(tuple(shape.tolist()), 0)
     try:
         matrix: Any = load_npz(io.BytesIO(data))
         if hasattr(matrix, "check_format"):
@@ -91,39 +86,3 @@ def _sparse(data: bytes, shape: NDArray[Any], options: Options) -> Contents:
     rows, cols = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
     pairs = Pairs(rows, cols, matrix.shape)
     return Contents(matrix.data, lambda k: f"entry ({rows[k]}, {cols[k]})", pairs)
-
-
-def read_json(text: str, options: Options) -> Contents:
-    """An array of rows, or an object with ``data``, ``index`` and ``columns``, as pandas writes."""
-    try:
-        document = json.loads(text, parse_int=Stored, parse_float=Stored, parse_constant=Stored)
-    except json.JSONDecodeError as error:
-        raise WeightsError(
-            f"line {error.lineno}, column {error.colno}: it is not JSON ({error.msg})"
-        ) from None
-    except RecursionError:
-        document = None
-    parts = document if isinstance(document, dict) else {"data": document}
-    rows = parts.get("data")
-    if not isinstance(rows, list) or not all(isinstance(row, list) and row for row in rows):
-        raise WeightsError("JSON must be an array of rows, such as [[1, 2], [3, 4]]")
-    table = [Row(number, list(map(_cell, row))) for number, row in enumerate(rows, 1)]
-    # JSON tells numbers from text, so numbers are never labels unless the user says so.
-    is_bare = not any(is_text(cell) for row in table[:1] for cell in row.cells)
-    if is_bare and not (options.header or options.row_labels):
-        options = dataclasses.replace(options, format="json", header=False, row_labels=False)
-    contents = read_table(Grid(functools.partial(iter, table[options.skip :]), "row"), options)
-    match parts:
-        case {"index": list(index), "columns": list(columns)}:
-            return contents._replace(
-                row_labels=list(map(str, index)), col_labels=list(map(str, columns))
-            )
-    return contents
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, list | dict):
-        raise WeightsError("JSON rows must hold numbers; save a stack of matrices as .npy")
-    if isinstance(value, Stored):
-        return value
-    return value.strip() if isinstance(value, str) else json.dumps(value)

@@ -13,28 +13,32 @@ from matperm._files.grid import Body, Grid, Layout, Row
 from matperm._files.numbers import floats_suffice, is_number
 from matperm._files.options import Options
 
-# Comments, Markdown's fences and rules, and Excel's note of the separator. "#1" may be a label.
-_NO_CELLS = re.compile(r"\s*+(?:$|[#%]+(?:\s|$)|```|sep=.$|[|+:\s]*[-=]{3}[-=|+:\s]*$)")
+# Comments, and Markdown's fences and rules. "#1" may be a label.
+_NO_CELLS = re.compile(r"\s*+(?:$|[#%]+(?:\s|$)|```|[|+:\s]*[-=]{3}[-=|+:\s]*$)")
 _SPACED_NUMBERS = re.compile(r"\d +-?\d")
 _SPACED_DECIMAL_COMMAS = re.compile(r"\d,\d+ +-?\d")
 _LETTERS = re.compile(r"[^\W\d_eE]+")
 _WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
 _WIDE_GAP = re.compile(r"\s{2,}")
+_OTHER_MARK = str.maketrans(".,", ",.")
 _SAMPLE_LINES = 8
 _SAMPLE_CHARACTERS = 4000
 
 
 def delimited_grid(text: str, options: Options) -> Grid:
-    lines = ["" if _NO_CELLS.match(line) else line for line in text.split("\n")]
-    lines[: options.skip] = [""] * len(lines[: options.skip])
+    lines = [
+        line if line[:1].isalnum() or not _NO_CELLS.match(line) else "" for line in text.split("\n")
+    ]
+    skip = max(options.skip, lines[0][:-1] == "sep=")  # Excel's note of the separator
+    lines[:skip] = [""] * len(lines[:skip])
     sample = _sample(lines)
     delimiter = options.delimiter or _detect_delimiter(sample)
     if delimiter == " " and _labels_have_spaces(sample):
         lines, delimiter = ["\t".join(_WIDE_GAP.split(line.strip())) for line in lines], "\t"
     return Grid(
         functools.partial(_rows, lines, delimiter),
-        doubts_points=delimiter == ";",
-        read_plain=functools.partial(_read_plain, text, lines, delimiter),
+        functools.partial(_read_plain, text, lines, delimiter),
+        doubts_points=delimiter == ";" and "." in text,
     )
 
 
@@ -94,28 +98,38 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
         raise WeightsError(f"line {number}: {error}; is a quote left open?") from None
 
 
-def _read_plain(text: str, lines: list[str], delimiter: str, layout: Layout) -> Body | None:
+def _read_plain(
+    text: str, lines: list[str], delimiter: str, layout: Layout, mark: str
+) -> Body | None:
+    if not any(lines[layout.first - 1 :]):
+        return None
+
+    def respelled(texts: list[str]) -> list[str]:
+        """NumPy reads only decimal points. Done twice, this changes nothing."""
+        return texts if mark == "." else [text.translate(_OTHER_MARK) for text in texts]
+
     fields = [
-        ("before", object, (layout.start,)),
+        ("margin", object, (layout.left,)),
+        ("labels", object, (layout.start - layout.left,)),
         ("values", float, (layout.right - layout.start,)),
         ("after", object, (max(0, layout.length - layout.right),)),
     ]
     try:
         table = np.loadtxt(
-            lines[layout.first - 1 :],
+            respelled(lines[layout.first - 1 :]),
             np.dtype(fields),
             comments=None,
-            delimiter=None if delimiter == " " else delimiter,
+            delimiter=None if delimiter == " " else respelled([delimiter])[0],
             quotechar='"',
             ndmin=1,
         )
     except ValueError:
         return None
     values = np.ascontiguousarray(table["values"])
-    margins = [*table["before"][:, : layout.left].flat, *table["after"].flat]
-    if "".join(margins).strip() or not floats_suffice(values, text):
+    margins = "".join([*table["margin"].flat, *table["after"].flat])
+    if margins.strip() or not floats_suffice(values, text):
         return None
-    labels = [label.strip() for label in table["before"][:, -1]] if layout.has_labels else None
+    labels = respelled(list(map(str.strip, table["labels"].flat)))
     if labels and '"' in text:
         # NumPy misses a quote that follows a space, and a line break between quotes.
         is_missed = any(label.startswith('"') for label in labels)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._errors import WeightsError
-from matperm._files.grid import Body, Grid, Layout, filled_length
+from matperm._files.grid import Body, Grid, Layout
 from matperm._files.options import Options
 
 _TOTAL = re.compile(
@@ -39,7 +39,7 @@ def edge_list_error() -> WeightsError:
 def check_not_pairs(body: Body) -> None:
     """An edge list would pass for a tall matrix of two or three columns."""
     rows, width = body.values.shape
-    if body.labels is None and width in (2, 3) and rows >= width + 2:
+    if not body.labels and width in (2, 3) and rows >= width + 2:
         ends = body.values[:, :2].astype(float)
         are_nodes = _are_whole(ends) and ends.min() >= 0 and ends.max() > 1
         if are_nodes and len(np.unique(ends, axis=0)) > 0.9 * rows:
@@ -54,10 +54,10 @@ def check_not_labels(body: Body, layout: Layout, grid: Grid, options: Options) -
         return
     top, side, questions = values[0], values[:, 0], []
     # With labels on both sides the corner holds anything, and the shape gives no hint.
-    is_framed = not is_named and body.labels is None and _frame(top[1:], side[1:], values[1:, 1:])
+    is_framed = not is_named and not body.labels and _frame(top[1:], side[1:], values[1:, 1:])
     asks_header = options.header is None and not is_named
-    asks_labels = options.row_labels is None and body.labels is None
-    if asks_header and (is_framed or _may_be_labels(top, values[1:], body.labels is not None)):
+    asks_labels = options.row_labels is None and not body.labels
+    if asks_header and (is_framed or _may_be_labels(top, values[1:], bool(body.labels))):
         questions.append(
             f"{grid.unit} {layout.first} ({_start(top)}) may be column labels: "
             "say header=True or header=False"
@@ -121,8 +121,7 @@ def _start(line: NDArray[Any]) -> str:
 
 def check_no_blank_lines(shape: tuple[int, ...], layout: Layout, grid: Grid) -> None:
     """Where an empty cell has a value, a row or column of them may be data, not a margin."""
-    rows = list(grid.rows())
-    blank = [row.number for row in rows if not filled_length(row)]
+    blank = [row.number for row in grid.rows() if not any(row.cells)]
     margin = 0 if layout.header else layout.left + max(0, layout.length - layout.right)
     is_square_with_them = shape[0] + len(blank) == shape[1] + margin
     if (blank or margin) and (shape[0] != shape[1] or is_square_with_them):

@@ -6,48 +6,42 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 
-class Stored(str):
-    """A cell that its file holds as a number, so that its decimal mark is never in doubt."""
-
-
 class Row(NamedTuple):
     number: int  # From 1, as an editor shows it
     cells: list[str]  # Stripped
 
 
 class Layout(NamedTuple):
-    """Where a table's matrix stands among its cells."""
+    """Where the body stands among the cells. Its columns: blanks, labels, numbers, blanks."""
 
-    header: list[str] | None  # One name for each column of the matrix
-    first: int  # The number of the first row of the matrix
-    left: int  # Columns before this one are blank
-    has_labels: bool  # Whether column ``left`` holds the row labels
-    right: int  # Columns from this one on are blank
+    first: int  # The number of its first row
+    left: int  # The first column of labels
+    start: int  # The first column of numbers
+    right: int  # The first blank column after them
     length: int  # How many cells a row usually has
-
-    @property
-    def start(self) -> int:
-        """The first column of the matrix."""
-        return self.left + self.has_labels
+    header: list[str] | None = None  # One name for each column of numbers
 
 
 class Body(NamedTuple):
     values: NDArray[Any]
-    labels: list[str] | None
+    labels: list[str]  # Row after row
 
 
 class Grid(NamedTuple):
     rows: Callable[[], Iterator[Row]]
+    # Reads, in one quick pass, a body of plain numbers with this decimal mark, or gives None.
+    read_plain: Callable[[Layout, str], Body | None]
     unit: str = "line"  # What messages call a row
     # Semicolons mark the countries where 1.234 is a thousand.
     doubts_points: bool = False
-    # Reads a body of plain numbers in one quick pass, or gives None.
-    read_plain: Callable[[Layout], Body | None] = lambda layout: None
+
+    def filled_rows(self, first: int = 1) -> Iterator[Row]:
+        return (row for row in self.rows() if row.number >= first and any(row.cells))
 
 
-def filled_length(row: Row) -> int:
-    """How many cells a row has, less the blank ones at its end."""
-    length = len(row.cells)
-    while length and not row.cells[length - 1]:
+def filled_length(cells: list[str]) -> int:
+    """How many cells there are, less the blank ones at the end."""
+    length = len(cells)
+    while length and not cells[length - 1]:
         length -= 1
     return length

@@ -13,7 +13,7 @@ _ROWS_OF_NUMBERS_SEEN = 12
 
 
 def has_number(row: Row) -> bool:
-    return any(map(is_number, row.cells))
+    return any(map(is_number, filter(None, row.cells)))
 
 
 def find_layout(grid: Grid, options: Options) -> Layout:
@@ -25,12 +25,12 @@ def find_layout(grid: Grid, options: Options) -> Layout:
         )
     lengths = Counter(len(row.cells) for row in numbered)
     length = max(lengths, key=lambda n: (lengths[n], n))
-    right = max(filled_length(row) for row in numbered if len(row.cells) == length)
+    right = max(filled_length(row.cells) for row in numbered if len(row.cells) == length)
     if options.empty is not None:
         right = max(
-            filled_length(row)
+            filled_length(row.cells)
             for row in numbered
-            if not any(map(is_text, row.cells[1:])) or len(row.cells) == length
+            if len(row.cells) == length or not any(map(is_text, row.cells[1:]))
         )
     left = min(_first_filled(row) for row in numbered)
 
@@ -52,28 +52,27 @@ def find_layout(grid: Grid, options: Options) -> Layout:
         names = ["", *names]
     elif header and len(names) <= length:
         # A name keeps a column that has no numbers.
-        right, left = max(right, filled_length(header)), min(left, _first_filled(header))
+        right, left = max(right, filled_length(header.cells)), min(left, _first_filled(header))
     has_labels = options.row_labels
     if has_labels is None:
         has_labels = _has_row_labels(names[left:right], _column(body, left))
-    names = names[left + has_labels : max(right, len(names) and filled_length(Row(0, names)))]
+    names = names[left + has_labels : max(right, filled_length(names))]
     if header and len(names) != right - left - has_labels:
         raise WeightsError(
             f"{grid.unit} {header.number} has {len(names)} column names, but the rows below have "
             f"{right - left - has_labels} entries; correct it, or say skip={header.number}"
         )
-    return Layout(names if header else None, body[0].number, left, has_labels, right, length)
+    return Layout(body[0].number, left, left + has_labels, right, length, names if header else None)
 
 
 def _top_rows(grid: Grid, options: Options) -> list[Row]:
     """Enough rows to see the layout. Where cells may be empty, only all of them show the width."""
     rows, seen = [], 0
-    for row in grid.rows():
-        if any(row.cells):
-            rows.append(row)
-            seen += has_number(row)
-            if seen == _ROWS_OF_NUMBERS_SEEN and options.empty is None:
-                break
+    for row in grid.filled_rows():
+        rows.append(row)
+        seen += has_number(row)
+        if seen == _ROWS_OF_NUMBERS_SEEN and options.empty is None:
+            break
     return rows
 
 
@@ -89,7 +88,7 @@ def _split_at_names(rows: list[Row], left: int, right: int) -> tuple[Row | None,
     """A header made of words, if there is one, and the rows below it."""
     found = None
     for index, row in enumerate(rows):
-        length, corner = filled_length(row), row.cells[_first_filled(row)]
+        length, corner = filled_length(row.cells), row.cells[_first_filled(row)]
         if has_number(row):
             if length == right or is_number(corner):
                 break
@@ -107,9 +106,9 @@ def _split_at_names(rows: list[Row], left: int, right: int) -> tuple[Row | None,
 
 def _lacks_corner(header: Row, below: Sequence[Row], left: int, right: int) -> bool:
     """R, and pandas when it prints, give the column of row labels no cell in the header."""
-    if left or filled_length(header) != right - 1 or not header.cells[0] or not below:
+    if left or filled_length(header.cells) != right - 1 or not header.cells[0] or not below:
         return False
-    column = _column([row for row in below if filled_length(row) == right], 0)
+    column = _column([row for row in below if filled_length(row.cells) == right], 0)
     if not column or len(header.cells) == len(below[-1].cells):
         return False
     # A title may have just so many words, so numbers need more to show that they are labels.
@@ -119,7 +118,7 @@ def _lacks_corner(header: Row, below: Sequence[Row], left: int, right: int) -> b
 
 def _is_title(row: Row, left: int, right: int, is_labelled: bool) -> bool:
     """Whether a row above the matrix cannot be a faulty row of it."""
-    if filled_length(row) == right and has_number(row):
+    if filled_length(row.cells) == right and has_number(row):
         return False
     cells = [cell for cell in row.cells if cell]
     words, numbers = sum(map(is_text, cells)), sum(map(is_number, cells))

@@ -1,35 +1,30 @@
-"""Matrix Market files.
-
-SciPy's ``mmread`` is not used: it crashes on a last line that ends in a space, reads ``2,7`` as 2
-and ``2.5D+03`` as 2.5, and silently adds up repeated pairs.
-"""
+"""Matrix Market files."""
 
 import contextlib
-import functools
-import itertools
+import io
 import json
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from matperm._errors import WeightsError
-from matperm._files.contents import Contents, Pairs, check_size, listed_once, mirrored
-from matperm._files.numbers import (
-    as_array,
-    decimal_mark,
-    floats_suffice,
-    not_a_number,
-    parse_number,
-    quoted,
-)
+from matperm._files.body import read_body, row_name
+from matperm._files.contents import Contents, Pairs
+from matperm._files.delimited import delimited_grid
+from matperm._files.grid import Grid, Layout
+from matperm._files.numbers import floats_suffice, quoted
 from matperm._files.options import Options
+from matperm._files.pairs import Mirror, listed_once, mirrored, unit_weights
+from matperm._problem.weights import _check_size as check_size
 
 BANNER = re.compile(r"\s*%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
 
+_TOP = re.compile(r"(?:\s*+%.*)*+\s*+(?P<sizes>[^%\n]*).*\n?")
 _LABELS = re.compile(r'% (row_labels|col_labels): (\[".*"\])')
+_INDEX = r"[0-9]++ "
+_NUMBER = r"-?+[0-9]*+\.?+[0-9]++(?:[eE][+-]?+[0-9]++)?+"
 _NUMBERS_PER_VALUE = {
     "real": 1,
     "double": 1,
@@ -38,7 +33,7 @@ _NUMBERS_PER_VALUE = {
     "pattern": 0,
     "complex": 2,
 }
-_MIRRORS: dict[str, Callable[[NDArray[Any]], NDArray[Any]] | None] = {
+_MIRRORS: dict[str, Mirror | None] = {
     "general": None,
     "symmetric": np.copy,
     "skew-symmetric": np.negative,
@@ -46,52 +41,67 @@ _MIRRORS: dict[str, Callable[[NDArray[Any]], NDArray[Any]] | None] = {
 }
 
 
+class _Header(NamedTuple):
+    is_sparse: bool
+    field: str
+    symmetry: str
+    shape: tuple[int, int]
+    entries: int
+    line: int  # The number of the line that gives the sizes
+    end: int  # Where the entries start in the text
+
+    @property
+    def width(self) -> int:
+        return 2 * self.is_sparse + _NUMBERS_PER_VALUE[self.field]
+
+
 def read_matrix_market(text: str, options: Options) -> Contents:
-    contents = _read_matrix(text, options)
-    # The format has no labels, so matperm's own files keep them in comments at the top.
-    for line in text.split("\n", 3)[1:3]:
-        if comment := _LABELS.fullmatch(line):
-            with contextlib.suppress(json.JSONDecodeError):
-                labels = json.loads(comment[2])
-                shape = contents.pairs.shape if contents.pairs else contents.values.shape
-                if len(labels) == shape[comment[1] == "col_labels"]:
-                    contents = contents._replace(**{comment[1]: labels})
-    return contents
-
-
-def _read_matrix(text: str, options: Options) -> Contents:
-    is_sparse, field, symmetry = _read_banner(text)
-    lines = text.split("\n")
-    size_line, shape, count = _read_sizes(lines, is_sparse, symmetry)
-    width = 2 * is_sparse + _NUMBERS_PER_VALUE[field]
-    table = _read_entries(text, lines, size_line, width, options)
-    if len(table) != count:
+    header = _read_header(text)
+    layout = Layout(header.line + 1, 0, 0, header.width, header.width)
+    table = _read_strictly(text, header) if options.decimal != "," else None
+    if table is None:
+        remedy = f"correct it, or the word {header.field!r} in the header"
+        table = read_body(_grid(text), layout, options, lambda *_: remedy).values
+    if len(table) != header.entries:
         raise WeightsError(
-            f"line {size_line} promises {count:,} entries, but {len(table):,} follow; "
-            + ("the file may be cut short" if len(table) < count else "correct that line")
+            f"line {header.line} promises {header.entries:,} entries, but {len(table):,} follow; "
+            + ("the file may be cut short" if len(table) < header.entries else "correct that line")
         )
-
-    def place(entry: int) -> str:
-        return f"line {next(itertools.islice(_records(lines, size_line), entry, None))[0]}"
-
     values = table[:, -1]
-    if field == "pattern":
-        values = np.full(count, 0.0 if options.log else 1.0)
-    elif field == "complex":
+    if header.field == "pattern":
+        values = unit_weights(len(table), options)
+    elif header.field == "complex":
         values = table[:, -2].astype(float) + 1j * values.astype(float)
-    mirror = _MIRRORS[symmetry]
-    if not is_sparse:
-        return _unpack_columns(Contents(values, place), shape, symmetry)
-    indices = table[:, :2]
-    is_valid = (indices == indices.clip(1, shape) // 1).all(axis=1) & (min(shape) > 0)
-    if not is_valid.all():
+    contents = Contents(values, lambda k: row_name(_grid(text), layout, k))
+    if header.is_sparse:
+        contents = _at_coordinates(contents, table[:, :2], header, options)
+    else:
+        contents = _in_columns(contents, header)
+    return _with_labels(contents, text[: header.end])
+
+
+def _grid(text: str) -> Grid:
+    return delimited_grid(re.sub("%.*", "", text), Options(delimiter=" "))
+
+
+def _read_header(text: str) -> _Header:
+    is_sparse, field, symmetry = _read_banner(text)
+    top: Any = _TOP.match(text)
+    line, cells = text.count("\n", 0, top.start("sizes")) + 1, top["sizes"].split()
+    if len(cells) != 2 + is_sparse or not all(re.fullmatch(r"\d{1,30}", c) for c in cells):
+        wanted = "rows, columns and entries" if is_sparse else "rows and columns"
         raise WeightsError(
-            f"{place(int(is_valid.argmin()))}: the row must be a whole number from 1 to "
-            f"{shape[0]}, and the column from 1 to {shape[1]}"
+            f"line {line} should give the numbers of {wanted}, not {quoted(' '.join(cells))}"
         )
-    rows, cols = indices.astype(np.int64).T - 1
-    contents = listed_once(Contents(values, place, Pairs(rows, cols, shape)), options)
-    return mirrored(contents, mirror) if mirror else contents
+    rows, cols = int(cells[0]), int(cells[1])
+    entries = int(cells[2]) if is_sparse else rows * cols
+    check_size((rows, cols), entries)
+    if symmetry != "general":
+        if rows != cols:
+            raise WeightsError(f"line {line}: a {symmetry} matrix is square, not {rows} x {cols}")
+        if not is_sparse:
+            entries = rows * (rows - 1) // 2 + rows * (symmetry != "skew-symmetric")
+    return _Header(is_sparse, field, symmetry, (rows, cols), entries, line, top.end())
 
 
 def _read_banner(text: str) -> tuple[bool, str, str]:
@@ -111,67 +121,50 @@ def _read_banner(text: str) -> tuple[bool, str, str]:
     )
 
 
-def _records(lines: list[str], after: int) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(itertools.islice(lines, after, None), after + 1):
-        if cells := line.partition("%")[0].split():
-            yield number, cells
+def _read_strictly(text: str, header: _Header) -> NDArray[Any] | None:
+    """The entries by SciPy's quick parser, if every line is just as a program would write it.
+
+    That parser crashes on a last line that ends in a space, reads ``2,7`` as 2 and ``2.5D+03`` as
+    2.5, and adds up repeated pairs. So it sees only checked numbers, as one long column.
+    """
+    from scipy.io import mmread
+
+    line = _INDEX * (2 * header.is_sparse) + f"{_NUMBER} " * _NUMBERS_PER_VALUE[header.field]
+    is_strict = re.compile(rf"(?:{line[:-1]}\n)++").fullmatch(text, header.end)
+    if not is_strict or text.count("\n", header.end) != header.entries:
+        return None
+    top = b"%%%%MatrixMarket matrix array real general\n%d 1\n" % (header.entries * header.width)
+    column = np.asarray(mmread(io.BytesIO(top + text[header.end :].replace(" ", "\n").encode())))
+    return column.reshape(-1, header.width) if floats_suffice(column, text) else None
 
 
-def _read_sizes(
-    lines: list[str], is_sparse: bool, symmetry: str
-) -> tuple[int, tuple[int, int], int]:
-    """The line that holds the sizes, the shape, and how many entries must follow."""
-    line, cells = next(_records(lines, 0), (len(lines), []))
-    if len(cells) != 2 + is_sparse or not all(re.fullmatch(r"\d{1,30}", c) for c in cells):
-        wanted = "rows, columns and entries" if is_sparse else "rows and columns"
-        raise WeightsError(
-            f"line {line} should give the numbers of {wanted}, not {quoted(' '.join(cells))}"
-        )
-    rows, cols = int(cells[0]), int(cells[1])
-    count = int(cells[2]) if is_sparse else rows * cols
-    check_size(rows, cols, count)
-    if symmetry != "general":
-        if rows != cols:
-            raise WeightsError(f"line {line}: a {symmetry} matrix is square, not {rows} x {cols}")
-        if not is_sparse:
-            count = rows * (rows - 1) // 2 + rows * (symmetry != "skew-symmetric")
-    return line, (rows, cols), count
-
-
-def _read_entries(
-    text: str, lines: list[str], size_line: int, width: int, options: Options
-) -> NDArray[Any]:
-    records = functools.partial(_records, lines, size_line)
-    if options.decimal != "," and any(records()):
-        with contextlib.suppress(ValueError):
-            table = np.loadtxt(lines, comments="%", skiprows=size_line, ndmin=2)
-            if table.shape[1] == width and floats_suffice(table, text):
-                return table
-    mark = options.decimal or decimal_mark(
-        (f"line {n}", cell) for n, cells in records() for cell in cells
-    )
-    numbers = []
-    for line, cells in records():
-        if len(cells) != width:
+def _at_coordinates(
+    listed: Contents, indices: NDArray[Any], header: _Header, options: Options
+) -> Contents:
+    ends = []
+    for side, numbers, most in zip(("row", "column"), indices.T, header.shape, strict=True):
+        whole = numbers.clip(0, most).astype(np.int64)
+        is_wrong = (whole != numbers) | (whole == 0)
+        if is_wrong.any():
             raise WeightsError(
-                f"line {line} has {len(cells)} fields, but the header on line 1 calls for {width}"
+                f"{listed.place(int(is_wrong.argmax()))}: the {side} must be a whole number "
+                f"from 1 to {most}"
             )
-        for cell in cells:
-            if (number := parse_number(cell, mark)) is None:
-                raise WeightsError(f"line {line}: {not_a_number(cell, mark)}")
-            numbers.append(number)
-    return as_array(numbers).reshape(-1, width)
+        ends.append(whole - 1)
+    contents = listed_once(listed._replace(pairs=Pairs(ends[0], ends[1], header.shape)), options)
+    mirror = _MIRRORS[header.symmetry]
+    return mirrored(contents, mirror, options) if mirror else contents
 
 
-def _unpack_columns(listed: Contents, shape: tuple[int, int], symmetry: str) -> Contents:
+def _in_columns(listed: Contents, header: _Header) -> Contents:
     """The array format lists column after column, and of a symmetric matrix the lower triangle."""
-    values, width = listed.values, shape[1]
-    mirror = _MIRRORS[symmetry]
+    values, (height, width) = listed.values, header.shape
+    mirror = _MIRRORS[header.symmetry]
     if mirror is None:
-        matrix = np.ascontiguousarray(values.reshape(shape, order="F"))
-        return Contents(matrix, lambda k: listed.place(k % width * shape[0] + k // width))
-    cols, rows = np.triu_indices(width, k=symmetry == "skew-symmetric")
-    matrix = np.zeros(shape, values.dtype)
+        matrix = np.ascontiguousarray(values.reshape(header.shape, order="F"))
+        return Contents(matrix, lambda k: listed.place(k % width * height + k // width))
+    cols, rows = np.triu_indices(width, k=header.symmetry == "skew-symmetric")
+    matrix = np.zeros(header.shape, values.dtype)
     matrix[cols, rows] = mirror(values)
     matrix[rows, cols] = values
 
@@ -180,3 +173,13 @@ def _unpack_columns(listed: Contents, shape: tuple[int, int], symmetry: str) -> 
         return listed.place(int(((rows == row) & (cols == col)).argmax()))
 
     return Contents(matrix, place)
+
+
+def _with_labels(contents: Contents, top: str) -> Contents:
+    """The format has no labels, so matperm's own files keep them in comments."""
+    for side, names in _LABELS.findall(top):
+        with contextlib.suppress(json.JSONDecodeError):
+            labels = json.loads(names)
+            if len(labels) == contents.shape[side == "col_labels"]:
+                contents = contents._replace(**{side: labels})
+    return contents

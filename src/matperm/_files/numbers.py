@@ -34,6 +34,12 @@ _GROUPED = {
 }
 
 
+class Stored(str):
+    """A cell that its file holds as a number, so that its decimal mark is never in doubt."""
+
+    __slots__ = ()
+
+
 def is_missing(cell: str) -> bool:
     return cell.lower() in _MISSING
 
@@ -50,6 +56,8 @@ def is_text(cell: str) -> bool:
 
 def parse_number(cell: str, mark: str = ".") -> Number | None:
     """The number in a stripped cell whose decimal mark is ``mark``, or None."""
+    if mark == "," and isinstance(cell, Stored):
+        mark = "."
     if "_" in cell or (mark == "," and "." in cell):
         return _parse_unusual(cell, mark)
     plain = cell.replace(mark, ".")
@@ -90,15 +98,14 @@ def decimal_mark(cells: Iterable[tuple[str, str]], doubt_points: bool = False) -
     """The mark that some cell settles, given each cell's place. ``1,234`` settles nothing."""
     doubtful = None
     for place, cell in cells:
-        if "," in cell or "." in cell:
-            with_point, with_comma = parse_number(cell, "."), parse_number(cell, ",")
-            if (with_point is None) != (with_comma is None):
-                return "." if with_comma is None else ","
-            if with_point != with_comma and (doubt_points or "," in cell):
-                doubtful = doubtful or (
-                    f'{place}: {cell} is {with_point:g} with decimal="." and {with_comma:g} '
-                    'with decimal=","; say which'
-                )
+        with_point, with_comma = parse_number(cell, "."), parse_number(cell, ",")
+        if (with_point is None) != (with_comma is None):
+            return "." if with_comma is None else ","
+        if with_point != with_comma and (doubt_points or "," in cell):
+            doubtful = doubtful or (
+                f'{place}: {cell} is {with_point:g} with decimal="." and {with_comma:g} '
+                'with decimal=","; say which'
+            )
     if doubtful:
         raise WeightsError(doubtful)
     return "."
@@ -130,8 +137,8 @@ def as_array(numbers: Sequence[Number]) -> NDArray[Any]:
 
 def floats_suffice(values: NDArray[Any], text: str) -> bool:
     """Whether ``parse_number`` would give the same as NumPy's parser gave for this text."""
-    low, high = values.min(initial=0), values.max(initial=0)
+    low, high = values.min(initial=1), values.max(initial=0)
     if not (high < _LARGEST_EXACT and (low > -_LARGEST_EXACT or low == -math.inf)):
         return False
-    has_zero = np.abs(values).min(initial=1) < sys.float_info.min
+    has_zero = low < sys.float_info.min and np.abs(values).min() < sys.float_info.min
     return not (has_zero and _TINY_EXPONENT.search(text))

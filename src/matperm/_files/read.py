@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matperm._errors import WeightsError
-from matperm._files.arrays import read_json, read_npy, read_npz
+from matperm._files.arrays import read_npy, read_npz
 from matperm._files.contents import Contents
 from matperm._files.delimited import delimited_grid
 from matperm._files.edges import plain_edges, read_edges
+from matperm._files.json_rows import read_json
 from matperm._files.matrix_market import BANNER, read_matrix_market
 from matperm._files.options import Options
 from matperm._files.source import decode, open_archive, read_bytes

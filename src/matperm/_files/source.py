@@ -59,12 +59,11 @@ def decode(data: bytes, encoding: str | None) -> str:
     """Text whose lines end in a line feed."""
     import chardet
 
-    if encoding is None:
-        # The one accent in a long file may come last.
-        examined = 4096 if data.isascii() else len(data)
-        encoding = chardet.detect(data, max_bytes=examined, include_encodings=_ENCODINGS)[
-            "encoding"
-        ]
+    # All of it is examined, since the one accent in a long file may come last.
+    encoding = (
+        encoding
+        or (chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"])
+    )
     if encoding is None:
         raise WeightsError(
             "it is neither text nor an .xlsx, .npy or .npz file; "

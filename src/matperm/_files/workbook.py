@@ -7,9 +7,10 @@ import zipfile
 from typing import Any
 
 from matperm._errors import WeightsError
-from matperm._files.grid import Grid, Row, Stored
+from matperm._files.grid import Grid
 from matperm._files.layout import has_number
 from matperm._files.options import Options
+from matperm._files.stored import stored_grid
 
 MAX_CELLS = 10_000_000
 
@@ -32,15 +33,15 @@ def workbook_grid(data: bytes, archive: zipfile.ZipFile, options: Options) -> Gr
             raise WeightsError(
                 f"it has no sheet {options.sheet!r}, only {_listed(book.sheet_names)}"
             )
-        sheets = {name: _rows(book, name, options.skip) for name in names}
+        sheets = {name: stored_grid(_cells(book, name), options.skip) for name in names}
     except calamine.CalamineError as error:
         raise WeightsError(f"it is not a readable workbook ({error})") from None
-    names = [name for name in names if any(map(has_number, sheets[name]))] or names[:1]
+    names = [name for name in names if any(map(has_number, sheets[name].rows()))] or names[:1]
     if len(names) > 1:
         raise WeightsError(
             f'the sheets {_listed(names)} all hold numbers; choose one, as in sheet="{names[0]}"'
         )
-    return Grid(functools.partial(iter, sheets[names[0]] if names else []), "row")
+    return sheets[names[0]] if names else stored_grid([], 0)
 
 
 def _check_extent(part: bytes) -> None:
@@ -59,17 +60,10 @@ def _check_extent(part: bytes) -> None:
         )
 
 
-def _rows(book: Any, name: str, skip: int) -> list[Row]:
+def _cells(book: Any, name: str) -> Any:
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     # Without preserve_errors, #DIV/0! would pass for an empty cell.
-    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    return [Row(number, list(map(_text, row))) for number, row in enumerate(rows[skip:], skip + 1)]
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, int | float):
-        return Stored(repr(float(cell)).removesuffix(".0"))
-    return str(getattr(cell, "value", cell)).strip()
+    return sheet.to_python(skip_empty_area=False, preserve_errors=True)
 
 
 def _listed(names: list[str]) -> str:

@@ -1,11 +1,12 @@
 """Write marginals and samples. An existing file is replaced only by a complete one."""
 
 import contextlib
-import csv
 import gzip
 import io
+import itertools
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from matperm._files.arrays import LABEL_ARRAYS
@@ -22,6 +24,8 @@ from matperm._files.table import FORMULA
 SUFFIXES = (".csv", ".tsv", ".mtx", ".npy", ".npz")
 UNMATCHED = "(unmatched)"
 _MAX_DENSE_ENTRIES = 100_000_000
+_CELLS_AT_ONCE = 100_000
+_NEEDS_QUOTES = re.compile(r'[,\t"\r\n]')
 
 
 class Labels(NamedTuple):
@@ -34,7 +38,7 @@ class Output(NamedTuple):
 
     array: Any  # Dense or sparse, for Matrix Market and NumPy files
     labels: Labels
-    records: Iterable[Sequence[object]]  # For CSV
+    records: Iterable[Sequence[str]]  # For CSV; quoted where they need it
 
 
 def names_of(labels: Sequence[object] | None, count: int) -> list[str]:
@@ -42,12 +46,23 @@ def names_of(labels: Sequence[object] | None, count: int) -> list[str]:
     return [str(label) for label in (range(1, count + 1) if labels is None else labels)]
 
 
+def as_json(value: Any) -> str:
+    """Numbers and arrays, twenty times as fast as Python prints them. Infinities become null."""
+    numbers = orjson.dumps(value, lambda array: array.tolist(), orjson.OPT_SERIALIZE_NUMPY)
+    return numbers.decode()
+
+
+def _numbers(values: NDArray[Any]) -> list[str]:
+    return as_json(values)[1:-1].split(",")[: values.size]
+
+
 def _cells(labels: Sequence[object] | None, count: int) -> list[str]:
-    """Names that a spreadsheet will not run as formulas."""
-    return [
+    """Names as CSV, which a spreadsheet will not run as formulas."""
+    texts = (
         f"'{name}" if FORMULA.match(name) and parse_number(name) is None else name
         for name in names_of(labels, count)
-    ]
+    )
+    return ['"' + t.replace('"', '""') + '"' if _NEEDS_QUOTES.search(t) else t for t in texts]
 
 
 def marginals_output(
@@ -59,30 +74,37 @@ def marginals_output(
 
 def _table_records(
     pairs: NDArray[Any], unmatched: Sequence[NDArray[Any]] | None, labels: Labels
-) -> Iterator[list[object]]:
+) -> Iterator[list[str]]:
     if pairs.ndim > 2:
         raise ValueError("a stack's marginals do not fit in a table; write them to a .npy file")
     rows, cols = _cells(labels.rows, len(pairs)), _cells(labels.cols, pairs.shape[1])
+    if unmatched:
+        rows, cols, pairs = [*rows, UNMATCHED], [*cols, UNMATCHED], framed(pairs, unmatched)
     has_rows, has_cols = (side is not None or unmatched is not None for side in labels)
     if has_cols:
-        yield [*[""] * has_rows, *cols, *[UNMATCHED] * (unmatched is not None)]
-    for k, row in enumerate(pairs):
-        yield [*[rows[k]] * has_rows, *row.tolist(), *([unmatched[0][k]] if unmatched else [])]
-    if unmatched:
-        yield [UNMATCHED, *unmatched[1].tolist(), 0.0]
+        yield [""] * has_rows + cols
+    for name, row in zip(rows, pairs, strict=True):
+        yield [name] * has_rows + _numbers(row)
+
+
+def framed(pairs: NDArray[Any], unmatched: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """The pairs' probabilities, with those of staying unassigned as a last column and row."""
+    return np.block([[pairs, unmatched[0][:, None]], [unmatched[1], 0]])
 
 
 def _pair_records(
     pairs: Any, unmatched: Sequence[NDArray[Any]] | None, labels: Labels
-) -> Iterator[Sequence[object]]:
-    rows, cols = _cells(labels.rows, pairs.shape[0]), _cells(labels.cols, pairs.shape[1])
+) -> Iterator[Sequence[str]]:
+    rows, cols = (np.array(cells, object) for cells in map(_cells, labels, pairs.shape))
     pairs = pairs.tocoo()
     yield "row", "column", "probability"
-    for row, col, value in zip(pairs.row, pairs.col, pairs.data.tolist(), strict=True):
-        yield rows[row], cols[col], value
+    for first in range(0, pairs.nnz, _CELLS_AT_ONCE):
+        some = slice(first, first + _CELLS_AT_ONCE)
+        chances = _numbers(pairs.data[some])
+        yield from zip(rows[pairs.row[some]], cols[pairs.col[some]], chances, strict=True)
     if unmatched:
-        yield from ((row, UNMATCHED, p) for row, p in zip(rows, unmatched[0].tolist(), strict=True))
-        yield from ((UNMATCHED, col, p) for col, p in zip(cols, unmatched[1].tolist(), strict=True))
+        yield from zip(rows, itertools.repeat(UNMATCHED), _numbers(unmatched[0]))
+        yield from zip(itertools.repeat(UNMATCHED), cols, _numbers(unmatched[1]))
 
 
 def samples_output(columns: Any, n_cols: int, labels: Labels, suffix: str) -> Output:
@@ -94,7 +116,8 @@ def samples_output(columns: Any, n_cols: int, labels: Labels, suffix: str) -> Ou
             raise ValueError("a stack's samples do not fit in a table; write them to a .npy file")
         cols = np.array([*_cells(labels.cols, n_cols), ""], object)
         yield _cells(labels.rows, indices.shape[1])
-        yield from (cols[draw].tolist() for draw in indices)
+        for some in np.array_split(indices, 1 + indices.size // _CELLS_AT_ONCE):
+            yield from cols[some].tolist()
 
     return Output(indices + (suffix == ".mtx"), labels, records())
 
@@ -109,7 +132,7 @@ def write(path: Path, output: Output) -> None:
     with replacing(path) as file, contextlib.ExitStack() as stack:
         stream: Any = file
         if path.suffix.lower() == ".gz":
-            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, file))
+            stream = stack.enter_context(gzip.GzipFile("", "wb", 1, file))
         if suffix in (".csv", ".tsv"):
             # Excel reads UTF-8 only after a byte-order mark, which other programs may trip on.
             is_ascii = all(str(name).isascii() for side in output.labels for name in side or ())
@@ -120,10 +143,9 @@ def write(path: Path, output: Output) -> None:
             {".mtx": _write_mtx, ".npy": _write_npy, ".npz": _write_npz}[suffix](stream, output)
 
 
-def write_records(
-    stream: IO[str], records: Iterable[Sequence[object]], delimiter: str = ","
-) -> None:
-    csv.writer(stream, delimiter=delimiter, lineterminator="\n").writerows(records)
+def write_records(stream: IO[str], records: Iterable[Sequence[str]], delimiter: str = ",") -> None:
+    # Readers pass over a blank line, so one empty cell is written in quotes.
+    stream.writelines((line or '""') + "\n" for line in map(delimiter.join, records))
 
 
 def _named(labels: Labels) -> dict[str, list[str]]:
@@ -137,7 +159,7 @@ def _write_mtx(stream: IO[bytes], output: Output) -> None:
     if output.array.ndim > 2:
         raise ValueError("a stack does not fit in a Matrix Market file; write it to a .npy file")
     comment = "\n".join(f" {key}: {json.dumps(v)}" for key, v in _named(output.labels).items())
-    mmwrite(stream, output.array, comment, precision=17, symmetry="general")
+    mmwrite(stream, output.array, comment, symmetry="general")
 
 
 def _write_npy(stream: IO[bytes], output: Output) -> None:
