@@ -71,21 +71,32 @@ def _first_messages(
 
 
 def _sweeps(theta: Floats, sent: Floats, damping: float) -> Iterator[Iterate]:
-    other = 1 - np.eye(len(theta))
-    off = theta * other
+    off = theta * (1 - np.eye(len(theta)))
     factor = np.array([[np.ones_like(theta), off.T], [off, off * off.T]])
     sent = sent / sent.sum(axis=(0, 1))
     while True:
         odds = sent / sent[0, 0]
         heard = factor * odds
-        out, into = heard[1, 0], heard[0, 1]
-        states = node_weights(theta.diagonal(), out, into, heard[1, 1])
-        at_nodes = states.sum(axis=(1, 2))
+        out, into, swap = heard[1, 0], heard[0, 1], heard[1, 1]
+        other_out, other_into, idle = _without_each(theta.diagonal(), out, into, swap)
+        at_nodes = idle.diagonal()  # A node offers itself nothing.
         at_edges = (heard * odds.transpose(1, 0, 3, 2)).sum(axis=(0, 1))
+        share = 1 / at_nodes[:, None]
         yield Iterate(
             float(np.log(at_edges).sum() / 2 - np.log(at_nodes).sum()),
-            Beliefs(states / at_nodes[:, None, None]),
+            Beliefs(node_weights(theta.diagonal() / at_nodes, out * share, into, swap * share)),
         )
-        idle = Beliefs(states).edges[..., 0, 0]
-        new = np.array([[idle.T, (into @ other).T], [(out @ other).T, np.ones_like(theta)]])
+        new = np.array([[idle.T, other_into.T], [other_out.T, np.ones_like(theta)]])
         sent = (damping * sent + (1 - damping) * new / new.sum(axis=(0, 1))).clip(min=_FLOOR)
+
+
+def _without_each(stay: Floats, out: Floats, into: Floats, swap: Floats) -> list[Floats]:
+    """At ``[i, j]``, without neighbour j: node i's sums of out, of into, and of its states."""
+    # Sums over the other neighbours, since subtracting would lose the small ones.
+    other = 1 - np.eye(stay.size)
+    states = stay[:, None] + swap @ other
+    for side in np.triu(other), np.tril(other):  # ``x @ side`` sums over those to one side of j.
+        out_here, into_here = out @ side, into @ side
+        both_here = (out * into_here + into * out_here) @ side
+        states += both_here + out_here * (into @ side.T)
+    return [out @ other, into @ other, states]
