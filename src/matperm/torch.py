@@ -74,8 +74,9 @@ class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(method: Method, gradients: bool, *logs: Tensor) -> tuple[Tensor, ...]:
         # NumPy has no bfloat16. Complex numbers stay so, to be refused.
-        wide = torch.promote_types(logs[0].dtype, torch.float64)
-        outputs = solve([part.detach().cpu().to(wide).numpy() for part in logs], method, gradients)
+        # Other casts are left to NumPy: PyTorch's threads would spin on after one, and slow ours.
+        wide = torch.promote_types(logs[0].dtype, torch.float32)
+        outputs = solve([part.to(wide).numpy(force=True) for part in logs], method, gradients)
         return tuple(torch.from_numpy(output).to(logs[0]) for output in outputs)
 
     @staticmethod
