@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+import matperm
 from benchmarks import families
 from benchmarks.timing import Row, best_time, duration, speedup
 
@@ -142,11 +143,14 @@ def jax_seconds(batch: np.ndarray, method: str | None) -> float:
 
 def gradients() -> Iterator[Row]:
     batch = np.random.default_rng(0).standard_normal((256, 50, 50), np.float32)
-    for name, seconds in [("PyTorch", torch_seconds), ("JAX", jax_seconds)]:
-        unrolled = seconds(batch, None)
+    for name, timed in [("PyTorch", torch_seconds), ("JAX", jax_seconds)]:
+        unrolled = timed(batch, None)
         for method in BETHE_METHODS:
             work = f"{name} gradient, `{method}`"
-            yield speedup(work, seconds(batch, method), unrolled, "Sinkhorn", 3)
+            yield speedup(work, timed(batch, method), unrolled, "Sinkhorn", 3)
+    weights = matperm.Weights(batch, log=True)
+    seconds = best_time(lambda: matperm.permanent(weights, "bethe", marginals=True))
+    yield Row("The same `bethe` marginals with no framework", duration(seconds))
 
 
 def rows() -> Iterator[Row]:
