@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import jitable
+from matperm._runtime.compile import hot_kernel, jitable
 
 
 class Block(NamedTuple):
@@ -73,12 +73,16 @@ def block_at(blocks: Blocks, index: int) -> Block:
     )
 
 
+@hot_kernel
+def count_finite(logs: Floats) -> int:
+    count = 0
+    for index in range(logs.size):
+        count += logs[index] > -np.inf
+    return count
+
+
 @jitable
 def is_partial(block: Block) -> bool:
     """Whether any line may stay unassigned, as in every rectangular block."""
-    finite = 0
-    for log in block.row_unmatched:
-        finite += log > -np.inf
-    for log in block.col_unmatched:
-        finite += log > -np.inf
-    return finite > 0 or block.row_unmatched.size != block.col_unmatched.size
+    optional = count_finite(block.row_unmatched) + count_finite(block.col_unmatched)
+    return optional > 0 or block.row_unmatched.size != block.col_unmatched.size

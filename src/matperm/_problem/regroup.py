@@ -95,6 +95,8 @@ class _Member(NamedTuple):
     cols: Indices
     logs: Floats
     positions: Indices
+    block_of: Indices  # By line: rows, then columns
+    local: Indices  # By line: its number within its block
 
 
 @inlined
@@ -106,82 +108,74 @@ def _pack(blocks: Blocks, index: int, group: Indices, choices: Indices) -> int:
         blocks.cols[first:last].copy(),
         blocks.logs[first:last].copy(),
         blocks.positions[first:last].copy(),
+        group,
+        filled(group.size, 0),
     )
     record, spans = blocks.members[span["member"]], blocks.spans[index:]
-    local = filled(group.size, 0)
-    count = _measure_blocks(source, group, choices, filled(choices.size, _FORCED), local, spans)
+    count = _measure_blocks(source, choices, filled(choices.size, _FORCED), spans)
     row = span["row"]
     for span in spans[:count]:
         span["slot"], span["row"], blocks.row_start[row] = first, row, 0
         first += span["n_entries"] + span["n_rows"] + span["n_cols"]
         row += span["n_rows"] + 1
     record["forced_start"] = first
-    record["forced_stop"] = _move_slots(source, group, local, blocks, spans, first)
+    record["forced_stop"] = _move_slots(source, blocks, spans, first)
     return count
 
 
 @hot
-def _measure_blocks(
-    source: _Member,
-    group: Indices,
-    choices: Indices,
-    number: Indices,
-    local: Indices,
-    spans: Records,
-) -> int:
+def _measure_blocks(source: _Member, choices: Indices, number: Indices, spans: Records) -> int:
     """Turn groups into block numbers, size the spans, and number each line within its block."""
     n_rows, member, count = source.row_start.size - 1, spans[0]["member"], 0
-    for line in range(group.size):
-        if choices[group[line]] > 0 and number[group[line]] == _FORCED:
-            number[group[line]], span = count, spans[count]
+    for line in range(source.block_of.size):
+        group = source.block_of[line]
+        if choices[group] > 0 and number[group] == _FORCED:
+            number[group], span = count, spans[count]
             span["member"], span["n_entries"], span["n_rows"], span["n_cols"] = member, 0, 0, 0
             count += 1
-        group[line] = number[group[line]]
-        if group[line] == _FORCED:
+        source.block_of[line] = number[group]
+        if number[group] == _FORCED:
             continue
-        span = spans[group[line]]
+        span = spans[number[group]]
         if line < n_rows:
-            local[line] = span["n_rows"]
+            source.local[line] = span["n_rows"]
             span["n_rows"] += 1
             for entry in range(source.row_start[line], source.row_start[line + 1]):
                 span["n_entries"] += source.logs[entry] > -np.inf
         else:
-            local[line] = span["n_cols"]
+            source.local[line] = span["n_cols"]
             span["n_cols"] += 1
     return count
 
 
 @hot
-def _move_slots(
-    source: _Member, group: Indices, local: Indices, blocks: Blocks, spans: Records, forced: int
-) -> int:
+def _move_slots(source: _Member, blocks: Blocks, spans: Records, forced: int) -> int:
     """Write forced slots from ``forced`` on, and return where they end."""
     n_rows = source.row_start.size - 1
-    for line in range(group.size):
+    for line in range(source.block_of.size):
         is_row, line_slot = line < n_rows, source.row_start[n_rows] + line
-        start = source.row_start[min(line, n_rows)]
-        stop = source.row_start[line + 1] if is_row else start
-        if group[line] == _FORCED:
-            forced = _move_finite(source, start, stop, local[n_rows:], blocks, forced)
+        if source.block_of[line] == _FORCED:
+            if is_row:
+                forced = _move_row(source, line, blocks, forced)
             if source.logs[line_slot] > -np.inf:
                 _move(source, line_slot, blocks, forced)
                 forced += 1
             continue
-        span = spans[group[line]]
+        span, local = spans[source.block_of[line]], source.local[line]
         if is_row:
-            slot = span["slot"] + blocks.row_start[span["row"] + local[line]]
-            slot = _move_finite(source, start, stop, local[n_rows:], blocks, slot)
-            blocks.row_start[span["row"] + local[line] + 1] = slot - span["slot"]
+            slot = span["slot"] + blocks.row_start[span["row"] + local]
+            slot = _move_row(source, line, blocks, slot)
+            blocks.row_start[span["row"] + local + 1] = slot - span["slot"]
         lines_slot = span["slot"] + span["n_entries"] + (0 if is_row else span["n_rows"])
-        _move(source, line_slot, blocks, lines_slot + local[line])
+        _move(source, line_slot, blocks, lines_slot + local)
     return forced
 
 
 @hot
-def _move_finite(
-    source: _Member, start: int, stop: int, local_col: Indices, blocks: Blocks, slot: int
-) -> int:
-    for entry in range(start, stop):
+def _move_row(source: _Member, row: int, blocks: Blocks, slot: int) -> int:
+    """Write its usable entries from ``slot`` on, and return where they end."""
+    local_col = source.local[source.row_start.size - 1 :]
+    for entry in range(source.row_start[row], source.row_start[row + 1]):
         if source.logs[entry] > -np.inf:
             blocks.cols[slot] = local_col[source.cols[entry]]
             _move(source, entry, blocks, slot)

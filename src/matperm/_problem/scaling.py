@@ -7,7 +7,7 @@ import numpy as np
 from matperm._problem.assignment import best_market
 from matperm._problem.blocks import Block
 from matperm._problem.market import Shortlists, new_shortlists
-from matperm._problem.square import at_cols, square_up
+from matperm._problem.square import Square, at_cols, square_up
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot_kernel, jitable, kernel
@@ -34,14 +34,14 @@ def best_assignment(block: Block) -> Assignment:
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
     scaling = Scaling(np.empty(n_rows, np.float64), np.empty(n_cols, np.float64))
     assignment = Assignment(np.empty(n_rows, np.int32), scaling)
-    _assign(block, assignment, new_shortlists(n_rows + n_cols))
+    _assign(square_up(block), assignment, new_shortlists(n_rows + n_cols))
     return assignment
 
 
 @kernel
-def _assign(block: Block, assignment: Assignment, shortlists: Shortlists) -> None:
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    market = best_market(square_up(block), shortlists)
+def _assign(square: Square, assignment: Assignment, shortlists: Shortlists) -> None:
+    n_rows, n_cols = assignment.scaling.rows.size, assignment.scaling.cols.size
+    market = best_market(square, shortlists)
     # A partial block was solved beside its mirror image, and takes the mean of the two duals.
     is_doubled = market.price.size > n_rows
     for row in range(n_rows):

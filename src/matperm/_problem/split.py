@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at
+from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at, count_finite
 from matperm._problem.masks import HUGE_LOG, take_out_huge_logs
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._problem.regroup import regroup
@@ -110,7 +110,7 @@ def _read_member(problem: Problem, member: int, blocks: Blocks, slot: int, first
         row_cols = cols[row * n_cols :]
         for col in range(n_cols):
             row_cols[col] = col
-    kept = _count_finite(logs[:stored])
+    kept = count_finite(logs[:stored])
     if kept < stored:
         _drop_zeros(row_start, cols, logs, positions)
     for line in range(n_rows + n_cols):
@@ -134,20 +134,12 @@ def _drop_zeros(row_start: Indices, cols: Indices, logs: Floats, positions: Indi
 
 
 @hot
-def _count_finite(logs: Floats) -> int:
-    count = 0
-    for index in range(logs.size):
-        count += logs[index] > -np.inf
-    return count
-
-
-@hot
 def _is_plainly_one_block(block: Block) -> bool:
     """A matrix with no zeros needs no search, if each side's lines are all optional or none are."""
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
     if block.logs.size != n_rows * n_cols or block.logs.size < 2:
         return False
-    optional = _count_finite(block.row_unmatched), _count_finite(block.col_unmatched)
+    optional = count_finite(block.row_unmatched), count_finite(block.col_unmatched)
     return (optional[0] == n_rows and optional[1] == n_cols) or (
         optional[0] == (n_rows if n_rows > n_cols else 0)
         and optional[1] == (n_cols if n_cols > n_rows else 0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from matperm._problem.blocks import Block, is_partial
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import helper, hot, inlined
+from matperm._runtime.compile import hot, hot_kernel, inlined, jitable
 from matperm._runtime.lanes import Lanes, gather, load
 
 
@@ -39,14 +39,25 @@ def at_cols(by_col: Floats, cols: Indices, start: int, entry: int, stop: int) ->
     return gather(by_col, cols, entry, stop)
 
 
-@helper
+@jitable
 def square_up(block: Block) -> Square:
     if not is_partial(block):
         return Square(block.row_start, block.cols, block.logs)
+    size = block.row_unmatched.size + block.col_unmatched.size
+    room = 2 * block.logs.size + size
+    square = Square(
+        np.empty(size + 2, np.int32), np.empty(room, np.int32), np.empty(room, np.float64)
+    )
+    _mirror(block, square)
+    return Square(square.row_start[: size + 1], square.cols, square.logs)
+
+
+@hot_kernel
+def _mirror(block: Block, square: Square) -> None:
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    size = n_rows + n_cols
     # Shifted by one, so that each row's write cursor ends as the next row's start.
-    cursor = filled(size + 2, 0)
+    cursor = square.row_start
+    cursor[0] = cursor[1] = 0
     for row in range(n_rows):
         stored = block.row_start[row + 1] - block.row_start[row]
         cursor[row + 2] = stored + (block.row_unmatched[row] > -np.inf)
@@ -54,19 +65,20 @@ def square_up(block: Block) -> Square:
         cursor[n_rows + col + 2] = block.col_unmatched[col] > -np.inf
     for col in block.cols:
         cursor[n_rows + col + 2] += 1
-    for row in range(size):
+    for row in range(n_rows + n_cols):
         cursor[row + 2] += cursor[row + 1]
-    stored = int(cursor[size + 1])
-    square = Square(cursor, np.empty(stored, np.int32), np.empty(stored, np.float64))
     for col in range(n_cols):
         _append(square, n_rows + col, col, 2 * block.col_unmatched[col])
     for row in range(n_rows):
-        for entry in range(block.row_start[row], block.row_start[row + 1]):
-            col = block.cols[entry]
-            _append(square, row, col, block.logs[entry])
-            _append(square, n_rows + col, n_cols + row, block.logs[entry])
+        start, stop, first = block.row_start[row], block.row_start[row + 1], cursor[row + 1]
+        cols, logs = block.cols[start:stop], block.logs[start:stop]
+        to_cols, to_logs = square.cols[first:], square.logs[first:]
+        for step in range(cols.size):
+            to_cols[step], to_logs[step] = cols[step], logs[step]
+        cursor[row + 1] += cols.size
         _append(square, row, n_cols + row, 2 * block.row_unmatched[row])
-    return Square(cursor[: size + 1], square.cols, square.logs)
+        for step in range(cols.size):
+            _append(square, n_rows + cols[step], n_cols + row, logs[step])
 
 
 @hot

@@ -128,7 +128,7 @@ def _as_matrix(matrix: Any, log: bool) -> Any:
         array = _real_array(matrix, "the matrix", log)
         if array.ndim < 2:
             raise WeightsError(f"weights need shape (m, n) or (..., m, n), not {array.shape}")
-        _check_size(array.shape[-2:], array.shape[-2] * array.shape[-1])
+        check_size(array.shape[-2:], array.shape[-2] * array.shape[-1])
         return array
     if log:
         raise WeightsError(
@@ -140,7 +140,7 @@ def _as_matrix(matrix: Any, log: bool) -> Any:
             f"a sparse matrix needs shape (m, n), not {matrix.shape}; give several problems as "
             "one block-diagonal matrix"
         )
-    _check_size(matrix.shape, matrix.nnz)
+    check_size(matrix.shape, matrix.nnz)
     matrix = matrix.tocsr()
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
@@ -154,7 +154,7 @@ def _as_matrix(matrix: Any, log: bool) -> Any:
     return matrix
 
 
-def _check_size(shape: tuple[int, ...], entries: int) -> None:
+def check_size(shape: tuple[int, ...], entries: int) -> None:
     if sum(shape) > MAX_LINES or entries > MAX_ENTRIES:
         raise WeightsError(
             f"a {shape[0]} x {shape[1]} matrix with {entries:,} stored entries is past the limit "
@@ -232,21 +232,20 @@ def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape:
             "rows, cols and values must be vectors of one length, not of shapes "
             f"{rows.shape}, {cols.shape} and {values.shape}"
         )
-    _check_size(shape, rows.size)
+    check_size(shape, rows.size)
     if rows.size and not (rows.dtype.kind in "iu" and cols.dtype.kind in "iu"):
         raise WeightsError(f"rows and cols must be integers, not {rows.dtype} and {cols.dtype}")
     outside = np.flatnonzero((rows < 0) | (rows >= shape[0]) | (cols < 0) | (cols >= shape[1]))
     if outside.size:
         pair = f"({rows[outside[0]]}, {cols[outside[0]]})"
         raise WeightsError(f"pair {pair} lies outside shape {tuple(shape)}; indices start at 0")
-    keys = rows.astype(np.int64) * int(shape[1]) + cols.astype(np.int64)
-    order = np.argsort(keys, kind="stable")
-    repeated = order[1:][np.diff(keys[order]) == 0]
-    if repeated.size:
-        pair = f"({rows[repeated[0]]}, {cols[repeated[0]]})"
-        raise WeightsError(f"pair {pair} is given twice; combine its values first")
+    pairs = rows.astype(np.int32), cols.astype(np.int32)
+    places = csr_array((np.arange(rows.size), pairs), shape=tuple(shape))
+    if places.nnz < rows.size:  # SciPy has added up the repeats.
+        counts = csr_array((np.ones(rows.size, int), pairs), shape=tuple(shape))
+        row, col = (lines[0] for lines in (counts > 1).nonzero())
+        raise WeightsError(f"pair ({row}, {col}) is given twice; combine its values first")
     if values.dtype.kind == "O" or values.dtype == np.float16:  # SciPy stores neither.
         are_words = all(isinstance(value, int) and 0 <= value < 2**64 for value in values)
         values = values.astype(np.uint64 if are_words else np.longdouble)
-    row_start = np.searchsorted(rows[order], np.arange(int(shape[0]) + 1)).astype(np.int32)
-    return csr_array((values[order], cols[order].astype(np.int32), row_start), shape=tuple(shape))
+    return csr_array((values[places.data], places.indices, places.indptr), shape=places.shape)

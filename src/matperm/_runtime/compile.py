@@ -17,7 +17,8 @@ from typing import Any, TypeVar, cast
 from numba import njit, types
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import register_jitable
+from numba.core.runtime import rtsys
+from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -70,6 +71,12 @@ def jitable(function: Function) -> Function:
     options = _OPTIONS | {"forceinline": True}
     del options["_nrt"]  # This kind is compiled anew for each kind of caller.
     return cast(Function, register_jitable(**options)(function))
+
+
+def python_only(function: Function) -> Function:
+    """A function of no arguments that does nothing when compiled code calls it."""
+    overload(function)(lambda: lambda: None)
+    return function
 
 
 def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
@@ -129,6 +136,12 @@ class _CacheFiles(caching.CompileResultCacheImpl):  # type: ignore[misc]
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheFiles
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own first imports all of its compiler, a third of a fresh process's time.
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,7 +13,7 @@ from concurrent.futures import CancelledError, Executor, Future
 from typing import Any, TypeVar
 
 from matperm._runtime.lanes import WIDTH
-from matperm._runtime.work import stop_if_abandoned
+from matperm._runtime.work import outcome_of
 from matperm._version import __version__
 
 Chunk = TypeVar("Chunk")
@@ -64,8 +64,7 @@ def outcomes_from(
                 in_flight.append(executor.submit(call))
             if not in_flight:
                 return
-            stop_if_abandoned()
-            outcomes, seconds = in_flight[0].result()
+            outcomes, seconds = outcome_of(in_flight[0])
             in_flight.popleft()
             seconds_each = max(seconds / len(outcomes), 1e-9)
             yield from outcomes

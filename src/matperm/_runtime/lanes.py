@@ -196,6 +196,12 @@ def magnitude(call: _Call) -> Any:
 
 
 @_instruction(_LANES)
+def square_root(call: _Call) -> Any:
+    """``square_root(lanes)``."""
+    return call.intrinsic(f"sqrt.v{WIDTH}f64", _FLOATS, call.lanes(0))
+
+
+@_instruction(_LANES)
 def fma(call: _Call) -> Any:
     """``fma(a, b, c)``: ``a * b + c`` with one rounding, on every machine."""
     return call.intrinsic(f"fma.v{WIDTH}f64", _FLOATS, *map(call.lanes, range(3)))

@@ -4,6 +4,7 @@ This one mechanism gives threads, clusters, progress and Ctrl-C. How work is cut
 depend on the problem alone, never on the workers, so that answers repeat bit for bit.
 """
 
+import contextlib
 import functools
 import itertools
 import numbers
@@ -11,10 +12,11 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from matperm._runtime.progress import progress_bar
+from matperm._runtime.compile import python_only
+from matperm._runtime.progress import Advance, progress_bar
 
 Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")
@@ -46,6 +48,7 @@ def _thread_pool(threads: int, process: int) -> Executor:
     return pool
 
 
+@python_only
 def stop_if_abandoned() -> None:
     """End the chunk that this thread is running if its caller has left, as after Ctrl-C."""
     abandoned = getattr(_this_thread, "abandoned", None)
@@ -53,33 +56,41 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
+def outcome_of(future: Future[Outcome]) -> Outcome:
+    """Wait for it, but look up often: a signal that lands on another thread wakes no waiter."""
+    while True:
+        stop_if_abandoned()
+        try:
+            future.exception(_SIGNAL_CHECK_SECONDS)
+        except TimeoutError:
+            continue
+        return future.result()
+
+
 def _run_watching(
-    abandoned: threading.Event, task: Callable[[Any], Outcome], chunk: Any
+    abandoned: threading.Event, function: Callable[..., Outcome], *arguments: Any
 ) -> Outcome:
     _this_thread.abandoned = abandoned
-    return task(chunk)
+    return function(*arguments)
 
 
 def interruptibly(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
     """Run work whose steps may be long, without making Ctrl-C wait. It ends at its next chunk."""
+    if threading.current_thread() is not threading.main_thread():
+        return function(*arguments)  # Signals reach no other thread.
     future: Future[Outcome] = Future()
     abandoned = threading.Event()
 
     def run() -> None:
         try:
-            future.set_result(_run_watching(abandoned, lambda _: function(*arguments), None))
+            future.set_result(_run_watching(abandoned, function, *arguments))
         except BaseException as error:
             future.set_exception(error)
 
-    if threading.current_thread() is not threading.main_thread():
-        return function(*arguments)  # Signals reach no other thread.
     try:
         # No daemon: one still inside a native library could crash the interpreter as it exits.
         threading.Thread(target=run, name="matperm").start()
-        # A signal that lands on another thread does not wake this one, so it must look up often.
-        while not wait([future], _SIGNAL_CHECK_SECONDS).done:
-            pass
-        return future.result()
+        return outcome_of(future)
     finally:
         abandoned.set()
 
@@ -108,6 +119,12 @@ class Runner(NamedTuple):
     def local(self) -> "Runner":
         """For chunks that share memory with their caller, and so cannot go to an executor."""
         return Runner(self.threads, self.progress)
+
+    def bar(self, label: str, total: float | None) -> contextlib.AbstractContextManager[Advance]:
+        """One progress bar over several calls of ``map``, if progress shows."""
+        if self.progress:
+            return progress_bar(label, total)
+        return contextlib.nullcontext(lambda amount: None)
 
     def map(
         self,
@@ -155,8 +172,7 @@ def _on_threads(
                 in_flight.append(pool.submit(_run_watching, abandoned, task, chunk))
             if not in_flight:
                 return
-            stop_if_abandoned()
-            yield in_flight.popleft().result()
+            yield outcome_of(in_flight.popleft())
     finally:
         abandoned.set()
         for future in in_flight:
@@ -179,5 +195,5 @@ def runner_for(workers: Workers, progress: bool) -> Runner:
 def _with_progress(outcomes: Iterator[Outcome], label: str, total: int | None) -> Iterator[Outcome]:
     with progress_bar(label, total) as advance:
         for outcome in outcomes:
-            advance()
+            advance(1)
             yield outcome

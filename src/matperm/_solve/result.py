@@ -1,6 +1,7 @@
 """The result of ``permanent``."""
 
 import decimal
+import functools
 import math
 import sys
 from typing import Any, NamedTuple
@@ -11,6 +12,9 @@ from matperm._runtime.arrays import Floats
 
 _LOG_LARGEST = math.log(sys.float_info.max)
 _LOG_SMALLEST = math.log(sys.float_info.min)
+# Enough digits that the largest log keeps its fraction.
+_PRECISE = decimal.Context(prec=340)
+_ln = functools.cache(_PRECISE.ln)
 
 
 class Marginals(NamedTuple):
@@ -101,8 +105,8 @@ def format_value(log_value: float, digits: int = 6) -> str:
     """``exp(log_value)`` as decimal text, at any size."""
     if _LOG_SMALLEST < log_value < _LOG_LARGEST or not math.isfinite(log_value):
         return f"{math.exp(log_value):.{digits}g}"
-    with decimal.localcontext(decimal.Context(prec=340)):
-        log10 = decimal.Decimal(log_value) / decimal.Decimal(10).ln()
+    with decimal.localcontext(_PRECISE):
+        log10 = decimal.Decimal(log_value) / _ln(10)
         exponent = math.floor(log10)
         mantissa = round(10 ** float(log10 - exponent), digits - 1)
     if mantissa >= 10:
