@@ -1,8 +1,8 @@
 """Files and the command line
 
 Files are read from the page cache, with every library already loaded. The peers do not look for
-labels, lost digits or repeated pairs. The command line is timed as a whole process, with its kernels
-compiled.
+labels, lost digits or repeated pairs. The command line is timed as a whole process, with its
+kernels compiled.
 """
 
 import contextlib

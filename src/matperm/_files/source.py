@@ -59,10 +59,9 @@ def decode(data: bytes, encoding: str | None) -> str:
     """Text whose lines end in a line feed."""
     import chardet
 
-    # All of it is examined, since the one accent in a long file may come last.
-    encoding = (
-        encoding
-        or (chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"])
+    examined = 4096 if data.isascii() else len(data)  # A long file's one accent may come last.
+    encoding = encoding or (
+        chardet.detect(data, max_bytes=examined, include_encodings=_ENCODINGS)["encoding"]
     )
     if encoding is None:
         raise WeightsError(
