@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from matperm._errors import WeightsError
 from matperm._files.contents import Contents, Pairs
 from matperm._files.options import Options
-from matperm._problem.weights import _check_size as check_size
+from matperm._problem.weights import check_size
 
 LABEL_ARRAYS = ("row_labels", "col_labels")
 

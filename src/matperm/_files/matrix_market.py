@@ -17,7 +17,7 @@ from matperm._files.grid import Grid, Layout
 from matperm._files.numbers import floats_suffice, quoted
 from matperm._files.options import Options
 from matperm._files.pairs import Mirror, listed_once, mirrored, unit_weights
-from matperm._problem.weights import _check_size as check_size
+from matperm._problem.weights import check_size
 
 BANNER = re.compile(r"\s*%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
 
