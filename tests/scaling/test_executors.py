@@ -110,6 +110,7 @@ class Pretending(Executor):
             batch = task.args[-1]
             return [np.zeros(2) for _ in batch], 0.1 * len(batch)
 
+        future.set_result(None)
         future.result = result
         return future
 
