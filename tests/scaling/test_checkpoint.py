@@ -7,8 +7,8 @@ import signal
 import numpy as np
 import pytest
 
-from matperm import Exact, count, permanent, sample
-from matperm._methods.exact.glynn import square
+from matperm import Exact, Weights, count, permanent, sample
+from matperm._methods.exact.glynn import partial, square
 
 MATRIX = np.random.default_rng(0).random((25, 25))
 
@@ -36,18 +36,27 @@ def value(method, matrix=MATRIX):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "solve"),
+    ("formula", "kernel", "solve"),
     [
-        ("sum_tiles", value),
-        ("sum_tiles", lambda method: value(method, np.stack([MATRIX, MATRIX**2, MATRIX**3]))),
-        ("sum_minors", lambda m: permanent(MATRIX, m, marginals=True, workers=1).marginals),
-        ("sum_residues", lambda method: count(MATRIX[2:, 2:] < 0.9, method, workers=1)),
+        (square, "sum_tiles", value),
+        (
+            square,
+            "sum_tiles",
+            lambda method: value(method, np.stack([MATRIX, MATRIX**2, MATRIX**3])),
+        ),
+        (square, "sum_minors", lambda m: permanent(MATRIX, m, marginals=True, workers=1).marginals),
+        (
+            partial,
+            "sum_tiles",
+            lambda method: value(method, Weights(MATRIX[:21], unmatched_rows=1, unmatched_cols=1)),
+        ),
+        (square, "sum_residues", lambda method: count(MATRIX[2:, 2:] < 0.9, method, workers=1)),
     ],
-    ids=["value", "stack", "marginals", "count"],
+    ids=["value", "stack", "marginals", "partial", "count"],
 )
-def test_an_interrupted_run_does_only_what_is_left(tmp_path, monkeypatch, kernel, solve):
+def test_an_interrupted_run_does_only_what_is_left(tmp_path, monkeypatch, formula, kernel, solve):
     solve(Exact())
-    monkeypatch.setattr(square, kernel, watched := Watched(getattr(square, kernel)))
+    monkeypatch.setattr(formula, kernel, watched := Watched(getattr(formula, kernel)))
     expected, method = solve(Exact()), Exact(checkpoint=tmp_path / "run")
     in_all, watched.calls, watched.stop_at = watched.calls, 0, watched.calls * 3 // 4
     with pytest.raises(KeyboardInterrupt):

@@ -1,7 +1,6 @@
 """The permanent of whole numbers, to the last digit."""
 
 import collections
-import itertools
 import math
 from typing import Any
 
@@ -12,9 +11,9 @@ from matperm._errors import WeightsError
 from matperm._methods.exact.forecast import Forecast
 from matperm._methods.exact.integers import whole_weights
 from matperm._methods.exact.jobs import reach_all
-from matperm._methods.exact.quick import solve_cheap_blocks
+from matperm._methods.exact.quick_counts import count_cheap_blocks
 from matperm._methods.exact.settings import Exact
-from matperm._methods.method import ANSWER, Answers, Job, Method, open_blocks
+from matperm._methods.method import Job, Method, open_blocks
 from matperm._methods.table import as_method
 from matperm._problem.blocks import Blocks
 from matperm._problem.problem import Problem, member_name, problem_of
@@ -24,9 +23,6 @@ from matperm._runtime.work import Workers, runner_for
 from matperm._solve.pipeline import named_errors
 
 _LARGEST_WHOLE_FLOAT = 2**53
-# Costlier blocks seldom have a permanent so small that its float gives every digit.
-_ROUNDING_SECONDS = 3e-5
-_BLOCKS_PER_SLICE = 2000
 
 
 def count(
@@ -52,29 +48,28 @@ def count(
     weights, exact, runner = as_weights(weights), _as_exact(method), runner_for(workers, progress)
     if weights.log:
         raise WeightsError("count needs whole numbers, not log weights; use permanent")
-    problem = problem_of(weights)
+    job = Job(problem_of(weights), False, runner)
     with named_errors(weights):
-        blocks = split(problem)
-        integers, factors = _integers(weights, problem), _rounded(blocks)
-        indices = [index for index, factor in enumerate(factors) if not factor]
-        opened = open_blocks(blocks, indices)
-        goal = exact.goal(Job(problem, False, runner), is_count=True)
-        goals = [
-            goal._replace(whole=whole_weights(block, integers[member, places]))
-            for block, member, places in opened
-        ]
-        counts = (
-            reach_all(exact, opened, goals, [Forecast.count] * len(goals), runner) if opened else []
-        )
-        for index, factor in zip(indices, counts, strict=True):
-            factors[index] = factor
+        blocks, goal = split(job.problem), exact.goal(job, is_count=True)
+        integers = _integers(weights, job.problem)
+        factors = count_cheap_blocks(blocks, integers)
+        if indices := np.flatnonzero(factors == 0).tolist():
+            opened = open_blocks(blocks, indices)
+            whole = (whole_weights(block, integers[member, at]) for block, member, at in opened)
+            goals, tasks = [goal._replace(whole=w) for w in whole], [Forecast.count] * len(opened)
+            factors[indices] = reach_all(exact, opened, goals, tasks, runner)
+    return _totals(blocks, factors.tolist(), integers).reshape(weights.shape[:-2])[()]
+
+
+def _totals(blocks: Blocks, factors: list[int], integers: NDArray[Any]) -> NDArray[Any]:
+    """For each member, the product of its blocks' counts and its forced weights."""
     totals = np.zeros(len(integers), object)
     cuts = blocks.spans["member"].searchsorted(np.arange(len(integers) + 1)).tolist()
     for member, (feasible, start, stop, _) in enumerate(blocks.members.tolist()):
         if feasible:
             forced = integers[member, blocks.positions[start:stop]].tolist() if stop > start else []
             totals[member] = _product(factors[cuts[member] : cuts[member + 1]] + forced)
-    return totals.reshape(weights.shape[:-2])[()]
+    return totals
 
 
 def _as_exact(method: str | Method) -> Exact:
@@ -128,20 +123,6 @@ def _is_whole(values: NDArray[Any]) -> NDArray[np.bool_]:
         for value in values.flat
     ]
     return np.array(flags, bool).reshape(values.shape)
-
-
-def _rounded(blocks: Blocks) -> list[int]:
-    """Each block's count where the error of its float leaves only one, and 0 elsewhere."""
-    answers = Answers(np.zeros(blocks.spans.size, ANSWER), np.empty(0))
-    for first, last in itertools.pairwise(
-        [*range(0, blocks.spans.size, _BLOCKS_PER_SLICE), blocks.spans.size]
-    ):
-        solve_cheap_blocks(blocks, answers, first, last, _ROUNDING_SECONDS)
-    records = answers.records
-    values = np.exp(np.minimum(records["log_value"], 40))
-    is_sure = (records["solver"] != 0) & (values * (records["above"] + 1e-14) < 0.25)
-    counts: list[int] = np.where(is_sure, np.rint(values), 0).astype(np.int64).tolist()
-    return counts
 
 
 def _product(factors: list[int]) -> int:

@@ -15,10 +15,11 @@ from matperm._methods.exact.integers import slot_logs
 from matperm._methods.exact.offer import Goal
 from matperm._methods.exact.quick import Draws, cheap_seconds, draw_cheap_blocks
 from matperm._methods.exact.subsets.offer import SubsetsOffer, subsets_offers
-from matperm._methods.exact.tree import graph, search
+from matperm._methods.exact.tree import search, twins
 from matperm._methods.exact.tree.leaves import wide_leaves
 from matperm._methods.exact.tree.offer import TreeOffer, tree_offer
 from matperm._methods.exact.tree.run import TreeRun
+from matperm._methods.exact.tree.steps import steps_of
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -42,9 +43,13 @@ def logs_in(block):
     return logs, rows
 
 
+def twins_in(block):
+    return twins.twins_of(block, slot_logs(block).view(np.int64))
+
+
 def options(block, goal):
     """Every algorithm that applies; the tree after a probe short enough to leave it paused."""
-    tree = tree_offer(block, goal, 1e-5, math.inf)
+    tree = tree_offer(block, goal, twins_in(block), 1e-5)
     return [
         *glynn_offers(block, goal),
         *subsets_offers(block, goal),
@@ -140,10 +145,10 @@ def test_annealed_trees_agree_with_subsets():
         lines = [rng.standard_normal(size) if trial % 3 else None for size in shape]
         problem = with_repeats(rng, logs, *lines) if trial % 2 else (logs, *lines)
         for block in blocks_of(as_weights(*problem)):
-            guess = search.first_guess(block, slot_logs(block).view(np.int64))
+            guess = search.first_guess(block, twins_in(block))
             tree, _ = search.improve(guess._replace(seconds=1.0), 0.005)
             improved += not np.array_equal(tree.children, guess.children)
-            run = TreeRun(tree, search.steps_of(tree), wide_leaves(block, tree.graph), keep=True)
+            run = TreeRun(tree, steps_of(tree), wide_leaves(block, tree.graph), keep=True)
             ours = TreeOffer(block, Goal(True), run=run).answer(SERIAL, np.inf)
             theirs = SubsetsOffer(block, Goal(True)).answer(SERIAL, np.inf)
             assert abs(ours.log_value - theirs.log_value) <= min(ours.below, theirs.below)
@@ -175,10 +180,10 @@ def test_the_partial_formula_agrees_with_subsets():
 
 def test_lines_that_only_hash_alike_are_not_merged(monkeypatch):
     def collide(block, labels, twin):
-        twin[:] = [0, 0, 2, 3, 4, 5]
+        twin[:] = [0, 0, 2, 3, 3, 0]
+        return True
 
-    monkeypatch.setattr(graph, "_find_twins", collide)
+    monkeypatch.setattr(twins, "_match_hashes", collide)
     for matrix in ([[1, 2, 3], [1, 2, 4], [5, 6, 7]], [[1, 1, 1], [1, 1, 0], [5, 6, 7]]):
         (block,) = blocks_of(Weights(matrix))
-        (unmerged,) = graph.graphs_of(block, slot_logs(block).view(np.int64), 63)
-        assert unmerged.copies.tolist() == [1] * 6
+        assert twins_in(block).tolist() == list(range(6))

@@ -9,10 +9,9 @@ from matperm import BudgetError, Exact, Weights, count, permanent
 from matperm._methods.exact import memory
 from matperm._methods.exact.budget import Budget
 from matperm._methods.exact.forecast import forecast
-from matperm._methods.exact.integers import slot_logs
 from matperm._methods.exact.offer import Goal
 from matperm._methods.exact.tree import orders
-from matperm._methods.exact.tree.graph import graphs_of
+from matperm._methods.exact.tree.graph import merged
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -83,7 +82,7 @@ def test_a_huge_graph_is_given_up_only_if_a_part_is_too_wide(monkeypatch):
     monkeypatch.setattr(orders, "_PART", 5000)
     for shape, is_wide in ((150, 150), True), ((4, 6000), False):
         block = block_at(split(problem_of(Weights(board(*shape)))), 0)
-        graph = next(graphs_of(block, slot_logs(block).view(np.int64), 252))
+        graph = merged(block, np.arange(sum(board(*shape).shape), dtype=np.int32))
         order = np.empty(graph.copies.size, np.int32)
         orders.order_by_sweep(graph, 0, order)
         assert orders.has_wide_part(graph, order) == is_wide

@@ -50,11 +50,32 @@ def test_a_stack_gives_an_array_of_ints():
     assert count(stack).tolist() == [[integer_permanent(m) for m in row] for row in stack]
 
 
+@pytest.mark.parametrize("top", [10**4, 2**64 - 1])
+def test_small_blocks_past_a_float_need_no_forecast(monkeypatch, top):
+    monkeypatch.delattr("matperm._solve.count.reach_all")
+    rng = np.random.default_rng(2)
+    for m, n in ((9, 9), (3, 12), (10, 4)):
+        stack, rows, cols = (
+            rng.integers(top, size=(8, *s), dtype=np.uint64) * (rng.random((8, *s)) < 0.7)
+            for s in ((m, n), (m,), (n,))
+        )
+        assert count(stack).tolist() == [integer_permanent(matrix) for matrix in stack]
+        partial = Weights(stack, unmatched_rows=rows, unmatched_cols=cols)
+        assert count(partial).tolist() == list(map(integer_permanent, stack, rows, cols))
+
+
+@pytest.mark.parametrize("shape", [(17, 17), (15, 16), (13, 19)])
+def test_full_words_past_the_quick_pass(shape):
+    matrix = np.random.default_rng(3).integers(2**64, size=shape, dtype=np.uint64)
+    matrix *= abs(np.subtract.outer(*map(range, shape))) < (4 if shape[0] < 15 else 99)
+    assert count(matrix) == integer_permanent(matrix)
+
+
 def test_counts_that_need_many_primes():
     before, fibonacci = 1, 1
-    for _ in range(1999):
+    for _ in range(19_999):
         before, fibonacci = fibonacci, before + fibonacci
-    assert count(tridiagonal(2000)) == fibonacci
+    assert count(tridiagonal(20_000)) == fibonacci
 
 
 @pytest.mark.parametrize(

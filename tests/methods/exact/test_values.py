@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from matperm import BudgetError, InfeasibleError, Weights, WeightsError, count, permanent
+from matperm import InfeasibleError, Weights, WeightsError, count, permanent
 from matperm._methods.exact.forecast import Forecast
 from matperm._methods.exact.glynn.offer import PartialOffer, SquareOffer
 from matperm._methods.exact.offer import Goal
@@ -51,10 +51,6 @@ def test_cases_that_break_other_libraries(case):
         weights = Weights(matrix[:, 1:], unmatched_rows=matrix[:, 0], unmatched_cols=1)
     if "log_value" not in case:
         with pytest.raises(WeightsError, match=r"\(0, 1\)"):
-            permanent(weights, "exact")
-        return
-    if case["name"] == "dense_budget":
-        with pytest.raises(BudgetError):
             permanent(weights, "exact")
         return
     assert permanent(weights, "exact").log_value == pytest.approx(

@@ -1,6 +1,8 @@
 """Which algorithm a block gets: the cheapest offer, and the next if that one doubts its result."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,9 +13,13 @@ from matperm._errors import BudgetError
 from matperm._methods.exact import memory
 from matperm._methods.exact.dense import shape_of
 from matperm._methods.exact.glynn.offer import glynn_offers
+from matperm._methods.exact.integers import slot_logs
 from matperm._methods.exact.offer import REMEDY, VALUE, Goal, Offer
+from matperm._methods.exact.pieces import pieces_offer, simplifying_seconds
+from matperm._methods.exact.simplify import with_proportional_lines_equal, without_negligible
 from matperm._methods.exact.subsets.offer import subsets_offers
-from matperm._methods.exact.tree.offer import guess_seconds, is_generic, tree_offer
+from matperm._methods.exact.tree.offer import guess_seconds, tree_offer
+from matperm._methods.exact.tree.twins import entries_left, twins_of
 from matperm._methods.method import Answer
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Indices
@@ -25,6 +31,8 @@ PROBE_SECONDS = 0.6
 # Of the best dense time, the share worth spending to look for a sparse way.
 _LOOKING_SHARE = 0.25
 _WIDEST_GENERIC = 40
+_SIMPLIFICATIONS = {"rescaled": with_proportional_lines_equal, "pruned": without_negligible}
+_rank = operator.attrgetter("rank")
 
 
 @dataclass(frozen=True)
@@ -113,15 +121,36 @@ def forecast(
             forecast goes on from where the probe stopped.
         limit: The most seconds that the caller would pay for the run. A first guess at a tree takes
             linear time; it is made if it fits in this, even if not in ``probe``.
-        doubted: The names of algorithms to leave out.
+        doubted: The names of algorithms and simplifications to leave out.
     """
     dense = [*glynn_offers(block, goal), *subsets_offers(block, goal)]
     trusted = [offer for offer in dense if offer.name not in doubted]
-    best = min([*trusted, Offer(block, goal)], key=lambda offer: offer.rank)
-    worth = _LOOKING_SHARE * best.seconds if best.fits_memory else math.inf
-    # A tree has nothing to gain on a generic block, but may be the only way left.
-    is_only_way = not trusted and shape_of(block, False).n_cols <= _WIDEST_GENERIC
-    if guess_seconds(block) > min(worth, limit) or (not is_only_way and is_generic(block, goal)):
-        return Forecast(best, 0.0, doubted)
-    sparse = tree_offer(block, goal, min(probe, worth), limit)
-    return Forecast(min(best, sparse, key=lambda offer: offer.rank), sparse.probed, doubted)
+    best = min([*trusted, Offer(block, goal)], key=_rank)
+    probed = 0.0
+
+    def is_worth(seconds: float) -> bool:
+        return seconds <= min(limit, _LOOKING_SHARE * best.seconds if best.fits_memory else limit)
+
+    def probe_left() -> float:
+        worth = _LOOKING_SHARE * best.seconds if best.fits_memory else probe
+        return max(0.0, min(probe - probed, worth, limit))
+
+    for name, simplify in () if goal.whole else _SIMPLIFICATIONS.items():
+        if (
+            name not in doubted
+            and is_worth(simplifying_seconds(block))
+            and (simpler := simplify(block))
+        ):
+            of_piece = functools.partial(forecast, goal=goal, limit=limit, doubted=(*doubted, name))
+            offer = pieces_offer(block, goal, simpler, of_piece, probe_left())
+            best, probed = min(best, offer, key=_rank), probed + offer.probed
+    if is_worth(simplifying_seconds(block)):
+        twin = twins_of(block, goal.whole.labels if goal.whole else slot_logs(block).view(np.int64))
+        # With no zeros and no equal lines every set is a state, so a tree is the last resort.
+        n_rows, n_cols, _ = shape_of(block, False)
+        is_generic = entries_left(block, twin) == n_rows * n_cols
+        is_last_resort = not trusted and n_cols <= _WIDEST_GENERIC
+        if is_worth(guess_seconds(block, twin)) and (is_last_resort or not is_generic):
+            offer = tree_offer(block, goal, twin, probe_left())
+            best, probed = min(best, offer, key=_rank), probed + offer.probed
+    return Forecast(best, probed, doubted)

@@ -1,5 +1,6 @@
 """A block's weights as whole numbers, and how many primes their permanent needs."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,41 +9,60 @@ from numpy.typing import NDArray
 from matperm._methods.exact import modular
 from matperm._problem.blocks import Block, is_partial
 from matperm._runtime.arrays import Floats, Integers
+from matperm._runtime.compile import hot, kernel
 
 
 def slot_logs(block: Block) -> Floats:
     return np.concatenate([block.logs, block.row_unmatched, block.col_unmatched])
 
 
-class WholeWeights(NamedTuple):
-    """A block's weights as Python's integers, which its logs cannot tell apart."""
+@hot
+def unmatched_log(block: Block, line: int) -> float:
+    """Lines are numbered rows first."""
+    n_rows = block.row_unmatched.size
+    return float(block.row_unmatched[line] if line < n_rows else block.col_unmatched[line - n_rows])
 
-    distinct: list[int]
-    labels: Integers  # By slot: which of them
+
+class WholeWeights(NamedTuple):
+    """By slot. The block's logs cannot tell large ones apart."""
+
+    values: NDArray[Any]  # Unsigned words, or Python's ints
+    labels: Integers  # Equal where the values are
     n_primes: int  # Enough for the permanent
 
 
 def whole_weights(block: Block, by_slot: NDArray[Any]) -> WholeWeights:
-    distinct, labels = np.unique(
-        np.where(slot_logs(block) > -np.inf, by_slot, 0), return_inverse=True
+    values = by_slot * (slot_logs(block) > -np.inf)
+    labels = np.unique(values, return_inverse=True)[1] if values.dtype == object else values
+    return WholeWeights(
+        values, labels.astype(np.int64), modular.prime_count(_log_upper_bound(block))
     )
-    count = modular.prime_count(_log_upper_bound(block) * (1 + 1e-9))
-    return WholeWeights([int(weight) for weight in distinct], labels.astype(np.int64), count)
 
 
+@kernel
 def _log_upper_bound(block: Block) -> float:
     """By rows or by columns: the product of their sums, or Bregman's bound on the pattern."""
-    degrees = np.diff(block.row_start)
-    rows = np.repeat(np.arange(degrees.size), degrees)
-    lines = block.row_unmatched, block.col_unmatched
-    bounds = []
-    for owners, own, others in ((rows, *lines), (block.cols, *lines[::-1])):
-        largest = own.copy()
-        np.maximum.at(largest, owners, block.logs)
-        sums = np.bincount(owners, np.exp(block.logs - largest[owners])) + np.exp(own - largest)
-        bounds.append(largest.sum() + np.log(sums).sum() + np.maximum(others, 0).sum())
-        if not is_partial(block):
-            counts = np.bincount(owners)
-            log_factorials = np.cumsum(np.log(np.arange(1, counts.max() + 1)))
-            bounds.append(largest.sum() + (log_factorials[counts - 1] / counts).sum())
-    return float(min(bounds))
+    n_rows, n_lines = block.row_unmatched.size, block.row_unmatched.size + block.col_unmatched.size
+    largest, sums, degree = np.empty(n_lines), np.zeros(n_lines), np.zeros(n_lines)
+    for line in range(n_lines):
+        largest[line] = unmatched_log(block, line)
+    for is_summing in range(2):
+        for row in range(n_rows):
+            for entry in range(block.row_start[row], block.row_start[row + 1]):
+                for line in (row, n_rows + block.cols[entry]):
+                    largest[line] = max(largest[line], block.logs[entry])
+                    if is_summing:
+                        sums[line] += math.exp(block.logs[entry] - largest[line])
+                        degree[line] += 1
+    bound, has_bregman = np.inf, not is_partial(block)
+    for side in range(2):
+        by_sums = by_pattern = 0.0
+        for line in range(n_lines):
+            if (line >= n_rows) == side:
+                own = math.exp(unmatched_log(block, line) - largest[line])
+                by_sums += largest[line] + math.log(sums[line] + own)
+                by_pattern += largest[line] + math.lgamma(degree[line] + 1) / degree[line]
+            else:
+                by_sums += max(unmatched_log(block, line), 0.0)
+        bound = min(bound, by_sums, by_pattern if has_bregman else np.inf)
+    return bound

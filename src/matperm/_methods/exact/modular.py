@@ -2,10 +2,18 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
+from matperm._runtime.arrays import Floats
 from matperm._runtime.compile import hot
 from matperm._runtime.lanes import Lanes, fma
+
+# One of Python's ints, or an array of them.
+Whole = TypeVar("Whole", int, NDArray[Any])
 
 # Centred residues of 64 rows then sum to no more than _LARGEST_FACTOR.
 PRIME_BITS = 45
@@ -48,21 +56,28 @@ def group_size(largest: float) -> int:
 
 
 def prime_count(log_bound: float) -> int:
-    """How many primes tell apart the numbers up to ``exp(log_bound)``."""
+    """How many primes tell apart the numbers up to ``exp(log_bound)``, and its rounding."""
     return int(log_bound / math.log(2) / (PRIME_BITS - 0.01)) + 1
 
 
-def primes(count: int) -> list[int]:
+def primes(count: int, multiple: int = 1) -> list[int]:
+    """At least ``count`` of them, and a whole multiple of the other number."""
     found = [2**PRIME_BITS + 1]
-    for _ in range(count):
+    for _ in range(math.ceil(count / multiple) * multiple):
         found.append(_prime_below(found[-1]))
     return found[1:]
 
 
-def reconstruct(residues: Sequence[int], moduli: Sequence[int]) -> int:
+def with_inverses(moduli: Sequence[int]) -> Floats:
+    """``[2, part]``, as ``reduce`` and ``multiply`` take them."""
+    return np.array([moduli, 1 / np.array(moduli)])
+
+
+def reconstruct(residues: Iterable[Whole], moduli: Sequence[int]) -> Whole:
     """The least nonnegative number with these residues."""
-    number, product = 0, 1
+    number: Any = 0
+    product = 1
     for residue, prime in zip(residues, moduli, strict=True):
         number += product * ((residue - number % prime) * pow(product % prime, -1, prime) % prime)
         product *= prime
-    return number
+    return cast(Whole, number)

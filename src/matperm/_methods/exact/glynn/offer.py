@@ -25,7 +25,7 @@ def glynn_offers(block: Block, goal: Goal) -> Iterator[Offer]:
     if (seconds := square.block_seconds(block, goal.marginals)) < math.inf:
         if goal.whole:
             group = modular.group_size(
-                n * min(goal.whole.distinct[-1], 1 << modular.PRIME_BITS - 1)
+                n * min(int(goal.whole.values.max()), 1 << modular.PRIME_BITS - 1)
             )
             seconds *= goal.whole.n_primes * (1.1 + 4 / min(group, n))
         elif goal.draws:
@@ -84,19 +84,17 @@ class SquareOffer(Offer):
         block, weights, shape = self.block, self.goal.whole, shape_of(self.block, True)
         assert weights is not None
         n, dense = shape.n_rows, new_dense(shape.n_rows, shape.stride)
-        # Spreading the labels in place of the logs shows where each weight goes.
         cuts = block.logs.size, block.logs.size + block.row_unmatched.size
-        spread(
-            Block(block.row_start, block.cols, *np.split(weights.labels + 0.0, cuts)), shape, dense
-        )
-        labels = np.maximum(dense.entries[: n * shape.stride], -1).astype(np.int64)
         repeats = 2 ** (n - 1) * math.factorial(
             abs(block.row_unmatched.size - block.col_unmatched.size)
         )
-        primes, residues = modular.primes(weights.n_primes), []
+        primes, residues = modular.primes(weights.n_primes), list[int]()
         for prime in primes:
-            centred = [(weight + prime // 2) % prime - prime // 2 for weight in weights.distinct]
-            whole = ResidueSum(np.array([*centred, 0], np.float64)[labels], n, False, prime)
+            # Residues are laid out as logs would be, so -inf marks the zeros.
+            by_slot = np.split((weights.values % prime).astype(np.float64), cuts)
+            spread(Block(block.row_start, block.cols, *by_slot), shape, dense)
+            entries = np.maximum(dense.entries[: n * shape.stride], 0)
+            whole = ResidueSum(entries - prime * (entries > prime // 2), n, False, prime)
             (total,) = add_up(whole, runner, self.goal.checkpoint)
             residues.append(int(total) * pow(repeats, -1, prime) % prime)
         return modular.reconstruct(residues, primes)

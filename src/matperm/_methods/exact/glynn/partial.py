@@ -27,7 +27,7 @@ class Unmatched(NamedTuple):
     optional_rows: int  # No higher power of s can have each row once
 
 
-@jitable
+@hot
 def _degrees(shape: Shape, optional_rows: int, col: int) -> tuple[int, int]:
     """The lowest and highest power of t that matter, once the columns before this are in."""
     return max(0, shape.n_rows - (shape.n_cols - 1 - col)), min(shape.n_rows, optional_rows + col)
@@ -45,10 +45,13 @@ def new_tables(shape: Shape, minors: bool) -> Tables:
     return signs.new_tables(shape, 4 * quads, minors)
 
 
+@hot_kernel
 def seconds(shape: Shape, optional_rows: int, minors: bool) -> float:
     """The fixed cost model, for one core."""
-    spans = (_degrees(shape, optional_rows, col) for col in range(shape.n_cols))
-    coefficients = sum(high - low + 4 for low, high in spans)
+    coefficients = 0
+    for col in range(shape.n_cols):
+        lowest, highest = _degrees(shape, optional_rows, col)
+        coefficients += highest - lowest + 4
     return coefficients * (3.5 if minors else 1) * 3e-10 / WIDTH * (1 << (shape.n_rows - 1))
 
 

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.tree.graph import NONE, Graph, fewest, group_by
-from matperm._methods.exact.tree.tables import Tables, at
+from matperm._methods.exact.tree.graph import Graph, fewest, group_by
+from matperm._methods.exact.tree.outline import at
+from matperm._methods.exact.tree.tables import Tables
+from matperm._methods.exact.tree.twins import NONE
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, kernel

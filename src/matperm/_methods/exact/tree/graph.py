@@ -10,14 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._methods.exact.integers import unmatched_log
+from matperm._methods.exact.tree.twins import NONE, entries_left
 from matperm._problem.blocks import Block
 from matperm._problem.square import filled
-from matperm._runtime.arrays import Indices, Integers
-from matperm._runtime.compile import hot, hot_kernel, kernel
-
-NONE = -1
-# An odd multiplier that spreads keys over the high bits.
-SCRAMBLE = 0x1E3779B97F4A7C15
+from matperm._runtime.arrays import Indices
+from matperm._runtime.compile import hot, kernel
 
 
 class Graph(NamedTuple):
@@ -69,114 +67,79 @@ def group_by(keys: Indices, count: int) -> tuple[Indices, Indices]:
     return start[:-1], items[: start[count]]
 
 
-@hot
-def _mix(label: int, line: int) -> int:
-    code = (label ^ label >> 31 & 0x1FFFFFFFF) * SCRAMBLE + line
-    for _ in range(3):
-        code *= SCRAMBLE
-        code ^= code >> 32 & 0xFFFFFFFF
-    return code
-
-
-@kernel
-def _find_twins(block: Block, labels: Integers, twin: Indices) -> None:
-    """Give each row, then each column, the first of its side with the same hash."""
-    n_rows, codes = block.row_unmatched.size, np.empty(twin.size, np.int64)
-    for line in range(twin.size):
-        codes[line] = _mix(labels[block.logs.size + line], -1 - (line < n_rows))
-    for row in range(n_rows):
-        for entry in range(block.row_start[row], block.row_start[row + 1]):
-            codes[row] += _mix(labels[entry], n_rows + block.cols[entry])
-            codes[n_rows + block.cols[entry]] += _mix(labels[entry], row)
-    table = filled(2 * twin.size, NONE)
-    for line in range(twin.size):
-        place = (codes[line] >> 16) % table.size
-        while table[place] != NONE and codes[table[place]] != codes[line]:
-            place = (place + 1) % table.size
-        table[place] = line if table[place] == NONE else table[place]
-        twin[line] = table[place]
-
-
-@hot_kernel
-def _entries_left(block: Block, twin: Indices) -> int:
-    n_rows, count = block.row_unmatched.size, 0
-    for row in range(n_rows):
-        for entry in range(block.row_start[row], block.row_start[row + 1] * (twin[row] == row)):
-            count += twin[n_rows + block.cols[entry]] == n_rows + block.cols[entry]
-    return count
-
-
-def graphs_of(block: Block, labels: Integers, widest: int) -> Iterator[Graph]:
-    """The ways to merge lines that are worth trying. Slots with equal labels have equal weights."""
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    alone, twin = np.arange(n_rows + n_cols, dtype=np.int32), np.empty(n_rows + n_cols, np.int32)
-    _find_twins(block, labels, twin)
+def graphs_of(block: Block, twin: Indices, widest: int) -> Iterator[Graph]:
+    """The ways to merge lines that are worth trying."""
+    n_rows, alone = block.row_unmatched.size, np.arange(twin.size, dtype=np.int32)
     is_row, is_copy = alone < n_rows, twin != alone
     ways = [twin]
     if is_copy[:n_rows].any() and is_copy[n_rows:].any():
         ways += [np.where(is_row, twin, alone), np.where(is_row, alone, twin)]
     for way in ways:
         # Some table has about as many open lines as there are entries for each line.
-        if _entries_left(block, way) <= widest / 2 * np.count_nonzero(way == alone):
-            graph = _merged(block, way)
-            yield graph if _is_faithful(block, labels, graph) else _merged(block, alone)
+        if entries_left(block, way) <= widest / 2 * np.count_nonzero(way == alone):
+            yield merged(block, way)
 
 
-def has_twins(block: Block, labels: Integers) -> bool:
-    twin = np.empty(block.row_unmatched.size + block.col_unmatched.size, np.int32)
-    _find_twins(block, labels, twin)
-    return _entries_left(block, twin) < block.logs.size
-
-
-@hot_kernel
-def _is_faithful(block: Block, labels: Integers, graph: Graph) -> bool:
-    """Whether the lines that hashed alike are equal."""
-    n_rows, n_entries = block.row_unmatched.size, block.logs.size
-    same, slots = True, 0
-    for row in range(n_rows):
-        for entry in range(block.row_start[row], block.row_start[row + 1]):
-            leaf = graph.leaf_of[entry]
-            same &= leaf != NONE and graph.ends[leaf, 0] == graph.line_of[row]
-            same &= graph.ends[leaf, 1] == graph.line_of[n_rows + block.cols[entry]]
-    for slot in range(labels.size):
-        if graph.leaf_of[slot] != NONE:
-            same &= labels[slot] == labels[graph.slot[graph.leaf_of[slot]]]
-        elif slot >= n_entries:
-            line, lines = slot - n_entries, (block.row_unmatched, block.col_unmatched)
-            same &= (lines[0][line] if line < n_rows else lines[1][line - n_rows]) == -np.inf
-    for leaf in range(graph.slot.size):
-        if graph.slot[leaf] < n_entries:
-            slots += np.int64(graph.copies[graph.ends[leaf, 0]]) * graph.copies[graph.ends[leaf, 1]]
-    return bool(same and slots == n_entries)
-
-
-def _merged(block: Block, twin: Indices) -> Graph:
-    n_entries, n_rows = block.logs.size, block.row_unmatched.size
-    rows = np.repeat(np.arange(n_rows, dtype=np.int32), np.diff(block.row_start))
+def merged(block: Block, twin: Indices) -> Graph:
     is_first = twin == np.arange(twin.size)
-    line_of = (np.cumsum(is_first, dtype=np.int32) - 1)[twin]
-    copies = np.bincount(line_of).astype(np.int32)
-    cols = block.cols + n_rows
-    optional = np.concatenate([block.row_unmatched, block.col_unmatched]) > -np.inf
-    is_leaf = np.concatenate([is_first[rows] & is_first[cols], is_first & optional])
-    slot = np.flatnonzero(is_leaf).astype(np.int32)
-    ends = np.full((is_leaf.size, 2), NONE, np.int32)
-    ends[:n_entries, 0], ends[:n_entries, 1] = line_of[rows], line_of[cols]
-    ends[n_entries : n_entries + n_rows, 0] = line_of[:n_rows]
-    ends[n_entries + n_rows :, 1] = line_of[n_rows:]
-    # Each slot stands for the one in the same place of its row's twin, and that for its column's.
-    chief = np.arange(is_leaf.size, dtype=np.int32)
-    if copies.size < twin.size:
-        pairs = rows.astype(np.int64) * twin.size + cols
-        chief[:n_entries] = pairs.searchsorted(twin[rows].astype(np.int64) * twin.size + twin[cols])
-        chief[n_entries:] = n_entries + twin
-    leaf_of = np.where(is_leaf, np.cumsum(is_leaf, dtype=np.int32) - 1, np.int32(NONE))[chief]
-    ends = ends.take(slot, axis=0)
-    limits = np.append(copies, np.int32(twin.size))
-    most = np.minimum(limits[ends[:, 0]], limits[ends[:, 1]])
-    leaf_start, leaves = group_by(ends.ravel(), copies.size)
-    leaves >>= 1
-    room = np.add.reduceat(most[leaves], leaf_start[:-1], dtype=np.int32)
-    return Graph(
-        int(line_of[n_rows]), copies, room, leaf_start, leaves, ends, most, slot, line_of, leaf_of
+    is_optional = np.concatenate([block.row_unmatched, block.col_unmatched]) > -np.inf
+    n_lines = int(np.count_nonzero(is_first))
+    n_leaves = entries_left(block, twin) + int(np.count_nonzero(is_first & is_optional))
+    graph = Graph(
+        n_rows=int(np.count_nonzero(is_first[: block.row_unmatched.size])),
+        copies=np.zeros(n_lines, np.int32),
+        room=np.zeros(n_lines, np.int32),
+        leaf_start=twin,
+        leaves=twin,
+        ends=np.empty((n_leaves, 2), np.int32),
+        most=np.empty(n_leaves, np.int32),
+        slot=np.empty(n_leaves, np.int32),
+        line_of=np.empty_like(twin),
+        leaf_of=np.empty(block.logs.size + twin.size, np.int32),
     )
+    _merge(block, twin, graph)
+    return with_ends(graph, graph.ends)
+
+
+def with_ends(graph: Graph, ends: Indices) -> Graph:
+    """List each line's leaves."""
+    leaf_start, places = group_by(ends.ravel(), graph.copies.size)
+    places >>= 1
+    return graph._replace(ends=ends, leaf_start=leaf_start, leaves=places)
+
+
+@kernel
+def _merge(block: Block, twin: Indices, graph: Graph) -> None:
+    """Each slot stands for the one in the same place of its row's twin, or else of its column's."""
+    n_rows, line_of, leaf_of = block.row_unmatched.size, graph.line_of, graph.leaf_of
+    n_lines = n_leaves = 0
+    for line in range(twin.size):
+        line_of[line] = n_lines if twin[line] == line else line_of[twin[line]]
+        n_lines += twin[line] == line
+        graph.copies[line_of[line]] += 1
+    leaf_at = filled(twin.size, NONE)
+    for row in range(n_rows):
+        gap = block.row_start[row] - block.row_start[twin[row]]
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            col = n_rows + block.cols[entry]
+            if not gap and twin[col] == col:
+                _add_leaf(graph, n_leaves, entry, line_of[row], line_of[col])
+                leaf_at[col], n_leaves = n_leaves, n_leaves + 1
+            leaf_of[entry] = leaf_of[entry - gap] if gap else leaf_at[twin[col]]
+    for line in range(twin.size):
+        slot, is_row = block.logs.size + line, line < n_rows
+        leaf_of[slot] = NONE if twin[line] == line else leaf_of[block.logs.size + twin[line]]
+        if twin[line] == line and unmatched_log(block, line) > -np.inf:
+            own = line_of[line]
+            _add_leaf(graph, n_leaves, slot, own if is_row else NONE, NONE if is_row else own)
+            leaf_of[slot], n_leaves = n_leaves, n_leaves + 1
+
+
+@hot
+def _add_leaf(graph: Graph, leaf: int, slot: int, row: int, col: int) -> None:
+    most = min(graph.copies[col if row == NONE else row], graph.copies[row if col == NONE else col])
+    graph.slot[leaf], graph.most[leaf] = slot, most
+    graph.ends[leaf, 0], graph.ends[leaf, 1] = row, col
+    for line in (row, col):
+        if line != NONE:
+            graph.room[line] += most

@@ -5,67 +5,65 @@ import math
 import numpy as np
 
 from matperm._methods.exact.integers import WholeWeights, slot_logs
-from matperm._methods.exact.tree.graph import NONE, Graph
+from matperm._methods.exact.modular import with_inverses
+from matperm._methods.exact.tree.graph import Graph
 from matperm._methods.exact.tree.tables import GRAIN, Leaves
 from matperm._problem.blocks import Block
-from matperm._runtime.arrays import Floats, Integers
+from matperm._runtime.arrays import Floats
+from matperm._runtime.compile import hot, hot_kernel
 
 _NO_PRIMES = np.empty((0, 0))
 
 
-def _takings(most: Integers) -> tuple[Integers, Integers, Integers]:
-    """One row for each number of times, 0 to ``most``, that each weight can be taken.
-
-    Return each weight's first row, and each row's weight and number.
-    """
-    first = np.cumsum(most + 1) - (most + 1)
-    owner = np.repeat(np.arange(most.size), most + 1)
-    return first, owner, np.arange(owner.size) - first[owner]
-
-
-def _log_factorials(graph: Graph) -> Floats:
-    return np.array([math.lgamma(count + 1) for count in range(graph.copies.max() + 1)])
-
-
 def wide_leaves(block: Block, graph: Graph) -> Leaves:
-    logs = slot_logs(block)[graph.slot]
-    rest = logs - (exponents := GRAIN * np.round(logs / GRAIN))
-    taken_out = []
-    # An exponent past 2^60 would absorb the others, so take it out of a line that cannot avoid it.
-    for side in range(2 if np.abs(exponents).max() > 2.0**40 else 0):
-        ends, largest = graph.ends[:, side], np.full(graph.copies.size + 1, -np.inf)
-        np.maximum.at(largest, ends, exponents)
-        largest[NONE], largest[largest == -np.inf] = 0.0, 0.0
-        exponents = exponents - largest[ends]
-        taken_out += (largest[:-1] * graph.copies).tolist()
-    first, leaf, times = _takings(graph.most.astype(np.int64))
-    values = np.empty((leaf.size, 2))
-    rest = times * rest[leaf] - _log_factorials(graph)[times]
-    carried = GRAIN * np.round(rest / GRAIN)
-    values[:, 0], values[:, 1] = np.exp(rest - carried), times * exponents[leaf] + carried
-    return Leaves(values, first, _NO_PRIMES, math.fsum(taken_out))
+    values = np.empty((graph.most.size + int(graph.most.sum()), 2))
+    leaves = Leaves(values, np.empty(graph.most.size, np.int64), _NO_PRIMES)
+    _fill_wide(graph, slot_logs(block), leaves)
+    return leaves
+
+
+@hot
+def _widened(log: float) -> tuple[float, float]:
+    """The log as a small rest, and a multiple of GRAIN."""
+    exponent = GRAIN * np.rint(log / GRAIN)
+    return log - exponent, exponent
+
+
+@hot_kernel
+def _fill_wide(graph: Graph, logs: Floats, leaves: Leaves) -> None:
+    row, values = 0, leaves.values
+    for leaf in range(graph.most.size):
+        rest, exponent = _widened(logs[graph.slot[leaf]])
+        leaves.first[leaf], values[row, 0], values[row, 1] = row, 1.0, 0.0
+        for times in range(1, graph.most[leaf] + 1):
+            log, carried = _widened(times * rest - (math.lgamma(times + 1.0) if times > 1 else 0))
+            values[row + times, 0], values[row + times, 1] = (
+                math.exp(log),
+                times * exponent + carried,
+            )
+        row += graph.most[leaf] + 1
 
 
 def log_orderings(graph: Graph) -> float:
-    return math.fsum(_log_factorials(graph)[graph.copies[graph.copies > 1]])
+    return math.fsum(math.lgamma(copies + 1) for copies in graph.copies[graph.copies > 1].tolist())
 
 
 def residue_leaves(graph: Graph, weights: WholeWeights, primes: list[int]) -> Leaves:
-    labels = weights.labels[graph.slot]
-    most = np.zeros(len(weights.distinct), np.int64)
-    np.maximum.at(most, labels, graph.most.astype(np.int64))
-    first, owner, times = _takings(most)
-    values = np.empty((owner.size, len(primes)))
-    for part, prime in enumerate(primes):
-        column = [1] * owner.size
-        for row, (label, taken) in enumerate(zip(owner.tolist(), times.tolist(), strict=True)):
-            if taken:
-                column[row] = (
-                    column[row - 1] * weights.distinct[label] * pow(taken, -1, prime) % prime
-                )
-        values[:, part] = column
-    moduli = np.array(primes, np.float64)
-    return Leaves(values, first[labels], np.array([moduli, 1 / moduli]))
+    """Leaves of equal weight share their values."""
+    distinct, kinds = np.unique(weights.values[graph.slot], return_inverse=True)
+    most = np.zeros(distinct.size, np.int32)
+    np.maximum.at(most, kinds, graph.most)
+    first = np.cumsum(most + 1, dtype=np.int64) - (most + 1)
+    values = np.ones((distinct.size + int(most.sum()), len(primes)))
+    values[first + 1] = distinct[:, None] % np.array(primes, distinct.dtype)
+    for kind in np.flatnonzero(most > 1).tolist():
+        weight, powers = int(distinct[kind]), [1] * len(primes)
+        for times in range(1, most[kind] + 1):
+            powers = [
+                x * weight * pow(times, -1, p) % p for x, p in zip(powers, primes, strict=True)
+            ]
+            values[first[kind] + times] = powers
+    return Leaves(values, first[kinds], with_inverses(primes))
 
 
 def residues_of(graph: Graph, total: Floats, primes: list[int]) -> list[int]:

@@ -1,6 +1,8 @@
 """A block by a tree of joins: searching for one, trying it, and running it to the end."""
 
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,63 +19,58 @@ from matperm._methods.exact.offer import (
     draw_in_chunks,
 )
 from matperm._methods.exact.tree import circuit, search
-from matperm._methods.exact.tree.graph import has_twins
 from matperm._methods.exact.tree.leaves import (
     log_orderings,
     residue_leaves,
     residues_of,
     wide_leaves,
 )
-from matperm._methods.exact.tree.run import TreeRun
+from matperm._methods.exact.tree.run import TreeRun, expected_size
+from matperm._methods.exact.tree.steps import steps_of
 from matperm._methods.exact.tree.tables import GRAIN
+from matperm._methods.exact.tree.twins import entries_left
 from matperm._methods.method import Answer, Solver
-from matperm._problem.blocks import Block, slot_count
-from matperm._runtime.arrays import Floats, Indices, Integers
+from matperm._problem.blocks import Block
+from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.lanes import WIDTH
 from matperm._runtime.work import Runner, interruptibly
 
-# Over the time of the value: keeping gates and passing back, sorting them too, and residues.
-_MARGINALS_SLOWDOWN, _DRAWS_SLOWDOWN, _RESIDUES_SLOWDOWN = 2.0, 3.5, 1.5
+# Over the time of the value: keeping gates and passing back, and sorting them too.
+_MARGINALS_SLOWDOWN, _DRAWS_SLOWDOWN = 2.0, 3.5
+_RESIDUES_AT_ONCE, _MOST_VECTORS = 1 << 23, 32
 # Of a probe, the share for trying the tree. The rest is for finding it.
 _TRIAL_SHARE = 0.2
 
 
-def guess_seconds(block: Block) -> float:
+def guess_seconds(block: Block, twin: Indices) -> float:
     """The model's time for a first guess at a tree."""
-    return PYTHON_SECONDS + 2 * search.SECONDS_PER_GUESSED_LEAF * slot_count(block)
+    leaves = entries_left(block, twin) + twin.size
+    return PYTHON_SECONDS + 2 * search.SECONDS_PER_GUESSED_LEAF * leaves
 
 
-def _labels(block: Block, goal: Goal) -> Integers:
-    return goal.whole.labels if goal.whole else slot_logs(block).view(np.int64)
-
-
-def is_generic(block: Block, goal: Goal) -> bool:
-    """With no zeros and no equal lines, every set of columns is a state."""
-    is_full = block.logs.size == block.row_unmatched.size * block.col_unmatched.size
-    return is_full and not has_twins(block, _labels(block, goal))
-
-
-def tree_offer(block: Block, goal: Goal, probe: float, limit: float) -> Offer:
-    labels, guessed, searched = _labels(block, goal), guess_seconds(block), 0.0
-    is_long = guessed > 0.1
-    tree = (
-        interruptibly(search.first_guess, block, labels)
-        if is_long
-        else search.first_guess(block, labels)
-    )
-    if tree:
+def tree_offer(block: Block, goal: Goal, twin: Indices, probe: float) -> Offer:
+    guessed, searched = guess_seconds(block, twin), 0.0
+    run_guess: Callable[..., search.Tree | None] = interruptibly if guessed > 0.1 else operator.call
+    if tree := run_guess(search.first_guess, block, twin):
         tree, searched = search.improve(tree, (1 - _TRIAL_SHARE) * probe)
-    if not tree or tree.seconds > search.HOPELESS or (steps := search.steps_of(tree)) is None:
+    if not tree or (steps := steps_of(tree)) is None:
         return Offer(block, goal, probed=guessed + searched)
     slowdown = _DRAWS_SLOWDOWN if goal.draws else _MARGINALS_SLOWDOWN if goal.marginals else 1.0
     if goal.whole:
-        primes = modular.primes(min(goal.whole.n_primes, WIDTH))
+        # Many primes at once share the cost of finding the states.
+        rows = expected_size(tree, False)[0] + 2 * min(
+            tree.graph.most.size, int(goal.whole.values.max())
+        )
+        vectors = math.ceil(goal.whole.n_primes / WIDTH)
+        slowdown = math.ceil(
+            vectors / min(max(_RESIDUES_AT_ONCE // (rows * WIDTH), 1), _MOST_VECTORS)
+        )
+        primes = modular.primes(math.ceil(vectors / slowdown) * WIDTH)
         leaves = residue_leaves(tree.graph, goal.whole, primes)
-        slowdown = _RESIDUES_SLOWDOWN * math.ceil(goal.whole.n_primes / WIDTH)
     else:
         leaves = wide_leaves(block, tree.graph)
     run = TreeRun(tree, steps, leaves, goal.marginals or goal.draws > 0)
-    run.work_until(min(probe - searched, _TRIAL_SHARE * probe, limit))
+    run.work_until(min(probe - searched, _TRIAL_SHARE * probe))
     seconds, size = run.forecast()
     seconds = slowdown * seconds + goal.draws * steps.nodes.size * SECONDS_PER_CHOICE / 4
     spent = guessed + searched
@@ -90,7 +87,7 @@ class TreeOffer(Offer):
         run, logs = self.run, slot_logs(self.block)
         mantissa, exponent = run.finish(runner, limit)
         orderings = log_orderings(run.graph)
-        log_value = math.fsum([run.leaves.taken_out, exponent, math.log(mantissa), orderings])
+        log_value = math.fsum([exponent, math.log(mantissa), orderings])
         # Each log weight may be an ulp off. On average the sizes of those in an assignment sum to
         # less than twice the positive ones, plus the log permanent's, plus the entropy.
         lines = run.graph.line_of.size
@@ -115,14 +112,14 @@ class TreeOffer(Offer):
         return draw_in_chunks(draw, (self.goal.draws, width), seed, runner)
 
     def count(self, runner: Runner, limit: float) -> int:
-        """One run for each vector of primes."""
-        run, whole = self.run, self.goal.whole
+        """One run for each batch of primes."""
+        run, whole, size = self.run, self.goal.whole, self.run.leaves.primes.shape[1]
         assert whole is not None
-        primes, residues = modular.primes(whole.n_primes), []
-        for first in range(0, len(primes), WIDTH):
-            batch = primes[first : first + WIDTH]
+        primes, residues = modular.primes(whole.n_primes, size), list[int]()
+        for first in range(0, len(primes), size):
+            batch = primes[first : first + size]
             if first:
                 run = run.again(residue_leaves(run.graph, whole, batch))
             residues += residues_of(run.graph, run.finish(runner, limit), batch)
             limit -= run.spent
-        return modular.reconstruct(residues, primes)
+        return modular.reconstruct(residues[: whole.n_primes], primes[: whole.n_primes])

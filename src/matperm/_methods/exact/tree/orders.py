@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.tree.graph import NONE, Graph, group_by
+from matperm._methods.exact.tree.graph import Graph, with_ends
+from matperm._methods.exact.tree.twins import NONE
 from matperm._problem.heap import new_heap, pop, push
 from matperm._problem.regroup import root_of
 from matperm._problem.square import filled
@@ -92,9 +93,7 @@ def has_wide_part(graph: Graph, swept: Indices) -> bool:
         return False
     in_part = np.zeros(swept.size + 1, bool)  # The last is for NONE
     in_part[swept[:_PART]] = True
-    ends = np.where(in_part[graph.ends], graph.ends, np.int32(NONE))
-    leaf_start, places = group_by(ends.ravel(), swept.size)
-    part = graph._replace(ends=ends, leaf_start=leaf_start, leaves=places >> 1)
+    part = with_ends(graph, np.where(in_part[graph.ends], graph.ends, np.int32(NONE)))
     return not order_by_degree(part, np.empty_like(swept))
 
 

@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.tree.graph import NONE, Graph, fewest, is_open_end
-from matperm._problem.square import filled
+from matperm._methods.exact.tree.graph import Graph, fewest, is_open_end
 from matperm._runtime.arrays import Indices, Integers, Records
-from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
+from matperm._runtime.compile import hot, hot_kernel, jitable
 
 # A key is one word, or several where few states are spread over many lines, as in a staircase.
 WORD_BITS, MOST_WORDS = 63, 4
 KEY_BITS = WORD_BITS * MOST_WORDS
+# A tree that is wider on average is given up, which keeps memory linear in the leaves.
+_MEAN_WIDTH, _SPARE_LINES = 16, 4_000_000
+# No search or probe brings a tree that takes this long within reach.
+HOPELESS = 1e13
 
 FACTS = np.dtype(
     [
@@ -35,13 +38,18 @@ class Outline(NamedTuple):
     """By node, with two spare nodes for trials."""
 
     facts: Records
-    lines: Indices  # [node, k]: its open lines, ascending
-    inside: Indices  # [node, k]: how much of each line's room lies in the subtree
+    first: Integers  # Where its open lines start in the next two
+    lines: Indices  # Ascending
+    inside: Indices  # How much of each line's room lies in the subtree
+    spacing: int  # The room that each node has; 0 if they are packed
 
 
-def new_outline(n_nodes: int, widest: int) -> Outline:
-    lines, inside = np.empty((2, n_nodes + 2, widest), np.int32)
-    return Outline(np.zeros(n_nodes + 2, FACTS), lines, inside)
+def new_outline(n_nodes: int, spacing: int) -> Outline:
+    packed = min(n_nodes * KEY_BITS, n_nodes * _MEAN_WIDTH + _SPARE_LINES)
+    lines, inside = np.empty((2, (n_nodes + 2) * spacing or packed), np.int32)
+    return Outline(
+        np.zeros(n_nodes + 2, FACTS), np.empty(n_nodes + 2, np.int64), lines, inside, spacing
+    )
 
 
 @jitable
@@ -49,6 +57,12 @@ def join_seconds(pairs: float, gates: float, states: float) -> float:
     """The fixed cost model: pairs of states tried, products made, and states written."""
     misses = 1.0 if states < 3e4 else 2.0 if states < 1e6 else 5.0
     return 1e-7 + 1.5e-9 * pairs + misses * (5e-9 * gates + 6e-9 * states)
+
+
+@hot
+def at(index: int) -> np.uint64:
+    """Unsigned, which spares the test for a negative index."""
+    return np.uint64(index)
 
 
 @hot
@@ -69,18 +83,19 @@ def _usage(graph: Graph, line: int, inside: int) -> tuple[int, int]:
 @hot
 def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: int) -> float:
     """Outline ``node`` as the join of two others. Return its time, infinite if it is too wide."""
-    facts, lines, inside = outline
+    facts, first, lines, inside, spacing = outline
     a, b, out = facts[left], facts[right], facts[node]
     least, most = a["least"] + b["least"], a["most"] + b["most"]
-    i = j = width = bits = 0
+    i, j, width, bits = first[left], first[right], 0, 0
+    left_end, right_end, room = i + a["width"], j + b["width"], spacing or lines.size - first[node]
     fitting = closing = ways = 1.0
     mean = variance = span = 0.0
-    while i < a["width"] or j < b["width"]:
-        in_left = j == b["width"] or (i < a["width"] and lines[left, i] <= lines[right, j])
-        in_right = i == a["width"] or (j < b["width"] and lines[right, j] <= lines[left, i])
-        line = lines[left, i] if in_left else lines[right, j]
-        from_left = inside[left, i] if in_left else 0
-        from_right = inside[right, j] if in_right else 0
+    while i < left_end or j < right_end:
+        in_left = j == right_end or (i < left_end and lines[at(i)] <= lines[at(j)])
+        in_right = i == left_end or (j < right_end and lines[at(j)] <= lines[at(i)])
+        line = lines[at(i)] if in_left else lines[at(j)]
+        from_left = inside[at(i)] if in_left else 0
+        from_right = inside[at(j)] if in_right else 0
         i, j, sign = i + in_left, j + in_right, 1 if line < graph.n_rows else -1
         bits += field_bits(graph.copies[line])
         if from_left + from_right == graph.room[line]:
@@ -88,9 +103,12 @@ def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: in
             least, most = least - sign * graph.copies[line], most - sign * graph.copies[line]
             closing *= high - low + 1
             continue
-        if width == lines.shape[1]:
+        if width == room:
             return np.inf
-        lines[node, width], inside[node, width] = line, from_left + from_right
+        lines[at(first[node] + width)], inside[at(first[node] + width)] = (
+            line,
+            from_left + from_right,
+        )
         low, high = _usage(graph, line, from_left + from_right)
         width, ways, span = width + 1, ways * (high - low + 1), span + (high - low)
         mean += sign * (low + high) * 0.5
@@ -115,27 +133,35 @@ def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: in
 
 @hot_kernel
 def outline_tree(graph: Graph, children: Indices, order: Indices, outline: Outline) -> float:
-    """Return the time of all the joins, infinite if one is too wide."""
-    seconds = 0.0
+    """Return the time of all the joins, infinite if one is too wide or they are hopeless."""
+    seconds, used = 0.0, 0
     for node in order:
-        if node >= graph.most.size:
+        outline.first[node] = used
+        if node < graph.most.size and used + 2 <= outline.lines.size:
+            _outline_leaf(graph, outline, node)
+        elif node < graph.most.size:
+            return np.inf
+        else:
             seconds += outline_join(graph, outline, children[node, 0], children[node, 1], node)
-            if seconds == np.inf:
-                break
-            continue
-        leaf, width, sign = outline.facts[node], 0, 0
-        low, high = fewest(graph, node), graph.most[node]
-        for side in range(2):
-            if is_open_end(graph, node, side):
-                outline.lines[node, width], outline.inside[node, width] = (
-                    graph.ends[node, side],
-                    high,
-                )
-                width, sign = width + 1, sign + 1 - 2 * side
-        leaf["width"], leaf["states"] = width, high - low + 1
-        leaf["least"], leaf["most"] = min(sign * low, sign * high), max(sign * low, sign * high)
-        leaf["choices"] = math.log(leaf["states"])
+        if seconds > HOPELESS:
+            return np.inf
+        used += outline.spacing or outline.facts[node]["width"]
+    outline.first[-2], outline.first[-1] = used, used + outline.spacing
     return seconds
+
+
+@hot
+def _outline_leaf(graph: Graph, outline: Outline, leaf: int) -> None:
+    facts, width, sign = outline.facts[leaf], 0, 0
+    low, high = fewest(graph, leaf), graph.most[leaf]
+    for side in range(2):
+        if is_open_end(graph, leaf, side):
+            place = outline.first[leaf] + width
+            outline.lines[place], outline.inside[place] = graph.ends[leaf, side], high
+            width, sign = width + 1, sign + 1 - 2 * side
+    facts["width"], facts["states"] = width, high - low + 1
+    facts["least"], facts["most"] = min(sign * low, sign * high), max(sign * low, sign * high)
+    facts["choices"] = math.log(2) if high - low == 1 else math.log(facts["states"])
 
 
 class Stage(NamedTuple):
@@ -147,7 +173,7 @@ class Stage(NamedTuple):
 @hot_kernel
 def anneal(graph: Graph, children: Indices, outline: Outline, stage: Stage) -> None:
     """At each node, try swapping a child and a grandchild (Kalachev, Panteleev and Yung, 2021)."""
-    facts, lines, inside = outline
+    facts, first, lines, inside, _ = outline
     n_leaves, trial = graph.most.size, children.shape[0]
     coldness, random, sweeps = stage
     for _ in range(sweeps):
@@ -167,54 +193,5 @@ def anneal(graph: Graph, children: Indices, outline: Outline, stage: Stage) -> N
             children[child, 1 - which], children[node, 1 - side] = uncle, leaves
             facts[child], facts[node] = facts[trial], facts[trial + 1]
             for k in range(facts[child]["width"]):
-                lines[child, k], inside[child, k] = lines[trial, k], inside[trial, k]
-
-
-# What a step of the program knows of one word of its keys, in which each open line is a field.
-FULL = 0  # For a leaf, the key of taking it once; for a join, of the closing lines used up
-CLOSING = 1  # The fields of the lines that close
-SINGLES = 2  # The fields of one bit
-GUARDS = 3  # The top bits of the others
-BIAS = 4  # Added to those, it carries into the guard when they pass their line's copies
-
-
-class Steps(NamedTuple):
-    """A tree as a program. Each step loads a leaf, or joins the last two tables."""
-
-    nodes: Indices
-    masks: Integers  # [step, word, 5]
-
-
-@kernel
-def write_masks(graph: Graph, children: Indices, outline: Outline, steps: Steps) -> bool:
-    """Place each line in the keys, from the root down. False if they do not fit."""
-    words = steps.masks.shape[1]
-    limits = np.zeros(words, np.int64)
-    word_of, shift_of = filled(graph.copies.size, NONE), filled(graph.copies.size, 0)
-    for index in range(steps.nodes.size - 1, -1, -1):
-        node, masks = steps.nodes[index], steps.masks
-        is_leaf = node < graph.most.size
-        # A line that the node's left child has, and it has not, closes here and needs a place.
-        for turn in range(1 if is_leaf else 2):
-            source = children[node, 0] if turn else node
-            for k in range(outline.facts[source]["width"]):
-                line = outline.lines[source, k]
-                copies, closes = int(graph.copies[line]) + 0, word_of[line] == NONE
-                bits = field_bits(copies)
-                field, word, shift = (1 << bits) - 1, max(word_of[line], 0), shift_of[line] + 0
-                while closes and (
-                    shift + bits > WORD_BITS or masks[index, word, BIAS] & field << shift
-                ):
-                    word, shift = (word + 1, 0) if shift + bits >= WORD_BITS else (word, shift + 1)
-                    if word == words:
-                        return False
-                word_of[line], shift_of[line] = word, shift
-                masks[index, word, BIAS] |= field << shift  # For now, the bits in use
-                masks[index, word, CLOSING] |= closes * field << shift
-                masks[index, word, FULL] |= (1 if is_leaf else closes * copies) << shift
-                masks[index, word, SINGLES if copies == 1 else GUARDS] |= 1 << (shift + bits - 1)
-                limits[word] |= copies << shift
-        for word in range(words):
-            masks[index, word, BIAS] &= ~(masks[index, word, GUARDS] | limits[word])
-            limits[word] = 0
-    return True
+                source, target = first[trial] + k, first[child] + k
+                lines[target], inside[target] = lines[source], inside[source]

@@ -9,8 +9,8 @@ from matperm._errors import BudgetError
 from matperm._methods.exact import memory
 from matperm._methods.exact.offer import REMEDY
 from matperm._methods.exact.tree import circuit
-from matperm._methods.exact.tree.outline import Steps
 from matperm._methods.exact.tree.search import Tree
+from matperm._methods.exact.tree.steps import Steps
 from matperm._methods.exact.tree.tables import (
     CURSOR,
     DONE,
@@ -20,6 +20,7 @@ from matperm._methods.exact.tree.tables import (
     Program,
     Tables,
     advance,
+    slowdown,
 )
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import Runner, stop_if_abandoned
@@ -36,8 +37,11 @@ class TreeRun:
     def __init__(self, tree: Tree, steps: Steps, leaves: Leaves, keep: bool) -> None:
         self.graph, self.steps, self.leaves, self.keep = tree.graph, steps, leaves, keep
         facts = tree.outline.facts
-        self._expected = np.append(0.0, np.cumsum(facts["seconds"][tree.order]))
-        self._states, self._gates = _expected_size(tree, keep)
+        self._expected = np.zeros(tree.order.size + 2)  # Before each step
+        np.cumsum(facts["seconds"][tree.order], out=self._expected[1:-1])
+        self._expected[-1] = self._expected[-2]
+        self._states, self._gates = expected_size(tree, keep)
+        self._outline_bytes = facts.nbytes + 8 * facts["width"].sum() + steps.masks.nbytes
         self._begin()
 
     def again(self, leaves: Leaves) -> "TreeRun":
@@ -107,14 +111,12 @@ class TreeRun:
     def forecast(self) -> tuple[float, float]:
         """The seconds and bytes of the whole run: the outline's, corrected by the run so far."""
         now, parts = self.tables.cursor[0], self._parts
-        done = np.interp(
-            now["step"] + now["share"],
-            (now["step"], now["step"] + 1),
-            self._expected[[now["step"], min(now["step"] + 1, self.steps.nodes.size)]],
-        )
-        ratio = self.spent / done if done else 1.0
+        before, after = self._expected[now["step"] : now["step"] + 2]
+        done = before + now["share"] * (after - before)
+        ratio = self.spent / done if done else slowdown(self.leaves.primes)
         size = _table_bytes(self._states, self._gates, parts)
-        return float(ratio * self._expected[-1]), float(ratio * size)
+        size *= ratio / slowdown(self.leaves.primes)
+        return float(ratio * self._expected[-1]), float(size + self._outline_bytes)
 
     def work_until(self, seconds: float) -> None:
         while not self.is_done and self.spent < seconds:
@@ -157,7 +159,7 @@ class TreeRun:
         return by_leaf[self.graph.leaf_of]
 
 
-def _expected_size(tree: Tree, keep: bool) -> tuple[float, float]:
+def expected_size(tree: Tree, keep: bool) -> tuple[float, float]:
     """The states and gates held at once, by the outline."""
     facts = tree.outline.facts[: tree.order.size]
     if keep:

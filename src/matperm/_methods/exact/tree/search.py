@@ -15,28 +15,24 @@ from matperm._methods.exact.tree.orders import (
 )
 from matperm._methods.exact.tree.outline import (
     KEY_BITS,
-    MOST_WORDS,
     Outline,
     Stage,
-    Steps,
     anneal,
     new_outline,
     outline_tree,
-    write_masks,
 )
 from matperm._problem.blocks import Block
-from matperm._runtime.arrays import Indices, Integers
+from matperm._runtime.arrays import Indices
 from matperm._runtime.work import stop_if_abandoned
 
 # The cost model for the search itself.
-SECONDS_PER_GUESSED_LEAF = 3e-7
+_SECONDS_PER_GUESS, SECONDS_PER_GUESSED_LEAF = 1e-4, 3e-7
 _SECONDS_PER_SWAP = 1.6e-7
 # Of the time that a tree would take, the share worth spending to find a better one.
 _SEARCH_SHARE = 0.3
 _FEWEST_SWEEPS = 40
-# No search or probe brings a tree that takes this long within reach.
-HOPELESS = 1e13
-_WIDTHS = (4, 16, 64, KEY_BITS)
+# The open lines that annealing leaves room for, unless the tree has more.
+_ROOM = 64
 _COLDNESS = np.geomspace(4.0, 40.0, 20)
 
 
@@ -48,25 +44,20 @@ class Tree(NamedTuple):
     outline: Outline
 
 
-def _outlined(graph: Graph, children: Indices, widths: tuple[int, ...]) -> Tree:
+def _outlined(graph: Graph, children: Indices, spacing: int) -> Tree:
     order = np.empty(len(children), np.int32)
     children_first(children, order)
-    for widest in widths:
-        outline = new_outline(order.size, widest)
-        if (seconds := outline_tree(graph, children, order, outline)) < math.inf:
-            break
-    return Tree(seconds, graph, children, order, outline)
+    outline = new_outline(order.size, spacing)
+    return Tree(outline_tree(graph, children, order, outline), graph, children, order, outline)
 
 
-def first_guess(block: Block, labels: Integers) -> Tree | None:
-    """The best of a few greedy trees, in time about linear; None if all are too wide."""
+def first_guess(block: Block, twin: Indices) -> Tree | None:
+    """The best of a few greedy trees, in time about linear; None if all are hopeless."""
     best = None
-    for graph in graphs_of(block, labels, KEY_BITS):
+    for graph in graphs_of(block, twin, KEY_BITS):
         order, n_leaves = np.empty(graph.copies.size, np.int32), graph.most.size
-        # Large blocks should not pay for room that they will not use, or could not fill.
-        widths = _WIDTHS[2 if n_leaves < 10_000 else 0 : 4 if n_leaves < 100_000 else 3]
         for side in (0, 1, None):
-            if best and best.seconds < 2 * SECONDS_PER_GUESSED_LEAF * n_leaves:
+            if best and best.seconds < _SECONDS_PER_GUESS + 2 * SECONDS_PER_GUESSED_LEAF * n_leaves:
                 break
             if side is not None:
                 order_by_sweep(graph, side, order)
@@ -74,24 +65,27 @@ def first_guess(block: Block, labels: Integers) -> Tree | None:
                 continue
             children = np.empty((2 * n_leaves - 1, 2), np.int32)
             build_tree(graph, order, side is not None, children)
-            tree = _outlined(graph, children, widths)
+            tree = _outlined(graph, children, 0)
             if tree.seconds < (best.seconds if best else math.inf):
                 best = tree
+        # The first way merges the most, so the others cost more to try than it did.
+        if best and best.seconds < _SECONDS_PER_GUESS + SECONDS_PER_GUESSED_LEAF * n_leaves:
+            break
     return best
 
 
 def improve(tree: Tree, work: float) -> tuple[Tree, float]:
     """Anneal for longer and longer, while that may pay. Return the best tree and the work spent."""
-    widths = (max(64, tree.outline.lines.shape[1]),)
-    mean_width = tree.outline.facts["width"].mean()
+    widths = tree.outline.facts["width"]
+    spacing, mean_width = max(_ROOM, int(widths.max())), widths.mean()
     sweep_seconds = _SECONDS_PER_SWAP * (1 + mean_width / 8) * tree.graph.most.size
     sweeps, spent = _FEWEST_SWEEPS, 0.0
     while True:
         left = min(work, _SEARCH_SHARE * tree.seconds) - spent
         sweeps = min(sweeps, int(left / sweep_seconds))
-        if sweeps < _FEWEST_SWEEPS or tree.seconds > HOPELESS:
+        if sweeps < _FEWEST_SWEEPS:
             return tree, spent
-        trial = _outlined(tree.graph, tree.children.copy(), widths)
+        trial = _outlined(tree.graph, tree.children.copy(), spacing)
         at_once = max(1, int(0.05 / sweep_seconds))
         for stage, coldness in enumerate(_COLDNESS):
             for done in range(0, sweeps // _COLDNESS.size, at_once):
@@ -100,15 +94,6 @@ def improve(tree: Tree, work: float) -> tuple[Tree, float]:
                 seed = (sweeps * _COLDNESS.size + stage) * 1_000_003 + done
                 anneal(trial.graph, trial.children, trial.outline, Stage(coldness, seed, count))
         tree = min(
-            tree, _outlined(trial.graph, trial.children, widths), key=lambda tree: tree.seconds
+            tree, _outlined(trial.graph, trial.children, spacing), key=lambda tree: tree.seconds
         )
         spent, sweeps = spent + sweeps * sweep_seconds, 3 * sweeps
-
-
-def steps_of(tree: Tree) -> Steps | None:
-    """The tree as a program; None if its keys do not fit."""
-    for words in (1, MOST_WORDS):
-        steps = Steps(tree.order, np.zeros((tree.order.size, words, 5), np.int64))
-        if write_masks(tree.graph, tree.children, tree.outline, steps):
-            return steps
-    return None

@@ -11,19 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.exact.modular import multiply, reduce
-from matperm._methods.exact.tree.graph import NONE, SCRAMBLE, Graph, fewest
-from matperm._methods.exact.tree.outline import (
-    BIAS,
-    CLOSING,
-    FULL,
-    GUARDS,
-    SINGLES,
-    Steps,
-    join_seconds,
-)
+from matperm._methods.exact.tree.graph import Graph, fewest
+from matperm._methods.exact.tree.outline import at, join_seconds
+from matperm._methods.exact.tree.steps import BIAS, CLOSING, FULL, GUARDS, SINGLES, Steps
+from matperm._methods.exact.tree.twins import NONE, SCRAMBLE
 from matperm._runtime.arrays import Floats, Indices, Integers, Records
-from matperm._runtime.compile import hot, hot_kernel
-from matperm._runtime.lanes import load, store
+from matperm._runtime.compile import hot, hot_kernel, jitable
+from matperm._runtime.lanes import WIDTH, load, store
 
 GRAIN = 128.0
 _LARGE, _SMALL = math.exp(GRAIN), math.exp(-GRAIN)
@@ -56,8 +50,7 @@ CURSOR = np.dtype(
 class Leaves(NamedTuple):
     values: Floats  # [first + times taken, part]
     first: Integers  # By leaf
-    primes: Floats  # [2, part]: the primes and their inverses; empty for wide floats
-    taken_out: float = 0.0  # The log of a factor that wide floats leave out
+    primes: Floats  # [2, part]: whole vectors of primes, and their inverses; empty for wide floats
 
 
 class Program(NamedTuple):
@@ -79,6 +72,12 @@ class Tables(NamedTuple):
     leaf_state: Indices  # Each leaf's first
 
 
+@jitable
+def slowdown(primes: Floats) -> float:
+    """The model's time with these primes, over that with wide floats."""
+    return float(1 + 0.3 * primes.shape[1] / WIDTH)
+
+
 @hot
 def _hash(key: int, bits: int) -> int:
     return (key * SCRAMBLE >> (64 - bits)) & ((1 << bits) - 1)
@@ -93,22 +92,17 @@ def _bits_for(count: int) -> int:
 
 
 @hot
-def at(index: int) -> np.uint64:
-    """Unsigned, which spares the test for a negative index."""
-    return np.uint64(index)
-
-
-@hot
 def _add_product(values: Floats, primes: Floats, gate: Gate, is_new: bool) -> None:
     a, b, out = gate
     if primes.size:
         parts = values.shape[1]
-        prime, inverse = load(primes, 0, parts), load(primes, parts, 2 * parts)
-        x, y = load(values, a * parts, (a + 1) * parts), load(values, b * parts, (b + 1) * parts)
-        product, start = multiply(x, y, prime, inverse), out * parts
-        if not is_new:
-            product = reduce(product + load(values, start, start + parts), prime, inverse)
-        store(product, values, start, start + parts)
+        for part in range(0, parts, WIDTH):
+            prime, inverse = load(primes, part), load(primes, parts + part)
+            x, y = load(values, a * parts + part), load(values, b * parts + part)
+            product = multiply(x, y, prime, inverse)
+            if not is_new:
+                product = reduce(product + load(values, out * parts + part), prime, inverse)
+            store(product, values, out * parts + part)
         return
     mantissa, exponent = values[at(a), 0] * values[at(b), 0], values[at(a), 1] + values[at(b), 1]
     if not is_new:
@@ -120,6 +114,17 @@ def _add_product(values: Floats, primes: Floats, gate: Gate, is_new: bool) -> No
         else:
             mantissa, exponent = old + mantissa * math.exp(-gap), values[at(out), 1]
     values[at(out), 0], values[at(out), 1] = mantissa, exponent
+
+
+@hot
+def _copy(source: Floats, old: int, target: Floats, new: int) -> None:
+    """One state's value: a wide float, or whole vectors of residues."""
+    parts = source.shape[1]
+    if parts < WIDTH:
+        target[at(new), 0], target[at(new), 1] = source[at(old), 0], source[at(old), 1]
+        return
+    for part in range(0, parts, WIDTH):
+        store(load(source, old * parts + part), target, new * parts + part)
 
 
 @hot
@@ -189,7 +194,9 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
             links[b - small], heads[place] = heads[place], b
     start, top, bits, n_gates = now["start"], now["top"], now["bits"], now["gates"]
     a, pairs, made, status = first + now["row"], 0, 0, DONE
-    most_pairs = max(1.0, (until - now["seconds"]) / join_seconds(1e6, 1e6, 0.0) * 1e6)
+    most_pairs = max(
+        1.0, (until - now["seconds"]) / slowdown(primes) / join_seconds(1e6, 1e6, 0.0) * 1e6
+    )
     while a < last:
         if top + past - small >= len(keys):
             status = NEEDS_STATES
@@ -223,8 +230,10 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
             b, pairs = links[at(b - small)], pairs + 1
         a += 1
     # Charged by the result's size so far, less what earlier pauses paid for its states.
-    now["seconds"] += join_seconds(pairs + 0.0, made + 0.0, top - start + 0.0)
-    now["seconds"] -= join_seconds(0.0, 0.0, now["top"] - start + 0.0) if now["row"] else 0.0
+    paid = join_seconds(0.0, 0.0, now["top"] - start + 0.0) if now["row"] else 0.0
+    now["seconds"] += slowdown(primes) * (
+        join_seconds(pairs + 0.0, made + 0.0, top - start + 0.0) - paid
+    )
     now["top"], now["bits"], now["gates"] = top, bits, n_gates
     now["row"], now["share"] = a - first, (a - first) / (last - first)
     now["roundings"] += (min(past - small, made) + 4) * (status == DONE)
@@ -241,8 +250,7 @@ def _settle(tables: Tables, is_wide: bool, words: Words) -> None:
         source, target = at(start + offset), at(home + offset)
         for word in range(len(words)):
             keys[target, word] = keys[source, word]
-        for part in range(values.shape[1]):
-            values[target, part] = values[source, part]
+        _copy(values, start + offset, values, home + offset)
         while is_wide and not _SMALL < values[target, 0] < _LARGE:
             is_large = values[target, 0] > 1
             values[target, 0] *= _SMALL if is_large else _LARGE
@@ -272,8 +280,7 @@ def advance(program: Program, tables: Tables, until: float, words: Words) -> int
             for times in range(fewest(graph, leaf), graph.most[leaf] + 1):
                 for word in range(len(words)):
                     tables.keys[state, word] = times * masks[word, FULL]
-                for part in range(tables.values.shape[1]):
-                    tables.values[state, part] = leaves.values[leaves.first[leaf] + times, part]
+                _copy(leaves.values, leaves.first[leaf] + times, tables.values, state)
                 state += 1
             tables.stack[now["depth"], 0], tables.stack[now["depth"], 1] = start, state
             tables.leaf_state[leaf], now["top"] = start, state

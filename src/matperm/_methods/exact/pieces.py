@@ -1,0 +1,120 @@
+"""A simplified block, as the independent pieces that it falls into."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from matperm._methods.exact.balance import EPS
+from matperm._methods.exact.offer import PYTHON_SECONDS, Goal, Offer
+from matperm._methods.exact.quick import solve_cheap_blocks
+from matperm._methods.exact.simplify import Simpler
+from matperm._methods.method import ANSWER, Answer, Answers, Solver
+from matperm._problem.blocks import Block, Blocks, block_at, slot_count, slot_range
+from matperm._problem.problem import Problem
+from matperm._problem.split import split
+from matperm._problem.structure import FREE
+from matperm._runtime.arrays import Indices
+from matperm._runtime.work import Runner, stop_if_abandoned
+
+if TYPE_CHECKING:
+    from matperm._methods.exact.forecast import Forecast
+
+_SECONDS_PER_SLOT = 1e-7
+_PIECES_PER_SLICE = 1000
+
+
+def simplifying_seconds(block: Block) -> float:
+    return PYTHON_SECONDS + _SECONDS_PER_SLOT * slot_count(block)
+
+
+def pieces_offer(
+    block: Block, goal: Goal, simpler: Simpler, forecast: Callable[..., "Forecast"], probe: float
+) -> Offer:
+    """Small pieces are answered at once. ``forecast`` takes each of the others, and its probe."""
+    values, unmatched = np.split(simpler.logs[None], [block.logs.size], axis=1)
+    values.setflags(write=False)
+    sides = block.row_unmatched.size, block.col_unmatched.size
+    pieces = split(Problem(values, unmatched, block.row_start, block.cols, *sides, True))
+    count, own = pieces.spans.size, simplifying_seconds(block)
+    answers = Answers(np.zeros(count, ANSWER), np.empty(pieces.logs.size * goal.marginals))
+    for first in range(0, 0 if goal.draws else count, _PIECES_PER_SLICE):
+        solve_cheap_blocks(
+            pieces, answers, first, min(first + _PIECES_PER_SLICE, count), PYTHON_SECONDS
+        )
+    left, probed = {}, own
+    # The largest first, since it decides whether the others matter.
+    for index in np.argsort(-pieces.spans["n_entries"], kind="stable").tolist():
+        if not answers.records[index]["solver"]:
+            stop_if_abandoned()
+            left[index] = option = forecast(block_at(pieces, index), probe=max(probe - probed, 0.0))
+            probed += option.probed
+            if option.seconds == math.inf:
+                return Offer(block, goal, probed=probed)
+    seconds = own + sum(option.seconds for option in left.values())
+    size = max((option.bytes for option in left.values()), default=0) + 40.0 * slot_count(block)
+    return PiecesOffer(
+        block,
+        goal,
+        seconds,
+        size,
+        probed,
+        simpler=simpler,
+        pieces=pieces,
+        answers=answers,
+        left=left,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PiecesOffer(Offer):
+    name: ClassVar[str] = "pieces"
+
+    simpler: Simpler
+    pieces: Blocks  # Their positions are the block's slots
+    answers: Answers
+    left: dict[int, "Forecast"]  # For the pieces that have no answer yet
+
+    @property
+    def parts(self) -> tuple[Offer, ...]:
+        return tuple(option.offer for option in self.left.values())
+
+    @property
+    def _forced(self) -> slice:
+        return slice(self.pieces.members[0]["forced_start"], self.pieces.members[0]["forced_stop"])
+
+    def answer(self, runner: Runner, limit: float) -> Answer:
+        pieces, (records, by_slot), marginals = self.pieces, self.answers, None
+        for index, option in self.left.items():
+            answer = option.run(runner, limit)
+            records[index] = answer[:-1]
+            if self.goal.marginals:
+                by_slot[slice(*slot_range(pieces, index))] = answer.marginals
+        if self.goal.marginals:
+            used = slot_range(pieces, records.size - 1)[1] if records.size else 0
+            marginals = np.zeros(slot_count(self.block))
+            marginals[pieces.positions[:used]] = by_slot[:used]
+            marginals[pieces.positions[self._forced]] = 1.0
+        taken_out = self.simpler.taken_out, pieces.members[0]["offset"]
+        logs = np.concatenate([records["log_value"], pieces.logs[self._forced], taken_out])
+        error = float(self.simpler.error + records["above"].sum() + 2 * EPS * np.abs(logs).sum())
+        return Answer(math.fsum(logs), Solver.EXACT, error, error, marginals=marginals)
+
+    def draw(self, seed: np.random.SeedSequence, runner: Runner, limit: float) -> Indices:
+        block, pieces = self.block, self.pieces
+        n_entries, n_rows = block.logs.size, block.row_unmatched.size
+        columns = np.full((self.goal.draws, n_rows), FREE, np.int32)
+        forced = pieces.positions[self._forced]
+        forced = forced[forced < n_entries]
+        columns[:, block.row_start.searchsorted(forced, side="right") - 1] = block.cols[forced]
+        for index, option in self.left.items():
+            piece = option.offer.block
+            lines = (
+                pieces.positions[slice(*slot_range(pieces, index))][piece.logs.size :] - n_entries
+            )
+            rows, cols = np.split(lines, [piece.row_unmatched.size])
+            stream = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, index))
+            columns[:, rows] = np.append(cols - n_rows, FREE)[option.draw(stream, runner, limit)]
+        return columns
