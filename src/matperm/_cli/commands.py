@@ -13,14 +13,8 @@ import matperm
 from matperm._cli.inputs import Input
 from matperm._cli.report import Report, bounds_report, result_report, size_of
 from matperm._cli.terminal import as_options, printable
-from matperm._files.write import (
-    Output,
-    marginals_output,
-    samples_output,
-    suffix_of,
-    write,
-    write_records,
-)
+from matperm._files.source import suffix_of
+from matperm._files.write import Output, marginals_output, samples_output, write, write_records
 
 
 def _running(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from matperm._cli.printer import Printer
 from matperm._cli.settings import method_of
 from matperm._cli.terminal import as_options, compile_notice, complain, describe
 from matperm._errors import BudgetError
-from matperm._files.write import SUFFIXES, suffix_of
+from matperm._files.source import suffix_of
+from matperm._files.write import SUFFIXES
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
 

@@ -1,10 +1,7 @@
 """The one reader, for the library and the command line."""
 
-import contextlib
 import os
 import re
-import zipfile
-import zlib
 from pathlib import PurePath
 from typing import IO, Any, Literal
 
@@ -19,7 +16,7 @@ from matperm._files.edges import plain_edges, read_edges
 from matperm._files.json_rows import read_json
 from matperm._files.matrix_market import BANNER, read_matrix_market
 from matperm._files.options import Options
-from matperm._files.source import decode, open_archive, read_bytes
+from matperm._files.source import decode, open_archive, read_bytes, suffix_of
 from matperm._files.table import read_table
 from matperm._files.workbook import workbook_grid
 from matperm._problem.weights import Weights
@@ -99,14 +96,12 @@ def read(
 
 
 def read_contents(source: Source, options: Options) -> Contents:
-    with contextlib.ExitStack() as stack:
-        is_path = isinstance(source, str | os.PathLike)
-        stream: Any = stack.enter_context(open(source, "rb")) if is_path else source  # type: ignore[arg-type]
-        data = read_bytes(stream)
-    suffix = PurePath(_name(source).lower().removesuffix(".gz")).suffix
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            return read_contents(file, options)
+    suffix = suffix_of(PurePath(_name(source)))
     form = options.format or ("edges" if options.bipartite else _SUFFIXES.get(suffix))
-    contents = _parse(data, form, options)
-    return _transformed(contents, options)
+    return _transformed(_parse(read_bytes(source), form, options), options)
 
 
 def weights_of(
@@ -146,28 +141,20 @@ def _parse(data: bytes, form: str | None, options: Options) -> Contents:
         return read_npy(data)
     if data.startswith(_OLD_EXCEL):
         raise WeightsError("it is an old or locked Excel file; save it as .xlsx with no password")
+    read_grid = read_edges if form == "edges" else read_table
     if data.startswith(b"PK\x03\x04"):
-        try:
-            archive = open_archive(data)
+        with open_archive(data) as archive:
             if all(name.endswith(".npy") for name in archive.namelist()):
                 return read_npz(data, archive, options)
-            if "xl/workbook.xml" not in archive.namelist():
-                raise WeightsError(
-                    "it is a zip archive, but not .xlsx or .npz; unpack it, or save it as .xlsx"
-                )
             grid = workbook_grid(data, archive, options)
-        except WeightsError:
-            raise
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-            raise WeightsError(f"the archive is damaged or cut short ({error})") from None
-    else:
-        text = decode(data, options.encoding)
-        if form == "mtx" or (options.format is None and BANNER.match(text)):
-            return read_matrix_market(text, options)
-        if form == "json" or (form is None and _JSON_START.match(text)):
-            return read_json(text, options)
-        grid = delimited_grid(plain_edges(text) if form == "edges" else text, options)
-    return read_edges(grid, options) if form == "edges" else read_table(grid, options)
+        return read_grid(grid, options)
+    text = decode(data, options.encoding)
+    if form == "mtx" or (options.format is None and BANNER.match(text)):
+        return read_matrix_market(text, options)
+    if form == "json" or (form is None and _JSON_START.match(text)):
+        return read_json(text, options)
+    text = plain_edges(text) if form == "edges" else text
+    return read_grid(delimited_grid(text, options), options)
 
 
 def _transformed(contents: Contents, options: Options) -> Contents:

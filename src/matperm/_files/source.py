@@ -1,9 +1,12 @@
 """A file's bytes and text, within the limits on size."""
 
+import contextlib
 import gzip
 import io
 import zipfile
 import zlib
+from collections.abc import Iterator
+from pathlib import PurePath
 from typing import IO
 
 from matperm._errors import WeightsError
@@ -24,6 +27,11 @@ _TOO_PACKED = (
     f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MiB; "
     "unpack it first, or save it as .npy"
 )
+
+
+def suffix_of(path: PurePath) -> str:
+    """The suffix that names the format, behind any ``.gz``."""
+    return PurePath(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_bytes(stream: IO[bytes]) -> bytes:
@@ -48,11 +56,17 @@ def _read_at_most(stream: IO[bytes], limit: int, complaint: str) -> bytes:
     return b"".join(pieces)
 
 
-def open_archive(data: bytes) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    if sum(member.file_size for member in archive.infolist()) > max(MAX_UNPACKED_BYTES, len(data)):
-        raise WeightsError(_TOO_PACKED)
-    return archive
+@contextlib.contextmanager
+def open_archive(data: bytes) -> Iterator[zipfile.ZipFile]:
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        if sum(part.file_size for part in archive.infolist()) > max(MAX_UNPACKED_BYTES, len(data)):
+            raise WeightsError(_TOO_PACKED)
+        yield archive
+    except WeightsError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise WeightsError(f"the archive is damaged or cut short ({error})") from None
 
 
 def decode(data: bytes, encoding: str | None) -> str:
@@ -60,8 +74,9 @@ def decode(data: bytes, encoding: str | None) -> str:
     import chardet
 
     examined = 4096 if data.isascii() else len(data)  # A long file's one accent may come last.
-    encoding = encoding or (
-        chardet.detect(data, max_bytes=examined, include_encodings=_ENCODINGS)["encoding"]
+    encoding = (
+        encoding
+        or (chardet.detect(data, max_bytes=examined, include_encodings=_ENCODINGS)["encoding"])
     )
     if encoding is None:
         raise WeightsError(

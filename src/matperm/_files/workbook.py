@@ -20,6 +20,10 @@ _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Z]{1,9})(\d{1,18})
 def workbook_grid(data: bytes, archive: zipfile.ZipFile, options: Options) -> Grid:
     import python_calamine as calamine
 
+    if "xl/workbook.xml" not in archive.namelist():
+        raise WeightsError(
+            "it is a zip archive, but not .xlsx or .npz; unpack it, or save it as .xlsx"
+        )
     for name in archive.namelist():
         _check_extent(archive.read(name))
     try:

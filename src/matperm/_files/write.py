@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from matperm._files.arrays import LABEL_ARRAYS
 from matperm._files.numbers import parse_number
+from matperm._files.source import suffix_of
 from matperm._files.table import FORMULA
 
 SUFFIXES = (".csv", ".tsv", ".mtx", ".npy", ".npz")
@@ -120,11 +121,6 @@ def samples_output(columns: Any, n_cols: int, labels: Labels, suffix: str) -> Ou
             yield from cols[some].tolist()
 
     return Output(indices + (suffix == ".mtx"), labels, records())
-
-
-def suffix_of(path: Path) -> str:
-    """The suffix that names the format, behind any ``.gz``."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def write(path: Path, output: Output) -> None:
