@@ -1,4 +1,6 @@
 site_name: matperm
+# So that links work when site/index.html is opened from the disk.
+use_directory_urls: false
 theme:
   name: material
   font: false
