@@ -19,7 +19,7 @@ def summary(planned):
 
 def test_lists_the_blocks_and_runs_none(monkeypatch):
     monkeypatch.delattr(Forecast, "run")
-    monkeypatch.delattr(block, "estimate_mean")
+    monkeypatch.delattr(block.Estimation, "mean")
     planned = plan(MIXED)
     assert summary(planned) == {
         (5, 3, 9, "exact"),

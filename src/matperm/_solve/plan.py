@@ -7,7 +7,7 @@ import numpy as np
 
 from matperm._methods.auto import costs
 from matperm._methods.auto.settings import Auto
-from matperm._methods.estimate.settings import CHEAP_SECONDS, Estimate
+from matperm._methods.estimate.settings import Estimate
 from matperm._methods.exact.budget import Budget
 from matperm._methods.exact.forecast import describe_seconds
 from matperm._methods.exact.memory import describe_bytes
@@ -135,9 +135,7 @@ def _quick_seconds(method: Method, blocks: Blocks, sizes: Integers, marginals: b
     """Each block's time; infinite where its size alone does not tell."""
     seconds: Floats = costs.BELIEF_SECONDS_PER_SLOT * sizes.sum(axis=1, dtype=float)
     if isinstance(method, Auto | Estimate | Exact):
-        limit = CHEAP_SECONDS if isinstance(method, Estimate) else QUICK_SECONDS
-        if isinstance(method, Auto):
-            limit = method.quick_seconds(blocks)
+        limit = method.quick_seconds(blocks) if isinstance(method, Auto) else QUICK_SECONDS
         cheap_seconds(blocks, marginals, limit, seconds)
     return seconds
 

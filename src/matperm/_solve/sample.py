@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._methods.auto.draws import Drawn, draw_exactly, draw_within
-from matperm._methods.auto.settings import Auto
-from matperm._methods.estimate.settings import Estimate, Seed, generator_for
+from matperm._methods.estimate.random import Seed, draw_seeds, generator_for
+from matperm._methods.estimate.settings import Budgeted
 from matperm._methods.exact.memory import describe_bytes, usable_bytes
 from matperm._methods.exact.quick import Draws, draw_cheap_blocks
 from matperm._methods.exact.settings import Exact
-from matperm._methods.method import Method, OpenBlock, open_blocks
+from matperm._methods.method import Method, open_blocks
 from matperm._methods.table import as_method
 from matperm._problem.blocks import Blocks
 from matperm._problem.infeasible import infeasible_error
@@ -22,13 +21,14 @@ from matperm._problem.split import split
 from matperm._problem.structure import FREE
 from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.arrays import Indices
-from matperm._runtime.compile import kernel
+from matperm._runtime.compile import hot_kernel
 from matperm._runtime.work import Runner, Workers, runner_for
 from matperm._solve.pipeline import named_errors
 
 # A block is drawn from in the quick pass if it is set up in this time.
 _CHEAP_SECONDS = 3e-4
 _SECONDS_PER_CHOICE = 4e-8
+_MOST_CHEAP_LINES = 50
 _SECONDS_PER_CALL = 0.2
 _BYTES_PER_CHOICE = 13
 
@@ -85,25 +85,22 @@ def sample(
     size = _checked_size(size, problem)
     with named_errors(weights):
         blocks = split(problem)
-        if not (is_feasible := blocks.members["feasible"]).all():
+        if np.count_nonzero(is_feasible := blocks.members["feasible"]) < is_feasible.size:
             raise infeasible_error(weights, int(is_feasible.argmin()))
-        local, indices = _draw_quickly(blocks, problem, size, generator)
-        opened, kind = open_blocks(blocks, indices.tolist()), "exact"
-        drawn = _draw(method, opened, size, generator, runner) if opened else []
-    for first, (columns, is_exact) in zip(blocks.spans["row"][indices], drawn, strict=True):
-        local[:, first : first + columns.shape[1]] = columns
-        kind = kind if is_exact else "approximation"
+        draws, kind = _draw_quickly(blocks, problem, size, generator), "exact"
+        if np.count_nonzero(draws.is_drawn) < draws.is_drawn.size:
+            kind = _draw_the_rest(method, blocks, draws, generator, runner)
     placed = np.full((len(problem.values), size, problem.n_rows), FREE, np.int32)
-    _place(problem, blocks, local, placed)
+    _place(problem, blocks, draws.columns, placed)
     shaped: Any = placed.reshape(*weights.shape[:-2], size, problem.n_rows)
     if weights.unmatched_rows is not None or problem.n_rows > problem.n_cols:
         shaped = np.ma.MaskedArray(shaped, shaped == FREE, fill_value=FREE)
     return Samples(shaped, kind)
 
 
-def _drawing_method(method: str | Method) -> Auto | Estimate | Exact:
+def _drawing_method(method: str | Method) -> Budgeted | Exact:
     method = as_method(method)
-    if not isinstance(method, Auto | Estimate | Exact):
+    if not isinstance(method, Budgeted | Exact):
         raise ValueError(f'{method.name} cannot draw; use "auto", "exact" or "estimate"')
     return method
 
@@ -120,36 +117,33 @@ def _checked_size(size: object, problem: Problem) -> int:
     return int(size)
 
 
-def _draw_quickly(
-    blocks: Blocks, problem: Problem, size: int, rng: np.random.Generator
-) -> tuple[Indices, NDArray[np.int64]]:
-    """The cheap blocks' own columns, by ``[draw, packed row]``; and the blocks that are left."""
+def _draw_quickly(blocks: Blocks, problem: Problem, size: int, rng: np.random.Generator) -> Draws:
     count = blocks.spans.size
-    local, is_drawn = np.empty((size, blocks.row_start.size), np.int32), np.full(count, size == 0)
-    lines = min(max(problem.n_rows, problem.n_cols), 50)
+    draws = Draws(np.full(count, size == 0), np.empty((size, blocks.row_start.size), np.int32))
+    lines = min(max(problem.n_rows, problem.n_cols), _MOST_CHEAP_LINES)
+    step = int(_SECONDS_PER_CALL / (_CHEAP_SECONDS + size * lines * _SECONDS_PER_CHOICE))
     # With very many draws no block is cheap, and Python's time for each no longer counts.
-    if size and (
-        step := int(_SECONDS_PER_CALL / (_CHEAP_SECONDS + size * lines * _SECONDS_PER_CHOICE))
-    ):
-        for first in range(0, count, step):
-            last = min(first + step, count)
-            draw_cheap_blocks(blocks, (first, last), _CHEAP_SECONDS, rng, Draws(is_drawn, local))
-    return local, np.flatnonzero(~is_drawn)
+    for first in range(0, count, step) if size and step else ():
+        draw_cheap_blocks(blocks, (first, min(first + step, count)), _CHEAP_SECONDS, rng, draws)
+    return draws
 
 
-def _draw(
-    method: Auto | Estimate | Exact,
-    blocks: list[OpenBlock],
-    size: int,
-    rng: np.random.Generator,
-    runner: Runner,
-) -> list[Drawn]:
-    if isinstance(method, Exact):
-        return draw_exactly(method, blocks, size, rng, runner)
-    return draw_within(blocks, size, method.seconds, rng, runner, isinstance(method, Auto))
+def _draw_the_rest(
+    method: Budgeted | Exact, blocks: Blocks, draws: Draws, rng: np.random.Generator, runner: Runner
+) -> str:
+    """Return the kind."""
+    # Imported here, so that a small call in a fresh process does not load every method.
+    from matperm._methods.auto.draws import draw_blocks
+
+    indices = np.flatnonzero(~draws.is_drawn)
+    opened, seeds = open_blocks(blocks, indices.tolist()), draw_seeds(rng, indices.size).tolist()
+    drawn = draw_blocks(method, opened, len(draws.columns), seeds, runner)
+    for first, (columns, _) in zip(blocks.spans["row"][indices].tolist(), drawn, strict=True):
+        draws.columns[:, first : first + columns.shape[1]] = columns
+    return "exact" if all(is_exact for _, is_exact in drawn) else "approximation"
 
 
-@kernel
+@hot_kernel
 def _place(problem: Problem, blocks: Blocks, local: Indices, placed: Indices) -> None:
     """Write the blocks' draws, and the forced pairs, under the input's own rows and columns."""
     stored, positions = problem.values.shape[1], blocks.positions

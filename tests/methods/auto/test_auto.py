@@ -6,8 +6,8 @@ from scipy import sparse
 
 from benchmarks import families, known
 from matperm import Auto, Bethe, BudgetError, ModifiedBethe, Weights, permanent, plan, sample
+from matperm._methods.auto.solve import best_effort
 from matperm._methods.belief.driver import Propagation
-from matperm._methods.estimate.block import estimate_block
 from matperm._methods.estimate.budget import Task
 from matperm._methods.exact.forecast import Forecast
 from matperm._methods.method import Answer
@@ -107,7 +107,7 @@ def test_marginals_of_a_large_board():
     ("shape", "unmatched"), [((21, 21), None), ((22, 19), None), ((15, 17), 0.5)]
 )
 def test_a_stack_with_no_time_gets_the_last_resort_in_one_pass(monkeypatch, shape, unmatched):
-    monkeypatch.setattr("matperm._methods.auto.solve.answer_within", None)
+    monkeypatch.setattr("matperm._methods.auto.solve.best_effort", None)
     rng, method = np.random.default_rng(0), Auto(seconds=1e-3)
     stack = np.exp(rng.uniform(0, 3, (130, 1, 1)) * rng.standard_normal((130, *shape)))
     weights = Weights(stack, unmatched_rows=unmatched, unmatched_cols=unmatched)
@@ -150,7 +150,7 @@ def test_marginals_run_each_bethe_method_at_most_once(monkeypatch, step, expecte
     block = known.largest_block(families.particles(np.random.default_rng(0), 200, step))
     runs, converge = [], Propagation.converge
     monkeypatch.setattr(Propagation, "converge", lambda run: runs.append(run) or converge(run))
-    estimate_block(Task(block, 0.05, 0.01, 0, True), SERIAL, may_approximate=True)
+    best_effort(Task(block, 0, 0.01, 0.05, 0, True), SERIAL)
     assert len(runs) == expected
 
 

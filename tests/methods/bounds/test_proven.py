@@ -6,12 +6,13 @@ import pytest
 from scipy.special import gammaln, xlogy
 
 from benchmarks import families, known
-from matperm import Bethe, permanent
+from matperm import Bethe, Weights, permanent
 from matperm._methods.bounds.beliefs import BETHE, HALF_BETHE, SINKHORN, settle, starting_beliefs
 from matperm._methods.bounds.lower import lower_bound
 from matperm._methods.bounds.padded import pad_block
 from matperm._methods.bounds.proven import proven_bounds
-from matperm._methods.bounds.upper import fractional_bound, soules_bound
+from matperm._methods.bounds.soules import lowered_soules_bound, soules_bound
+from matperm._methods.bounds.upper import fractional_bound
 from tests.brute_force import enumerate_logs
 from tests.methods.estimate.problems import logs_of_block, random_blocks
 
@@ -35,9 +36,10 @@ def test_each_bound_holds_whichever_beliefs_it_is_given(discount):
         settle(padded, beliefs, discount, 1e-9, rng.choice([0, 1e-4]))
         assert lower_bound(padded, beliefs.of_rows) <= truth + 1e-12
         assert lower_bound(padded, rng.random(padded.logs.size) ** 3) <= truth + 1e-12
-        assert soules_bound(padded, beliefs) >= truth
+        assert soules_bound(padded, beliefs.scaling) >= truth
         assert fractional_bound(padded, beliefs, 0.5) >= truth
         assert fractional_bound(padded, beliefs, 1.0) + padded.n_rows * LN2 / 2 >= truth
+        assert lowered_soules_bound(padded, beliefs.scaling) >= truth
 
 
 def test_gap_is_at_most_half_a_bit_for_each_line_of_the_shorter_side():
@@ -92,15 +94,30 @@ def test_another_methods_marginals_rescue_the_lower_bound_when_sweeps_run_out():
     assert lower == pytest.approx(bethe.log_value, abs=1e-3)
 
 
-@pytest.mark.parametrize("n", [7, 256, 257, 700])
-def test_soules_bound_is_its_formula_on_long_rows_with_ties(n):
-    matrix = np.random.default_rng(n).integers(1, 200, (n, n)) / 200
+@pytest.mark.parametrize("n", [2, 7, 257, 700])
+@pytest.mark.parametrize("power", [0, 1, 20, 200])
+def test_soules_bound_is_at_least_its_formula_and_hardly_more(n, power):
+    matrix = (np.random.default_rng(n).integers(100, 200, (n, n)) / 200) ** power
     np.fill_diagonal(matrix, 1)
     padded, ranks = pad_block(known.largest_block(matrix)), np.arange(1, n + 1)
-    scaled = np.exp(padded.logs).reshape(n, n)
-    increments = np.diff(np.exp(gammaln(ranks + 1) / ranks), prepend=0)
-    expected = min(np.log(-np.sort(-side) @ increments).sum() for side in (scaled, scaled.T))
-    assert soules_bound(padded, starting_beliefs(padded)) == pytest.approx(expected, abs=1e-7)
+    scaled = np.zeros((n, n))
+    scaled[padded.rows, padded.cols] = np.exp(padded.logs)
+    factors = np.diff(np.exp(gammaln(ranks + 1) / ranks), prepend=0)
+    expected = min(np.log(-np.sort(-side) @ factors).sum() for side in (scaled, scaled.T))
+    excess = 1e-7 if power == 0 or n == 2 else 0.1
+    assert 0 <= soules_bound(padded, starting_beliefs(padded).scaling) - expected < excess
+
+
+def test_only_entries_that_cannot_matter_are_dropped():
+    """The corner under a triangle is tiny, but its cofactor is 2^(n - 2)."""
+    n = 120
+    logs = np.where(np.triu(np.ones((n, n)), -1) > 0, 0.0, -1e4)
+    assert pad_block(known.largest_block(Weights(logs, log=True))).logs.size == (logs == 0).sum()
+    logs = np.where(np.triu(np.ones((n, n))) > 0, 0.0, -np.inf)
+    logs[-1, 0] = -50.0
+    truth = np.logaddexp(0, (n - 2) * LN2 - 50)
+    lower, upper = proven_bounds(pad_block(known.largest_block(Weights(logs, log=True))), 0.1)
+    assert 0 < lower <= truth <= upper
 
 
 def test_the_single_row_inequalities_of_the_docs():

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from benchmarks import families, known
-from matperm import Bethe, Weights
+from matperm import Bethe, Weights, permanent
 from matperm._methods.estimate.draws import draw_by_chain
-from matperm._methods.estimate.marginals import blend
+from matperm._methods.estimate.marginals import Guess, blend
 from matperm._methods.estimate.tilt import floored_logs, tilted
 from matperm._runtime.work import SERIAL
 from tests.methods.estimate.problems import chi_square_p_value, logs_of_block, random_blocks
@@ -26,6 +26,16 @@ def test_nearly_separate_pairs_all_mix():
     assert abs((stays[1:] == stays[:-1]).mean() - 0.5) < 0.01
 
 
+def test_draws_from_a_dense_block_are_independent_though_close_together():
+    """Every row moves within a few rounds, so burn-in and spacing are at their shortest."""
+    matrix = np.exp(np.random.default_rng(4).standard_normal((20, 20)))
+    truth = permanent(matrix, marginals=True).marginals
+    columns = draw_by_chain(known.largest_block(matrix), 4000, 10.0, 0, SERIAL)
+    assert np.abs((columns[..., None] == np.arange(20)).mean(axis=0) - truth).max() < 0.03
+    by_chance = np.square(truth).sum() / 20
+    assert (columns[1:] == columns[:-1]).mean() == pytest.approx(by_chance, abs=0.004)
+
+
 def test_a_long_cycle_turns_over():
     ring = np.eye(200) + np.roll(np.eye(200), 1, axis=1)
     stays = draw_by_chain(known.largest_block(ring), 300, 1.0, 0, SERIAL)[:, 0] == 0
@@ -38,7 +48,7 @@ def test_blend_moves_only_on_evidence(noise, expected):
     plain, gap, error = rng.random(500), 1e-3 * rng.random(500), 1e-2 * rng.standard_normal(500)
     samples = plain + error + noise * rng.standard_normal((8, 500))
     target = plain + error if expected == "truth" else plain
-    np.testing.assert_allclose(blend(block, samples, plain, gap, 0.0), target, atol=2e-5)
+    np.testing.assert_allclose(blend(block, samples, Guess(plain, gap, 0.0)), target, atol=2e-5)
 
 
 @pytest.mark.parametrize("rise", [0.01, -0.01, 100.0])

@@ -14,15 +14,15 @@ from matperm._methods.estimate.interval import student_quantile
 
 RNG = np.random.default_rng(0)
 FORMS = {
-    "square": families.heavy(RNG, 21),
-    "wide": families.heavy(RNG, 24)[:16],
-    "tall": families.heavy(RNG, 24)[:, :16],
-    "partial": Weights(families.heavy(RNG, 18), unmatched_rows=30.0, unmatched_cols=RNG.random(18)),
+    "square": families.heavy(RNG, 24),
+    "wide": families.heavy(RNG, 25)[:18],
+    "tall": families.heavy(RNG, 25)[:, :18],
+    "partial": Weights(families.heavy(RNG, 23), unmatched_rows=30.0, unmatched_cols=RNG.random(23)),
     "some lines optional": Weights(
-        families.heavy(RNG, 18), unmatched_rows=50 * (RNG.random(18) < 0.5), unmatched_cols=9.0
+        families.heavy(RNG, 23), unmatched_rows=50 * (RNG.random(23) < 0.5), unmatched_cols=9.0
     ),
     "sparse": families.regular(RNG, 40),
-    "logs": Weights(3 * RNG.standard_normal((21, 21)) + 1e5 * RNG.standard_normal(21), log=True),
+    "logs": Weights(3 * RNG.standard_normal((24, 24)) + 1e5 * RNG.standard_normal(24), log=True),
 }
 
 
@@ -74,7 +74,7 @@ def test_several_blocks_share_one_interval_and_one_tolerance():
 
 
 def test_each_member_of_a_stack_gets_the_whole_tolerance():
-    stack = np.random.default_rng(1).random((3, 4, 21, 21))
+    stack = np.random.default_rng(1).random((3, 4, 24, 24))
     result = permanent(stack, Estimate(rtol=0.02, rng=0))
     assert relative_widths(result).max() <= 0.02
     np.testing.assert_allclose(result.log_value, permanent(stack, "exact").log_value, atol=0.04)

@@ -1,13 +1,20 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from benchmarks import families, known
 from matperm import Weights, permanent
-from matperm._methods.bounds.beliefs import Discount, settle, starting_beliefs
+from matperm._methods.bounds.beliefs import settle, starting_beliefs
 from matperm._methods.bounds.padded import pad_block
 from matperm._methods.estimate import population
+from matperm._methods.estimate.block import GUIDING
+from matperm._methods.estimate.budget import Effort
 from matperm._methods.estimate.guide import make_guide
 from matperm._methods.estimate.order import row_order
+from matperm._methods.estimate.pilot import Design, choose_design
+from matperm._methods.estimate.population import Population
+from matperm._methods.estimate.runs import Runs
 from matperm._methods.estimate.stopping import mean_of_runs
 from matperm._runtime.work import SERIAL
 from tests.brute_force import enumerate_logs
@@ -17,9 +24,14 @@ from tests.methods.estimate.problems import logs_of_block, random_blocks
 def guide_for(block, order=None):
     padded = pad_block(block)
     beliefs = starting_beliefs(padded)
-    settle(padded, beliefs, Discount(0.6), 1e-4, 0.01)
+    settle(padded, beliefs, GUIDING, 1e-4, 0.01)
     order = row_order(padded, beliefs.of_rows) if order is None else order
     return make_guide(padded, beliefs, order)
+
+
+def logs_of_runs(guide, sizes, count):
+    sizes = np.broadcast_to(sizes, guide.state_seconds.shape).copy()
+    return population.run(guide, Population(sizes, guide.state_seconds), np.arange(count)).logs
 
 
 def assert_mean_is_one(ratios):
@@ -28,14 +40,14 @@ def assert_mean_is_one(ratios):
 
 def test_a_large_population_is_exact():
     for block in random_blocks(0, 150, spreads=(0.0, 0.5)):
-        log_value = population.run(guide_for(block), 100_000, np.array([0]))[0, 0]
+        log_value = logs_of_runs(guide_for(block), 100_000, 1)[0]
         assert log_value == pytest.approx(enumerate_logs(*logs_of_block(block)).log_value, abs=1e-4)
 
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_a_tiny_population_is_unbiased(size):
     for block in random_blocks(1, 25, largest=6, spreads=(0.0, 1.0)):
-        logs = population.run(guide_for(block), size, np.arange(2000))[:, 0]
+        logs = logs_of_runs(guide_for(block), size, 2000)
         assert_mean_is_one(np.exp(logs - enumerate_logs(*logs_of_block(block)).log_value))
 
 
@@ -48,21 +60,21 @@ def test_unbiased_when_states_span_words_and_reuse_bits(is_partial):
     guide = guide_for(known.largest_block(weights), order)
     assert guide.n_words > 1
     assert guide.foresight.terms.size
-    logs = population.run(guide, 1000, np.arange(100))[:, 0]
+    logs = logs_of_runs(guide, 1000, 100)
     assert_mean_is_one(np.exp(logs - permanent(weights, "exact").log_value))
 
 
 def test_unbiased_when_the_population_changes_size():
     guide = guide_for(known.largest_block(families.board(10, 10)))
-    logs = population.run(guide._replace(profile=(0.2, 2.0, 0.8)), 20, np.arange(3000))[:, 0]
+    logs = logs_of_runs(guide, np.resize([4, 40, 40, 16, 16], 50), 3000)
     assert_mean_is_one(np.exp(logs - known.log_tilings(10, 10)))
 
 
 def test_a_run_is_the_same_when_cut_into_calls(monkeypatch):
     guide = guide_for(known.largest_block(families.regular(np.random.default_rng(2), 90)))
-    whole = population.run(guide, 50, np.arange(3))
+    whole = logs_of_runs(guide, 50, 3)
     monkeypatch.setattr(population, "_SECONDS_PER_CALL", 1e-5)
-    np.testing.assert_array_equal(population.run(guide, 50, np.arange(3)), whole)
+    np.testing.assert_array_equal(logs_of_runs(guide, 50, 3), whole)
 
 
 def test_order_follows_a_shuffled_band():
@@ -71,17 +83,24 @@ def test_order_follows_a_shuffled_band():
     assert guide_for(known.largest_block(band)).n_words == 1
 
 
-def test_the_stopping_rule_adds_no_bias(monkeypatch):
+def test_states_go_where_the_variance_is():
+    def design_for(matrix):
+        effort = Effort(0.01, 1.0, np.random.default_rng(0), SERIAL)
+        return choose_design(Runs(guide_for(known.largest_block(matrix)), effort, lambda _: None))
+
+    dense = design_for(families.uniform(np.random.default_rng(4), 100)).population.sizes
+    board = design_for(families.board(20, 20)).population.sizes
+    assert dense[-5:].mean() > 10 * dense[:50].mean()
+    assert board[-10:].mean() < 2 * board[:100].mean()
+
+
+def test_the_stopping_rule_adds_no_bias():
     """Skewed runs, where stopping on one's own variance would be several errors low."""
-
-    def skewed_runs(guide, size, seeds):
-        logs = np.random.default_rng(seeds).standard_normal(seeds.size) - 0.5
-        return np.column_stack((logs, np.full(seeds.size, 1e-5)))
-
-    monkeypatch.setattr("matperm._methods.estimate.stopping.run", skewed_runs)
-    monkeypatch.setattr(
-        "matperm._methods.estimate.stopping._pilot", lambda *_: (None, 9, 1e-5, 0.0)
-    )
     rng = np.random.default_rng(4)
-    logs = [mean_of_runs(None, 0.35, 1.0, rng, SERIAL).log_value for _ in range(3000)]
+
+    def make(population, count, seconds):
+        return SimpleNamespace(logs=rng.standard_normal(count) - 0.5, seconds=np.full(count, 1e-5))
+
+    runs = SimpleNamespace(effort=Effort(0.35, 1.0, rng, SERIAL), seconds_left=1.0, make=make)
+    logs = [mean_of_runs(runs, Design(None, 9, 1e-5)).log_value for _ in range(3000)]
     assert_mean_is_one(np.exp(logs))

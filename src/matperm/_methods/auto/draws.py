@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._errors import BudgetError
-from matperm._methods.auto.schedule import Schedule, overrun_factor, schedule
-from matperm._methods.estimate.budget import shares_of, side_by_side
+from matperm._methods.auto.schedule import Schedule, schedule
+from matperm._methods.auto.settings import Auto
+from matperm._methods.estimate.budget import shares_of
 from matperm._methods.estimate.draws import draw_by_chain, least_seconds
-from matperm._methods.estimate.random import draw_seeds
+from matperm._methods.estimate.settings import Budgeted
 from matperm._methods.exact.forecast import Forecast
 from matperm._methods.exact.jobs import draw_all
 from matperm._methods.exact.settings import Exact
 from matperm._methods.method import OpenBlock
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Indices
+from matperm._runtime.batches import side_by_side
 from matperm._runtime.work import Runner
 
 
@@ -33,32 +35,28 @@ class _Order(NamedTuple):
     seconds: float  # At which an exact run gives up, and which the chain may use
 
 
-def draw_exactly(
-    method: Exact, blocks: Sequence[OpenBlock], size: int, rng: np.random.Generator, runner: Runner
-) -> list[Drawn]:
-    seeds = draw_seeds(rng, len(blocks)).tolist()
-    return [Drawn(columns, True) for columns in draw_all(method, blocks, size, seeds, runner)]
-
-
-def draw_within(
+def draw_blocks(
+    method: Budgeted | Exact,
     blocks: Sequence[OpenBlock],
     size: int,
-    seconds: float,
-    rng: np.random.Generator,
+    seeds: Sequence[int],
     runner: Runner,
-    try_exact: bool,
 ) -> list[Drawn]:
+    if isinstance(method, Exact):
+        return [Drawn(columns, True) for columns in draw_all(method, blocks, size, seeds, runner)]
     # All the draws must be made in any case, so exact ones may cost as much as the others would.
-    seconds = max(seconds, sum(least_seconds(opened.block, size) for opened in blocks))
-    exact, left = schedule(blocks, seconds, draws=size) if try_exact else Schedule({}, seconds)
-    overrun, shares = overrun_factor(exact, seconds), shares_of(blocks)
-    others = sum(share for k, share in enumerate(shares) if k not in exact)
-    orders, costs = [], []
-    for k, seed in enumerate(draw_seeds(rng, len(blocks)).tolist()):
-        option = exact.get(k)
-        costs.append(option.seconds if option else left * shares[k] / others)
-        limit = overrun * costs[k] if option else costs[k]
-        orders.append(_Order(blocks[k].block, size, seed, option, limit))
+    seconds = max(method.seconds, sum(least_seconds(opened.block, size) for opened in blocks))
+    exact, left, overrun = (
+        schedule(blocks, seconds, draws=size) if isinstance(method, Auto) else Schedule({}, seconds)
+    )
+    shares = shares_of(blocks)
+    per_share = left / (np.delete(shares, list(exact)).sum() or 1)
+    costs = [exact[k].seconds if k in exact else per_share * shares[k] for k in range(len(blocks))]
+    limits = [cost * overrun if k in exact else cost for k, cost in enumerate(costs)]
+    orders = [
+        _Order(opened.block, size, seeds[k], exact.get(k), limits[k])
+        for k, opened in enumerate(blocks)
+    ]
     return side_by_side(_draw, orders, costs, runner)
 
 

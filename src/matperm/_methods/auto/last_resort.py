@@ -1,66 +1,71 @@
 """Modified Bethe with proven bounds, for many small blocks with no time for an estimate."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from matperm._methods.belief.settings import Bethe, ModifiedBethe
-from matperm._methods.bounds.quick import batches_of, bound_each, packed
-from matperm._methods.estimate.block import MARGINALS_SHARE, approximation, can_estimate
+from matperm._methods.bounds.many import batches_of, bound_each, packed
+from matperm._methods.estimate.block import MARGINALS_SHARE
+from matperm._methods.estimate.budget import Task
+from matperm._methods.estimate.costs import least_seconds
 from matperm._methods.estimate.marginals import can_sample, modified_share
-from matperm._methods.method import ANSWER, Answer, Answers, Job
+from matperm._methods.method import ANSWER, Answer, Answers, Solver
 from matperm._problem.blocks import Block, Blocks, block_at, slot_range
 from matperm._runtime.arrays import Floats
+from matperm._runtime.batches import map_batches
+from matperm._runtime.work import Runner
 
 # Of a block's time, what the bounds' sweeps may take. Most of the rest cannot be cut.
 _SWEEP_SHARE = 0.4
 
 
-def hurried_batches(blocks: Sequence[Block], seconds: Floats, marginals: bool) -> list[list[int]]:
-    """The places of the blocks that, with these seconds each, are answered here."""
-    hurried = [
-        k
-        for k, (block, share) in enumerate(zip(blocks, seconds.tolist(), strict=True))
-        if not can_estimate(block, share)
-        and not (marginals and can_sample(block, MARGINALS_SHARE * share))
-    ]
-    return batches_of(blocks, hurried)
+def can_estimate(block: Block, seconds: float) -> bool:
+    return least_seconds(block) <= seconds
 
 
-def approximate_many(blocks: Sequence[Block], seconds: Floats, job: Job) -> dict[int, Answer]:
-    """Answers, by place, for the blocks that ``hurried_batches`` names."""
-    batches = hurried_batches(blocks, seconds, job.marginals)
-    chunks = [([blocks[k] for k in batch], seconds[batch]) for batch in batches]
-    outcomes = job.runner.map(functools.partial(_approximate, job.marginals), chunks, "blocks")
-    answers: dict[int, Answer] = {}
-    for batch, outcome in zip(batches, outcomes, strict=True):
-        answers.update(zip(batch, outcome, strict=True))
-    return answers
+def hurried_batches(tasks: Sequence[Task]) -> list[list[int]]:
+    """The places of the tasks that are answered here."""
+    return batches_of(
+        {
+            k: task.block
+            for k, task in enumerate(tasks)
+            if not can_estimate(task.block, task.seconds)
+            and not (task.marginals and can_sample(task.block, MARGINALS_SHARE * task.seconds))
+        }
+    )
 
 
-def _approximate(marginals: bool, chunk: tuple[list[Block], Floats]) -> list[Answer]:
-    blocks = packed(chunk[0])
+def approximate_many(tasks: Sequence[Task], runner: Runner) -> list[Answer | None]:
+    return map_batches(_approximate, tasks, hurried_batches(tasks), runner)
+
+
+def _approximate(tasks: list[Task]) -> list[Answer]:
+    blocks = packed([task.block for task in tasks])
     modified = _propagate(ModifiedBethe(), blocks)
-    ends = bound_each(blocks, _SWEEP_SHARE * chunk[1], modified.marginals).tolist()
+    seconds = _SWEEP_SHARE * np.array([task.seconds for task in tasks])
     answers = [
-        approximation(Answer(*record), lower, upper)
-        for record, (lower, upper) in zip(modified.records.tolist(), ends, strict=True)
+        ends.around(log_value, Solver.MODIFIED_BETHE, sweeps)
+        for ends, (log_value, sweeps) in zip(
+            bound_each(blocks, seconds, modified.marginals),
+            modified.records[["log_value", "sweeps"]].tolist(),
+            strict=True,
+        )
     ]
-    if not marginals:
+    if not tasks[0].marginals:
         return answers
+    mixed = np.split(_mixed_marginals(blocks, modified), blocks.spans["slot"][1:])
+    return [answer._replace(marginals=own) for answer, own in zip(answers, mixed, strict=True)]
+
+
+def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
     plain, spans = _propagate(Bethe(), blocks), blocks.spans
     gains = modified.records["log_value"] - plain.records["log_value"]
     shares = modified_share(gains / np.minimum(spans["n_rows"], spans["n_cols"]))
     shares[modified.records["unconverged"] > 0] = 0
     shares[plain.records["unconverged"] > 0] = 1
-    cuts = [*spans["slot"].tolist(), blocks.logs.size]
-    mixed = plain.marginals + np.repeat(shares, np.diff(cuts)) * (
-        modified.marginals - plain.marginals
-    )
-    return [
-        answer._replace(marginals=mixed[cuts[k] : cuts[k + 1]]) for k, answer in enumerate(answers)
-    ]
+    by_slot = np.repeat(shares, np.diff(spans["slot"], append=blocks.logs.size))
+    return plain.marginals + by_slot * (modified.marginals - plain.marginals)
 
 
 def _propagate(method: Bethe | ModifiedBethe, blocks: Blocks) -> Answers:

@@ -18,6 +18,7 @@ _OVERRUN = 1.25
 class Schedule(NamedTuple):
     exact: dict[int, Forecast]  # By the block's place in the list
     seconds_left: float  # For the other blocks
+    overrun: float = _OVERRUN  # How many times its forecast each exact run may take
 
 
 def schedule(
@@ -42,10 +43,5 @@ def schedule(
         exact[k] = forecasts[k]
         left -= forecasts[k].seconds
     wasted = sum(option.probed for k, option in enumerate(forecasts) if k not in exact)
-    return Schedule(exact, max(left - wasted, left / 2, 0.0))
-
-
-def overrun_factor(exact: dict[int, Forecast], seconds: float) -> float:
-    """How many times its forecast each exact run may take."""
-    forecast_seconds = sum(option.seconds for option in exact.values())
-    return _OVERRUN * max(1.0, seconds / max(forecast_seconds, 1e-9))
+    overrun = _OVERRUN * max(1.0, seconds / max(seconds - left, 1e-9))
+    return Schedule(exact, max(left - wasted, left / 2, 0.0), overrun)

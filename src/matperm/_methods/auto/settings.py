@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from matperm._methods.estimate.settings import CHEAP_SECONDS, Seed, check_budget, generator_for
-from matperm._methods.exact.quick import QUICK_SECONDS, cost_per_slot, solve_cheap_blocks
+from matperm._methods.estimate.random import Seed
+from matperm._methods.estimate.settings import Budgeted
+from matperm._methods.exact.quick import QUICK_SECONDS, solve_cheap_blocks
 from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock
 from matperm._problem.blocks import Blocks
 
+# No other method answers a block in less than this.
+_CHEAP_SECONDS = 1e-4
+
 
 @dataclass(frozen=True)
-class Auto(Method):
+class Auto(Budgeted):
     """Exact if that fits the budget, else an estimate, else modified Bethe with proven bounds.
 
     Attributes:
@@ -20,15 +24,10 @@ class Auto(Method):
         rng: A seed or a NumPy Generator; None for fresh randomness.
     """
 
-    rtol: float = 0.01
-    seconds: float = 10
     rng: Seed = 0
 
     name: ClassVar[str] = "auto"
     kind: ClassVar[str | None] = None
-
-    def __post_init__(self) -> None:
-        check_budget(self.rtol, self.seconds, self.rng)
 
     def prepare(self, job: Job) -> Method:
         members = len(job.problem.values)
@@ -37,14 +36,10 @@ class Auto(Method):
     def quick_seconds(self, blocks: Blocks) -> float:
         """The most that the quick pass may spend on each of these blocks."""
         share = self._seconds_for(blocks) / (blocks.spans.size or 1)
-        # No other method answers a block in less than a cheap one takes.
-        return QUICK_SECONDS if share > QUICK_SECONDS else max(share, CHEAP_SECONDS)
+        return QUICK_SECONDS if share > QUICK_SECONDS else max(share, _CHEAP_SECONDS)
 
     def _seconds_for(self, blocks: Blocks) -> float:
         return max(float(self.seconds), QUICK_SECONDS)
-
-    def cost_per_slot(self, job: Job) -> float:
-        return cost_per_slot(job)
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
         solve_cheap_blocks(blocks, answers, first, last, self.quick_seconds(blocks))
@@ -53,7 +48,7 @@ class Auto(Method):
         # Imported here, so that a small call in a fresh process does not load every method.
         from matperm._methods.auto.solve import solve_within
 
-        return solve_within(blocks, job, self.rtol, self.seconds, generator_for(self.rng))
+        return solve_within(self, blocks, job)
 
 
 @dataclass(frozen=True)

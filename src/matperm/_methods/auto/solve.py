@@ -1,59 +1,63 @@
 """Answering the blocks that the quick pass left."""
 
 import functools
+import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from matperm._errors import BudgetError
-from matperm._methods.auto.last_resort import approximate_many
-from matperm._methods.auto.schedule import overrun_factor, schedule
-from matperm._methods.estimate.block import estimate_block
-from matperm._methods.estimate.budget import answer_within, shares_of, side_by_side
+from matperm._methods.auto.last_resort import approximate_many, can_estimate
+from matperm._methods.auto.schedule import schedule
+from matperm._methods.bounds.proven import proven_bounds
+from matperm._methods.estimate.block import BOUNDS_SHARE, Estimation
+from matperm._methods.estimate.budget import Task, run_tasks, share_out
+from matperm._methods.estimate.interval import Estimated, Mean, with_interval
+from matperm._methods.estimate.settings import Budgeted
 from matperm._methods.exact.forecast import Forecast
-from matperm._methods.method import Answer, Job, OpenBlock
+from matperm._methods.method import Answer, Job, OpenBlock, Solver
+from matperm._runtime.batches import fill_in, side_by_side
 from matperm._runtime.work import Runner
 
 # What the blocks that were given up get, on top of the budget.
 _RESCUE_SHARE = 0.5
+# For the bounds of a block that has no time at all.
+_LEAST_SECONDS = 0.005
+_NO_MEAN = Mean(-math.inf, math.inf)
 
 
-def solve_within(
-    blocks: Sequence[OpenBlock], job: Job, rtol: float, seconds: float, rng: np.random.Generator
-) -> list[Answer]:
-    exact, left = schedule(blocks, seconds, job.marginals)
-    costs = [option.seconds for option in exact.values()]
-    attempt = functools.partial(_try_exactly, overrun_factor(exact, seconds))
+def solve_within(budget: Budgeted, blocks: Sequence[OpenBlock], job: Job) -> list[Answer]:
+    exact, seconds, overrun = schedule(blocks, budget.seconds, job.marginals)
+    costs, attempt = [option.seconds for option in exact.values()], functools.partial(_run, overrun)
     outcomes = side_by_side(attempt, list(exact.values()), costs, job.runner)
-    answers = {k: answer for k, answer in zip(exact, outcomes, strict=True) if answer}
-    if len(answers) < len(exact):
-        left = _RESCUE_SHARE * seconds
-    if others := [k for k in range(len(blocks)) if k not in answers]:
-        rest = _solve_inexactly([blocks[k] for k in others], job, rtol, left, rng)
-        answers.update(zip(others, rest, strict=True))
-    return [answers[k] for k in range(len(blocks))]
+    if not all(outcomes):
+        seconds = _RESCUE_SHARE * budget.seconds
+
+    def solve_inexactly(others: list[OpenBlock]) -> list[Answer]:
+        tasks = share_out(others, budget.rtol, seconds, budget.rng, job.marginals)
+        one_by_one = functools.partial(run_tasks, best_effort, runner=job.runner)
+        return fill_in(approximate_many(tasks, job.runner), tasks, one_by_one)
+
+    answers = dict(zip(exact, outcomes, strict=True))
+    return fill_in([answers.get(k) for k in range(len(blocks))], blocks, solve_inexactly)
 
 
-def _solve_inexactly(
-    blocks: Sequence[OpenBlock], job: Job, rtol: float, seconds: float, rng: np.random.Generator
-) -> list[Answer]:
-    shares = shares_of(blocks)
-    answers = approximate_many([opened.block for opened in blocks], seconds * shares, job)
-    if others := [k for k in range(len(blocks)) if k not in answers]:
-        rest = answer_within(
-            functools.partial(estimate_block, may_approximate=True),
-            [blocks[k] for k in others],
-            job,
-            rtol=rtol,
-            seconds=seconds * (1 - shares[list(answers)].sum().item()),
-            rng=rng,
-        )
-        answers.update(zip(others, rest, strict=True))
-    return [answers[k] for k in range(len(blocks))]
-
-
-def _try_exactly(overrun: float, option: Forecast, runner: Runner) -> Answer | None:
+def _run(overrun: float, option: Forecast, runner: Runner) -> Answer | None:
     try:
         return option.run(runner, limit=overrun * option.seconds)
     except BudgetError:
         return None
+
+
+def best_effort(task: Task, runner: Runner) -> Estimated:
+    """An estimate, unless it is hopeless; then the modified Bethe permanent with proven bounds."""
+    work = Estimation(task, runner)
+    mean = work.mean() if can_estimate(task.block, task.seconds) else _NO_MEAN
+    seconds = max(BOUNDS_SHARE * task.seconds, work.seconds_left / 2)
+    if mean.half_width < math.inf:
+        return work.answer_from(mean, seconds)
+    modified, seconds = work.modified, max(seconds, _LEAST_SECONDS if mean is _NO_MEAN else 0)
+    ends, work.seconds_left = proven_bounds(work.padded, seconds, modified.marginals), 0.0
+    # Wild runs and the modified Bethe permanent both err low, so the larger is the better.
+    if mean.log_value > modified.log_value:
+        return work.finish(with_interval(mean, work.padded.rounding, ends), mean)
+    answer = ends.around(modified.log_value, Solver.MODIFIED_BETHE, modified.sweeps)
+    return work.finish(answer, mean)

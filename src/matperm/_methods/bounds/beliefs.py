@@ -6,25 +6,33 @@ Sinkhorn's method, and with ``1 - belief`` it is belief propagation. The pool is
 since each of its many rows holds next to nothing.
 """
 
-import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.bounds.padded import Padded
-from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
-from matperm._runtime.elementary import exp
-from matperm._runtime.lanes import WIDTH, gather, load, maximum, store, where_less
+from matperm._methods.bounds.padded import Padded, at_cols, is_unbroken, scaled_weights
+from matperm._problem.scaling import Scaling
+from matperm._runtime.arrays import Floats
+from matperm._runtime.compile import hot, hot_kernel, jitable
+from matperm._runtime.elementary import exp, log
+from matperm._runtime.lanes import (
+    WIDTH,
+    Lanes,
+    broadcast,
+    load,
+    magnitude,
+    maximum,
+    pad,
+    square_root,
+    store,
+    total,
+    where_less,
+)
 from matperm._runtime.work import stop_if_abandoned
 
-# Python calls this between kernels, so that Ctrl-C acts. Compiled code passes None.
-Pause = Callable[[], None] | None
-
-_SECONDS_PER_ENTRY = 3e-9
-_SECONDS_PER_COLUMN = 4e-8
-_SECONDS_PER_CALL = 0.4
+_SECONDS_PER_ENTRY = 2.5e-9
+_SECONDS_PER_COLUMN = 3e-8
+_SECONDS_PER_CALL = 0.2
 _FEWEST_SWEEPS = 4
 _MOST_SWEEPS = 20_000
 # Leaps must be far enough apart for the messages' own oscillation to fade.
@@ -32,10 +40,8 @@ _SWEEPS_PER_LEAP = 4
 _LONGEST_LEAP = 8.0
 # Clear of overflow, and of subnormal numbers, which are slow.
 _LOG_RANGE = -500.0, 200.0
-
-_COLUMN = np.dtype(
-    [(name, np.float64) for name in ("top", "rest", "inverse", "shrink", "landed", "launched")]
-)
+# Past this belief, 1 - belief is taken from the sum of the line's other beliefs.
+SURE = 0.75
 
 
 class Discount(NamedTuple):
@@ -56,46 +62,39 @@ class Beliefs(NamedTuple):
 
     of_rows: Floats  # By entry; each row sums to 1, and the pool to its size
     offers: Floats  # By entry; the columns' beliefs, before they are normalised
-    log_rows: Floats  # The scaling, as logs to subtract
-    log_cols: Floats
-    # Each column's largest offer and the sum of its others, so that 1 - belief does not cancel.
+    scaling: Scaling
+
+
+class _Sums(NamedTuple):
+    """Each line's sum as ``top + rest``. A term that dominates its line is all of ``top``."""
+
     top: Floats
     rest: Floats
+    shrink: Floats  # The factor that the line's weights are due
+
+
+class _Momentum(NamedTuple):
+    """The logs of the column scales before and after the last leap."""
+
+    landed: Floats
+    launched: Floats
+    streak: Floats  # One item: the leaps since one overshot
+
+
+class _Sweep(NamedTuple):
+    padded: Padded
+    beliefs: Beliefs
+    discount: Discount
+    weights: Floats
+    rows: _Sums
+    cols: _Sums
+    momentum: _Momentum
 
 
 @jitable
 def starting_beliefs(padded: Padded) -> Beliefs:
-    n_entries, n_cols = padded.logs.size, padded.n_cols
-    log_rows, log_cols = np.zeros(padded.n_rows + 1), np.zeros(n_cols)
-    top, rest = np.zeros(n_cols), np.ones(n_cols)
-    return Beliefs(np.zeros(n_entries), np.zeros(n_entries), log_rows, log_cols, top, rest)
-
-
-@jitable
-def scaled_logs(padded: Padded, beliefs: Beliefs) -> Floats:
-    logs = np.empty(padded.logs.size, np.float64)
-    subtract_scales(padded, beliefs.log_rows, beliefs.log_cols, logs)
-    return logs
-
-
-@hot_kernel
-def subtract_scales(padded: Padded, log_rows: Floats, log_cols: Floats, logs: Floats) -> None:
-    for entry in range(0, logs.size, WIDTH):
-        by_row = load(padded.logs, entry, logs.size) - gather(
-            log_rows, padded.rows, entry, logs.size
-        )
-        store(by_row - gather(log_cols, padded.cols, entry, logs.size), logs, entry, logs.size)
-
-
-@hot_kernel
-def exponentiate(values: Floats, log_range: tuple[float, float]) -> None:
-    """In place, with the logs clipped to this range. A NaN counts as too large."""
-    lowest, highest = log_range
-    ceiling = math.exp(highest)
-    for entry in range(0, values.size, WIDTH):
-        logs = load(values, entry, values.size)
-        weights = where_less(logs, highest, exp(maximum(logs, lowest)), ceiling)
-        store(weights, values, entry, values.size)
+    scaling = Scaling(np.zeros(padded.n_rows + 1), np.zeros(padded.n_cols))
+    return Beliefs(np.zeros(padded.logs.size), np.zeros(padded.logs.size), scaling)
 
 
 @jitable
@@ -105,104 +104,142 @@ def sweep_seconds(padded: Padded) -> float:
 
 @jitable
 def settle(
-    padded: Padded,
-    beliefs: Beliefs,
-    discount: Discount,
-    tolerance: float,
-    seconds: float,
-    pause: Pause = stop_if_abandoned,
+    padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, seconds: float
 ) -> float:
     """Sweep until each row and its columns disagree by ``tolerance`` on average.
 
     Stop after about ``seconds`` by the cost model in any case, and return the seconds spent.
     """
-    cost = sweep_seconds(padded)
-    allowed, done = int(min(_FEWEST_SWEEPS + max(seconds, 0) / cost, _MOST_SWEEPS)), 0
-    while done < allowed:
-        if pause is not None:
-            pause()
-        asked = min(_FEWEST_SWEEPS + int(_SECONDS_PER_CALL / cost), allowed - done)
-        weights = scaled_logs(padded, beliefs)
-        exponentiate(weights, _LOG_RANGE)
-        matrix = padded.row_start, padded.cols, weights
-        ran = _sweeps(matrix, beliefs, discount, tolerance * padded.n_rows, asked)
-        done += min(ran, asked)
-        if ran <= asked:
-            break
-    return done * cost
+    rows, cols = _new_sums(padded.n_rows + (padded.pool_size > 0)), _new_sums(padded.n_cols)
+    momentum = _Momentum(beliefs.scaling.cols.copy(), beliefs.scaling.cols.copy(), np.zeros(1))
+    weights, cost = scaled_weights(padded, beliefs.scaling, _LOG_RANGE), sweep_seconds(padded)
+    sweep = _Sweep(padded, beliefs, discount, weights, rows, cols, momentum)
+    allowed = int(min(_FEWEST_SWEEPS + max(seconds, 0) / cost, _MOST_SWEEPS))
+    stride = 1 + int(_SECONDS_PER_CALL / cost)
+    for first in range(0, allowed, stride):
+        stop_if_abandoned()
+        needed = _sweep_until(sweep, tolerance * padded.n_rows, first, min(first + stride, allowed))
+        if needed:
+            return needed * cost
+    return allowed * cost
+
+
+@jitable
+def _new_sums(n_lines: int) -> _Sums:
+    return _Sums(np.zeros(n_lines), np.zeros(n_lines), np.zeros(n_lines))
+
+
+@hot_kernel
+def _sweep_until(sweep: _Sweep, tolerance: float, first: int, last: int) -> int:
+    """Return how many sweeps it took in all, or 0 if these were not enough."""
+    padded, scaling = sweep.padded, sweep.beliefs.scaling
+    for count in range(first + 1, last + 1):
+        _sum_columns(padded, sweep.beliefs.offers, sweep.cols)
+        _normalise(sweep.cols, scaling.cols, padded.n_cols, 1)
+        if count % _SWEEPS_PER_LEAP == 0:
+            _leap(scaling.cols, sweep.cols.shrink, sweep.momentum)
+        _bid(sweep)
+        _normalise(sweep.rows, scaling.rows, padded.n_rows, padded.pool_size)
+        if _offer(sweep) <= tolerance:
+            return count
+    return 0
 
 
 @hot
-def _discount(own: float, sums: tuple[float, float, float], discount: Discount) -> float:
-    top, rest, inverse_total = sums
-    kept = (rest + (top - own) + (1 - discount.share) * own) * inverse_total
-    return math.sqrt(kept) if discount.root else kept
+def _discount(own: Lanes, top: Lanes, rest: Lanes, discount: Discount) -> Lanes:
+    kept = (rest + (top - own) + (1 - discount.share) * own) / (top + rest)
+    return square_root(kept) if discount.root else kept
 
 
-@kernel
-def _sweeps(
-    matrix: tuple[Indices, Indices, Floats],
-    beliefs: Beliefs,
-    discount: Discount,
-    tolerance: float,
-    sweeps: int,
-) -> int:
-    """Return how many sweeps it took, or one more than ``sweeps`` if they were not enough."""
-    row_start, cols, weights = matrix
-    of_rows, offers, log_rows, log_cols, next_top, next_rest = beliefs
-    n_cols, pool = log_cols.size, log_rows.size - 1
-    columns, streak = np.empty(n_cols, _COLUMN), 0
+@hot
+def _bid(sweep: _Sweep) -> None:
+    """Each row's beliefs, before they are normalised. The offers become the columns' beliefs."""
+    padded, (bids, offers, _), discount, weights, rows, cols, _ = sweep
+    for row in range(rows.top.size):
+        start, stop = padded.row_start[row], padded.row_start[row + 1]
+        rule = discount if row < padded.n_rows else Discount(0.0, False)
+        tops = rests = broadcast(0.0)
+        for entry in range(start, stop, WIDTH):
+            top, rest = (
+                at_cols(padded, cols.top, entry, stop),
+                at_cols(padded, cols.rest, entry, stop),
+            )
+            rest, shrink = pad(rest, 1.0, entry, stop), at_cols(padded, cols.shrink, entry, stop)
+            weight, offer = load(weights, entry, stop) * shrink, load(offers, entry, stop)
+            bid = weight / _discount(offer, top, rest, rule)
+            store(weight, weights, entry, stop)
+            store(bid, bids, entry, stop)
+            store(offer / (top + rest), offers, entry, stop)
+            tops, rests = maximum(tops, bid), rests + where_less(tops, bid, tops, bid)
+        sure = SURE * total(tops + rests)
+        rows.top[row] = total(where_less(tops, sure, 0.0, tops))
+        rows.rest[row] = total(rests + where_less(tops, sure, tops, 0.0))
+
+
+@hot
+def _offer(sweep: _Sweep) -> float:
+    """Normalise the bids, and renew the offers. Return how far rows and columns disagreed."""
+    padded, (bids, offers, _), discount, weights, rows, _, _ = sweep
+    disagreement = broadcast(0.0)
+    for row in range(rows.top.size):
+        stop, shrink = padded.row_start[row + 1], rows.shrink[row]
+        rule = discount if row < padded.n_rows else Discount(0.0, False)
+        top, rest = broadcast(rows.top[row]), broadcast(rows.rest[row])
+        for entry in range(padded.row_start[row], stop, WIDTH):
+            weight, bid = load(weights, entry, stop) * shrink, load(bids, entry, stop)
+            disagreement += magnitude(bid * shrink - load(offers, entry, stop))
+            store(weight, weights, entry, stop)
+            store(bid * shrink, bids, entry, stop)
+            store(weight / _discount(bid, top, rest, rule), offers, entry, stop)
+    return float(total(disagreement))
+
+
+@hot
+def _sum_columns(padded: Padded, offers: Floats, cols: _Sums) -> None:
+    n_cols = padded.n_cols
     for col in range(n_cols):
-        columns[col]["landed"] = columns[col]["launched"] = log_cols[col]
-    for sweep in range(1, sweeps + 1):
-        for col in range(n_cols):
-            column, total = columns[col], next_top[col] + next_rest[col]
-            column["top"], column["rest"] = next_top[col], next_rest[col]
-            column["inverse"] = column["shrink"] = 1 / total
-            log_cols[col] += math.log(total)
-            next_top[col] = next_rest[col] = 0.0
-        if sweep % _SWEEPS_PER_LEAP == 0:
-            streak = _leap(columns, log_cols, streak)
-        disagreement = 0.0
-        for row in range(pool + (n_cols > pool)):
-            rule = discount if row < pool else Discount(0.0, False)
-            entries = range(np.uint64(row_start[row]), np.uint64(row_start[row + 1]))
-            top = rest = 0.0
-            for entry in entries:
-                column = columns[np.uint32(cols[entry])]
-                weights[entry] *= column["shrink"]
-                sums = column["top"], column["rest"], column["inverse"]
-                of_rows[entry] = bid = weights[entry] / _discount(offers[entry], sums, rule)
-                top, rest = max(top, bid), rest + min(top, bid)
-            sums = top, rest, 1 / (top + rest)
-            shrink = (1 if row < pool else n_cols - pool) / (top + rest)
-            log_rows[row] -= math.log(shrink)
-            for entry in entries:
-                line, bid = np.uint32(cols[entry]), of_rows[entry]
-                disagreement += abs(bid * shrink - offers[entry] * columns[line]["inverse"])
-                weights[entry] *= shrink
-                offer = weights[entry] / _discount(bid, sums, rule)
-                of_rows[entry], offers[entry] = bid * shrink, offer
-                next_rest[line] += min(next_top[line], offer)
-                next_top[line] = max(next_top[line], offer)
-        if disagreement <= tolerance:
-            return sweep
-    return sweeps + 1
+        cols.top[col] = cols.rest[col] = 0.0
+    for row in range(padded.n_rows + 1):
+        stop = padded.row_start[row + 1]
+        for first in range(padded.row_start[row], stop, WIDTH):
+            if is_unbroken(padded, first, stop):
+                col, offer = padded.cols[first], load(offers, first)
+                top = load(cols.top, col)
+                store(load(cols.rest, col) + where_less(top, offer, top, offer), cols.rest, col)
+                store(maximum(top, offer), cols.top, col)
+                continue
+            for entry in range(np.uint64(first), np.uint64(min(first + WIDTH, stop))):
+                line = np.uint32(padded.cols[entry])
+                cols.rest[line] += min(cols.top[line], offers[entry])
+                cols.top[line] = max(cols.top[line], offers[entry])
+    # Before the first sweep there are no offers.
+    for col in range(n_cols):
+        cols.rest[col] += cols.top[col] == 0
 
 
 @hot
-def _leap(columns: Records, log_cols: Floats, streak: int) -> int:
+def _normalise(sums: _Sums, log_scales: Floats, pool: int, pool_size: int) -> None:
+    """Each line is to sum to 1, but the pool, if there is such a line, to its size."""
+    n_lines = sums.top.size
+    for line in range(0, n_lines, WIDTH):
+        whole = load(sums.top, line, n_lines) + load(sums.rest, line, n_lines)
+        shrink = pad(broadcast(1.0), pool_size, line, pool) / whole
+        store(shrink, sums.shrink, line, n_lines)
+        store(load(log_scales, line, n_lines) - log(shrink), log_scales, line, n_lines)
+
+
+@hot
+def _leap(log_cols: Floats, shrink: Floats, momentum: _Momentum) -> None:
     """Nesterov's momentum for the smooth part of the scaling, dropped whenever it overshoots."""
-    onward = 0.0
-    for col in range(log_cols.size):
-        column = columns[col]
-        onward += (log_cols[col] - column["launched"]) * (log_cols[col] - column["landed"])
-    streak = streak + 1 if onward > 0 else 0
-    for col in range(log_cols.size):
-        column = columns[col]
-        leap = max(streak - 1, 0) / (streak + 2) * (log_cols[col] - column["landed"])
-        leap = min(max(leap, -_LONGEST_LEAP), _LONGEST_LEAP)
-        column["landed"] = log_cols[col]
-        column["launched"] = log_cols[col] = log_cols[col] + leap
-        column["shrink"] *= math.exp(-leap)
-    return streak
+    n_cols, onward, (landed, launched, _) = log_cols.size, 0.0, momentum
+    for col in range(n_cols):
+        onward += (log_cols[col] - launched[col]) * (log_cols[col] - landed[col])
+    streak = momentum.streak[0] = momentum.streak[0] + 1 if onward > 0 else 0
+    for col in range(0, n_cols, WIDTH):
+        now = load(log_cols, col, n_cols)
+        leap = max(streak - 1, 0) / (streak + 2) * (now - load(landed, col, n_cols))
+        leap = where_less(leap, _LONGEST_LEAP, maximum(leap, -_LONGEST_LEAP), _LONGEST_LEAP)
+        store(now, landed, col, n_cols)
+        store(now + leap, launched, col, n_cols)
+        store(now + leap, log_cols, col, n_cols)
+        store(load(shrink, col, n_cols) * exp(0.0 - leap), shrink, col, n_cols)

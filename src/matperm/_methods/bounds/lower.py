@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from matperm._methods.bounds.beliefs import Pause
 from matperm._methods.bounds.padded import EPSILON, Padded, exact_sum, size_of
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Floats, Indices
@@ -22,7 +21,7 @@ _BITS_OF_ONE, _RANK_SHIFT, _RANKS = 0x3FF0000000000000, 50, 256
 
 
 @jitable
-def lower_bound(padded: Padded, beliefs: Floats, pause: Pause = stop_if_abandoned) -> float:
+def lower_bound(padded: Padded, beliefs: Floats) -> float:
     """For the scaled weights, from any nonnegative beliefs. The best assignment alone gives 0."""
     beliefs, lacking = beliefs.copy(), np.empty(padded.n_rows + 1 + padded.n_cols, np.float64)
     violation = _violation(padded, beliefs, lacking)
@@ -31,8 +30,7 @@ def lower_bound(padded: Padded, beliefs: Floats, pause: Pause = stop_if_abandone
             _allowance(padded, violation) < _NEGLIGIBLE_PER_ROW * padded.n_rows
         ):
             break
-        if pause is not None:
-            pause()
+        stop_if_abandoned()
         _repair(padded, beliefs, lacking)
         violation = _violation(padded, beliefs, lacking)
     objective = _mean_field(padded, beliefs) + complement_terms(padded, beliefs)

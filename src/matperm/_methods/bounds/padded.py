@@ -5,17 +5,31 @@ unmatched weight. One more row, the *pool*, stands for as many identical rows as
 square: it takes unassigned columns at their unmatched weights, and idle spare columns at weight 1.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from matperm._problem.blocks import Block
-from matperm._problem.scaling import Assignment, best_assignment
+from matperm._problem.blocks import Block, count_finite
+from matperm._problem.scaling import Assignment, Scaling, best_assignment
 from matperm._problem.square import filled
 from matperm._problem.structure import FREE
-from matperm._runtime.arrays import Floats, Indices, Integers
+from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
-from matperm._runtime.elementary import add_exactly
+from matperm._runtime.elementary import add_exactly, exp
+from matperm._runtime.lanes import (
+    WIDTH,
+    Lanes,
+    broadcast,
+    gather,
+    largest,
+    load,
+    maximum,
+    pad,
+    store,
+    total,
+    where_less,
+)
 
 EPSILON = float(np.finfo(np.float64).eps)
 # The slot of the pool's entries in spare columns, which the block does not have.
@@ -55,43 +69,50 @@ class _Entries(NamedTuple):
     best: Indices
 
 
+class _Side(NamedTuple):
+    """The block's rows, or its columns."""
+
+    unmatched: Floats
+    scales: Floats
+    first_slot: int
+
+
+class _Place(NamedTuple):
+    row: int
+    col: int
+    slot: int
+
+
 @jitable
 def pad_block(block: Block) -> Padded:
     short, long = block.row_unmatched, block.col_unmatched
     if long.size < short.size:
         short, long = long, short
-    n_rows, n_spare = short.size, _count_finite(short)
+    n_rows, n_spare = short.size, count_finite(short)
     n_cols = long.size + n_spare
-    pool_start = block.logs.size + n_spare
-    size = pool_start + (n_spare + _count_finite(long) if n_cols > n_rows else 0)
+    n_pooled = n_spare + count_finite(long) if n_cols > n_rows else 0
+    size = block.logs.size + n_spare + n_pooled
     row_start, best = np.empty(n_rows + 2, np.int32), np.empty(n_cols, np.int32)
     rows, cols, slots = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
     logs, assignment = np.empty(size, np.float64), best_assignment(block)
-    forced = _lay_out(block, assignment, _Entries(row_start, rows, cols, logs, slots, best))
-    of_rows, of_cols = assignment.scaling
+    entries = _Entries(row_start, rows, cols, logs, slots, best)
+    forced = _lay_out(block, assignment, entries)
+    size = _drop_negligible(entries, block.logs.size)
+    (of_rows, of_cols), pool_start = assignment.scaling, size - n_pooled
     log_scale = exact_sum(of_rows) + exact_sum(of_cols)
     rounding = n_cols * forced + 8 * EPSILON * (size_of(of_rows) + size_of(of_cols) + n_cols)
-    pool_size = n_cols - n_rows
     return Padded(
-        row_start, rows, cols, logs, slots, best,
-        log_scale, rounding, n_rows, n_cols, pool_size, pool_start,
+        row_start, rows[:size], cols[:size], logs[:size], slots[:size], best,
+        log_scale, rounding, n_rows, n_cols, n_cols - n_rows, pool_start,
     )  # fmt: skip
 
 
 @hot_kernel
-def _count_finite(logs: Floats) -> int:
-    count = 0
-    for log in logs:
-        count += log > -np.inf
-    return count
-
-
-@hot_kernel
 def exact_sum(terms: Floats) -> float:
-    total = lost = 0.0
+    rough = lost = 0.0
     for term in terms:
-        total, lost = add_exactly(total, lost, term)
-    return total + lost
+        rough, lost = add_exactly(rough, lost, term)
+    return rough + lost
 
 
 @hot_kernel
@@ -103,14 +124,14 @@ def size_of(terms: Floats) -> float:
 
 
 @hot
-def _put(entries: _Entries, row: int, col: int, log: float, slot: int, is_best: bool) -> float:
+def _put(entries: _Entries, place: _Place, log: float, is_best: bool) -> float:
     """The duals are exact only to rounding. Make them so, and return the change."""
-    entry = np.uint32(entries.row_start[row + 1])
-    entries.row_start[row + 1] += 1
-    entries.rows[entry], entries.cols[entry], entries.slots[entry] = row, col, slot
+    entry = np.uint32(entries.row_start[place.row + 1])
+    entries.row_start[place.row + 1] += 1
+    entries.rows[entry], entries.cols[entry], entries.slots[entry] = place
     entries.logs[entry] = 0.0 if is_best else min(log, 0.0)
     if is_best:
-        entries.best[col] = entry
+        entries.best[place.col] = entry
     return float(abs(log - entries.logs[entry]))
 
 
@@ -119,44 +140,128 @@ def _lay_out(block: Block, assignment: Assignment, entries: _Entries) -> float:
     """Fill in the entries, and return the most that any log had to be changed."""
     col_of_row, scaling = assignment
     n_entries, n_rows, n_cols = block.logs.size, col_of_row.size, scaling.cols.size
-    short = block.row_unmatched, scaling.rows, n_entries
-    long = block.col_unmatched, scaling.cols, n_entries + n_rows
+    short = _Side(block.row_unmatched, scaling.rows, n_entries)
+    long = _Side(block.col_unmatched, scaling.cols, n_entries + n_rows)
     is_turned = n_cols < n_rows
     if is_turned:
         short, long = long, short
     pool, cursor = min(n_rows, n_cols), entries.row_start
     degrees, partner = filled(pool, 0), filled(pool, FREE)
-    for row in range(n_rows):
-        for entry in range(block.row_start[row], block.row_start[row + 1]):
-            degrees[block.cols[entry] if is_turned else row] += 1
+    for col in block.cols[: n_entries * is_turned]:
+        degrees[col] += 1
     cursor[0] = cursor[1] = 0
     for row in range(pool):
-        cursor[row + 2] = cursor[row + 1] + degrees[row] + (short[0][row] > -np.inf)
+        degree = degrees[row] if is_turned else block.row_start[row + 1] - block.row_start[row]
+        cursor[row + 2] = cursor[row + 1] + degree + (short.unmatched[row] > -np.inf)
     for col in range(entries.best.size):
         entries.best[col] = FREE
     forced = 0.0
     for row in range(n_rows):
         for entry in range(block.row_start[row], block.row_start[row + 1]):
-            col = block.cols[entry]
-            log = block.logs[entry] - scaling.rows[row] - scaling.cols[col]
-            line, other = col if is_turned else row, row if is_turned else col
+            col = int(np.int64(block.cols[entry]))
+            place = _Place(col, row, entry) if is_turned else _Place(row, col, entry)
             if col == col_of_row[row]:
-                partner[line] = other
-            forced = max(forced, _put(entries, line, other, log, entry, col == col_of_row[row]))
-    unmatched, scales, first_slot = long
-    for col in range(unmatched.size if entries.best.size > pool else 0):
-        if unmatched[col] > -np.inf:
-            log, is_free = unmatched[col] - scales[col], entries.best[col] == FREE
-            forced = max(forced, _put(entries, pool, col, log, first_slot + col, is_free))
-    spare = unmatched.size
-    unmatched, scales, first_slot = short
+                partner[place.row] = place.col
+            log = block.logs[entry] - scaling.rows[row] - scaling.cols[col]
+            forced = max(forced, _put(entries, place, log, col == col_of_row[row]))
+    if entries.best.size > pool:
+        forced = max(forced, _lay_out_pool(short, long, partner, entries))
+    return forced
+
+
+@hot
+def _lay_out_pool(short: _Side, long: _Side, partner: Indices, entries: _Entries) -> float:
+    """The pool's row, and the spare columns."""
+    pool, spare, forced = short.unmatched.size, long.unmatched.size, 0.0
+    for col in range(long.unmatched.size):
+        if long.unmatched[col] > -np.inf:
+            place, log = _Place(pool, col, long.first_slot + col), long.unmatched[col]
+            is_free = entries.best[col] == FREE
+            forced = max(forced, _put(entries, place, log - long.scales[col], is_free))
     for row in range(pool):
-        if unmatched[row] > -np.inf:
-            log, is_free = unmatched[row] - scales[row], partner[row] == FREE
-            forced = max(forced, _put(entries, row, spare, log, first_slot + row, is_free))
-            _put(entries, pool, spare, 0.0, NO_SLOT, not is_free)
+        if short.unmatched[row] > -np.inf:
+            place, log = _Place(row, spare, short.first_slot + row), short.unmatched[row]
+            is_free = partner[row] == FREE
+            forced = max(forced, _put(entries, place, log - short.scales[row], is_free))
+            _put(entries, _Place(pool, spare, NO_SLOT), 0.0, not is_free)
             spare += 1
     return forced
+
+
+@hot_kernel
+def _drop_negligible(entries: _Entries, n_pairs: int) -> int:
+    """Drop the pairs that together cannot move the permanent by an ulp; return the entries left.
+
+    The permanent is at least 1, and no pair's cofactor passes the product of the rows' sums.
+    """
+    row_start, rows, cols, logs, slots, best = entries
+    floor, deepest = math.log(EPSILON / logs.size), broadcast(0.0)
+    for entry in range(0, logs.size, WIDTH):
+        deepest = maximum(deepest, 0.0 - load(logs, entry, logs.size))
+    if -largest(deepest) >= floor:
+        return logs.size
+    for row in range(row_start.size - 2):
+        sums, stop = broadcast(0.0), row_start[row + 1]
+        for entry in range(row_start[row], stop, WIDTH):
+            sums += pad(exp(load(logs, entry, stop)), 0.0, entry, stop)
+        floor -= math.log(total(sums))
+    kept = 0
+    for entry in range(logs.size):
+        row, col, slot = rows[entry], cols[entry], slots[entry]
+        if logs[entry] >= floor or not 0 <= slot < n_pairs:
+            rows[kept], cols[kept], logs[kept], slots[kept] = row, col, logs[entry], slot
+            best[col] = kept if best[col] == entry else best[col]
+            kept = row_start[row + 1] = kept + 1
+    row_start[-1] = kept
+    return kept
+
+
+@hot
+def is_unbroken(padded: Padded, entry: int, stop: int) -> bool:
+    """Whether the row's next entries fill the lanes from adjacent columns, and need no gather."""
+    last = entry + WIDTH - 1
+    return bool(last < stop and padded.cols[last] - padded.cols[entry] == WIDTH - 1)
+
+
+@hot
+def at_cols(padded: Padded, by_col: Floats, entry: int, stop: int) -> Lanes:
+    if is_unbroken(padded, entry, stop):
+        return load(by_col, padded.cols[entry])
+    return gather(by_col, padded.cols, entry, stop)
+
+
+@jitable
+def scaled_logs(padded: Padded, scaling: Scaling) -> Floats:
+    logs = np.empty(padded.logs.size, np.float64)
+    _subtract(padded, scaling, logs)
+    return logs
+
+
+@hot_kernel
+def _subtract(padded: Padded, scaling: Scaling, logs: Floats) -> None:
+    for row in range(padded.n_rows + 1):
+        start, stop = padded.row_start[row], padded.row_start[row + 1]
+        for entry in range(start, stop, WIDTH):
+            by_row = load(padded.logs, entry, stop) - scaling.rows[row]
+            store(by_row - at_cols(padded, scaling.cols, entry, stop), logs, entry, stop)
+
+
+@jitable
+def scaled_weights(padded: Padded, scaling: Scaling, log_range: tuple[float, float]) -> Floats:
+    weights = scaled_logs(padded, scaling)
+    exponentiate(weights, log_range)
+    return weights
+
+
+@hot_kernel
+def exponentiate(values: Floats, log_range: tuple[float, float]) -> None:
+    """In place, with the logs clipped to this range. A NaN counts as too large."""
+    lowest, highest = log_range
+    ceiling = math.exp(highest)
+    for entry in range(0, values.size, WIDTH):
+        logs = load(values, entry, values.size)
+        weights = where_less(logs, highest, exp(maximum(logs, lowest)), ceiling)
+        store(weights, values, entry, values.size)
 
 
 @jitable
@@ -173,16 +278,3 @@ def _from_slots(padded: Padded, marginals: Floats, values: Floats, last_in_col: 
         # A spare column has one real entry, and the pool takes the rest.
         value = 1 - last_in_col[col] if slot == NO_SLOT else marginals[slot]
         values[entry] = last_in_col[col] = min(max(value, 0.0), 1.0)
-
-
-def entry_rows(row_start: Indices) -> Indices:
-    return np.repeat(np.arange(row_start.size - 1, dtype=np.int32), np.diff(row_start))
-
-
-def largest_first(lines: Indices, values: Floats) -> Integers:
-    """The order that sorts nonnegative values by line, then downward.
-
-    One integer key holds both, so values that differ only in their last bits count as equal.
-    """
-    bits = int(lines.max()).bit_length()
-    return np.argsort((lines.astype(np.int64) << (63 - bits)) - (values.view(np.int64) >> bits))

@@ -1,6 +1,7 @@
 """The tightest of the known bounds for one block. Python runs this code, and so can a kernel."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,64 +9,77 @@ from matperm._methods.bounds.beliefs import (
     BETHE,
     HALF_BETHE,
     SINKHORN,
-    Pause,
     settle,
     starting_beliefs,
     sweep_seconds,
 )
 from matperm._methods.bounds.lower import complement_terms, lower_bound
 from matperm._methods.bounds.padded import EPSILON, Padded, by_entry, size_of
-from matperm._methods.bounds.upper import fractional_bound, soules_bound
+from matperm._methods.bounds.soules import lowered_soules_bound, soules_bound
+from matperm._methods.bounds.upper import fractional_bound
+from matperm._methods.method import Answer
+from matperm._problem.scaling import Scaling
 from matperm._runtime.arrays import Floats
 from matperm._runtime.compile import jitable
-from matperm._runtime.work import stop_if_abandoned
 
 # Soules' bound is not least at Sinkhorn's scaling in any case.
 _SINKHORN_TOLERANCE = 1e-4
 _TOLERANCE = 5e-8
-# Each costs a sort, and gains about 1% of the gap.
-_DESCENTS = 4
-_HURRIED_SECONDS = 0.01
-_FEW_SWEEPS = 12
-_MOST_ENTRIES_TO_DESCEND = 50_000
+_HALF_TOLERANCE = 2e-6
+_FEW_SWEEPS = 16
+# Lowering Soules' bound costs about this many sweeps, and narrows its gap by this factor at most.
+_LOWERING_SWEEPS, _LOWERING_GAIN = 40, 1.1
 
 
-def proven_bounds(
-    padded: Padded, seconds: float, marginals: Floats | None = None
-) -> tuple[float, float]:
-    """Logs below and above the block's permanent, after at most about ``seconds`` of sweeps.
+class Ends(NamedTuple):
+    """Logs below and above a block's permanent."""
+
+    lower: float
+    upper: float
+
+    def around(self, log_value: float, solver: int, sweeps: int = 0) -> Answer:
+        """An answer with this interval, into which its value is moved."""
+        inside = min(max(self.lower, log_value), self.upper)
+        return Answer(inside, solver, inside - self.lower, self.upper - inside, sweeps)
+
+
+def proven_bounds(padded: Padded, seconds: float, marginals: Floats | None = None) -> Ends:
+    """The bounds after at most about ``seconds`` of sweeps.
 
     Another method's ``marginals``, by slot, keep the lower bound tight if the sweeps run out.
     """
-    given = np.empty(0) if marginals is None else marginals
-    return bracket(padded, seconds, given, stop_if_abandoned)[:2]
+    return Ends(*bracket(padded, seconds, np.empty(0) if marginals is None else marginals)[:2])
 
 
 @jitable
-def bracket(
-    padded: Padded, seconds: float, marginals: Floats, pause: Pause
-) -> tuple[float, float, float]:
+def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, float, float]:
     """The two bounds, and the seconds that their sweeps took. ``marginals`` may be empty."""
-    is_hurried = seconds <= _HURRIED_SECONDS
-    descents = 0 if is_hurried or padded.logs.size >= _MOST_ENTRIES_TO_DESCEND else _DESCENTS
-    beliefs = starting_beliefs(padded)
+    beliefs, sweep = starting_beliefs(padded), sweep_seconds(padded)
     # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
-    upper = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs, 0)
-    left = seconds - settle(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3, pause)
-    upper = min(upper, soules_bound(padded, beliefs, descents))
-    spent = settle(padded, beliefs, BETHE, _TOLERANCE, left * 2 / 3, pause)
-    lower, is_unsettled = 0.0, marginals.size > 0 and spent > left / 2
-    if is_unsettled:
-        lower = lower_bound(padded, by_entry(padded, marginals), pause)
-    # Beliefs that have had only a few sweeps take many repairs, and seldom win.
-    if not is_unsettled or spent > _FEW_SWEEPS * sweep_seconds(padded):
-        lower = max(lower, lower_bound(padded, beliefs.of_rows, pause))
-    left -= spent
-    upper = min(upper, fractional_bound(padded, beliefs, 1.0) + padded.n_rows * math.log(2) / 2)
+    soules = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs.scaling)
+    left = seconds - settle(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
+    balanced = Scaling(beliefs.scaling.rows.copy(), beliefs.scaling.cols.copy())
+    soules = min(soules, soules_bound(padded, balanced))
+
+    # Beliefs that have had only a few sweeps take many repairs, and lose to given marginals.
+    lower, is_unsettled = 0.0, True
+    if not marginals.size or left > _FEW_SWEEPS * sweep:
+        spent = settle(padded, beliefs, BETHE, _TOLERANCE, left * 2 / 3)
+        lower, is_unsettled = lower_bound(padded, beliefs.of_rows), spent > left / 2
+        left -= spent
+    if marginals.size and is_unsettled:
+        lower = max(lower, lower_bound(padded, by_entry(padded, marginals)))
+
+    upper, slack = soules, padded.n_rows * math.log(2) / 2
+    if lower + slack < upper:
+        left -= settle(padded, beliefs, BETHE, _TOLERANCE, 0.0)
+        upper = min(upper, fractional_bound(padded, beliefs, 1.0) + slack)
     # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
     if lower - complement_terms(padded, beliefs.of_rows) / 2 < upper:
-        left -= settle(padded, beliefs, HALF_BETHE, _TOLERANCE, left, pause)
+        left -= settle(padded, beliefs, HALF_BETHE, _HALF_TOLERANCE, left)
         upper = min(upper, fractional_bound(padded, beliefs, 0.5))
+    if left > _LOWERING_SWEEPS * sweep and soules - lower < _LOWERING_GAIN * (upper - lower):
+        upper = min(upper, lowered_soules_bound(padded, balanced))
     rounding = padded.rounding + 64 * EPSILON * (upper + padded.n_cols)
     log_scale = padded.log_scale
     return log_scale + (lower - rounding), log_scale + (upper + rounding), seconds - left

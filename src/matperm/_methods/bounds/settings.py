@@ -24,4 +24,4 @@ class Proven(Method):
         # Imported here, so that a small call in a fresh process loads only the quick pass.
         from matperm._methods.bounds.solve import bound_blocks
 
-        return bound_blocks(blocks, job.runner)
+        return bound_blocks([opened.block for opened in blocks], job.runner)

@@ -1,65 +1,76 @@
 """One block's whole answer: its estimate, the bounds if they are needed, and its marginals."""
 
+import functools
 import math
 
 import numpy as np
 
 from matperm._methods.belief.settings import ModifiedBethe
+from matperm._methods.bounds.beliefs import Discount, settle, starting_beliefs
 from matperm._methods.bounds.padded import pad_block
-from matperm._methods.bounds.proven import proven_bounds
-from matperm._methods.estimate.budget import Task
-from matperm._methods.estimate.interval import Estimated
+from matperm._methods.bounds.proven import Ends, proven_bounds
+from matperm._methods.estimate.budget import Effort, Task
+from matperm._methods.estimate.costs import setup_seconds
+from matperm._methods.estimate.guide import make_guide
+from matperm._methods.estimate.interval import Estimated, Mean, with_interval
 from matperm._methods.estimate.marginals import blended_marginals
-from matperm._methods.estimate.stopping import Mean
-from matperm._methods.estimate.value import estimate_cost, estimate_mean, with_interval
-from matperm._methods.method import Answer, Solver
-from matperm._problem.blocks import Block
+from matperm._methods.estimate.order import row_order
+from matperm._methods.estimate.pilot import choose_design
+from matperm._methods.estimate.runs import Runs
+from matperm._methods.estimate.stopping import mean_of_runs
+from matperm._methods.method import Answer
 from matperm._runtime.work import Runner
 
-# On top of a task's seconds, so that asking for marginals does not change the value.
+# Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
+GUIDING = Discount(0.35)
+_TOLERANCE = 2e-4
+_SWEEP_SHARE = 0.15
+# These two come on top of a task's seconds, so that they do not change the value.
 MARGINALS_SHARE = 0.5
-_BOUNDS_SHARE = 0.3
-# Enough for the bounds to settle on most blocks. The default method must keep its time.
-_LEAST_SECONDS = 0.1
-_LEAST_SECONDS_IN_HASTE = 0.005
-_NO_ANSWER = Answer(-math.inf, 0)
-_NO_MEAN = Mean(-math.inf, math.inf, 0.0)
+BOUNDS_SHARE = 0.3
+# Enough for the bounds to settle on most blocks.
+_LEAST_BOUNDS_SECONDS = 0.1
+# Proven bounds lie whole nats apart, and would not cut a narrower interval than this.
+_WIDE = 0.5
+_UNBOUNDED = Ends(-math.inf, math.inf)
 
 
-def can_estimate(block: Block, seconds: float) -> bool:
-    return estimate_cost(block).least_seconds <= seconds
+class Estimation:
+    """The steps of one task."""
+
+    def __init__(self, task: Task, runner: Runner) -> None:
+        self.task, self.padded, self.seconds_left = task, pad_block(task.block), task.seconds
+        rng = np.random.default_rng(task.seed)
+        self._effort = Effort(task.half_width, task.seconds, rng, runner)
+
+    @functools.cached_property
+    def modified(self) -> Answer:
+        return ModifiedBethe().solve_block(self.task.block)
+
+    def mean(self) -> Mean:
+        padded, beliefs = self.padded, starting_beliefs(self.padded)
+        left = self.task.seconds - setup_seconds(padded.logs.size)
+        left -= settle(padded, beliefs, GUIDING, _TOLERANCE, _SWEEP_SHARE * self.task.seconds)
+        guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows))
+        with self._effort.runner.bar("estimate", max(left, 0.0)) as advance:
+            runs = Runs(guide, self._effort._replace(seconds=left), advance)
+            mean = mean_of_runs(runs, choose_design(runs))
+        self.seconds_left = runs.seconds_left
+        return mean
+
+    def answer_from(self, mean: Mean, bounds_seconds: float) -> Estimated:
+        is_wide = mean.half_width > max(self.task.half_width, _WIDE)
+        ends = proven_bounds(self.padded, bounds_seconds) if is_wide else _UNBOUNDED
+        return self.finish(with_interval(mean, self.padded.rounding, ends), mean)
+
+    def finish(self, answer: Answer, mean: Mean) -> Estimated:
+        if self.task.marginals:
+            effort = self._effort._replace(seconds=MARGINALS_SHARE * self.task.seconds)
+            marginals = blended_marginals(self.task.block, self.padded, self.modified, effort)
+            answer = answer._replace(marginals=marginals)
+        return Estimated(answer, mean.half_width < math.inf, self.task.seconds - self.seconds_left)
 
 
-def approximation(modified: Answer, lower: float, upper: float) -> Answer:
-    """The modified Bethe permanent, with proven bounds as its interval."""
-    log_value = min(max(modified.log_value, lower), upper)
-    below, above = log_value - lower, upper - log_value
-    return Answer(log_value, Solver.MODIFIED_BETHE, below, above, modified.sweeps)
-
-
-def estimate_block(task: Task, runner: Runner, may_approximate: bool = False) -> Estimated:
-    """With ``may_approximate``, the modified Bethe permanent stands in for a hopeless estimate."""
-    padded, rng = pad_block(task.block), np.random.default_rng(task.seed)
-    mean = _NO_MEAN
-    if not may_approximate or can_estimate(task.block, task.seconds):
-        mean = estimate_mean(padded, task.half_width, task.seconds, rng, runner)
-    is_in_doubt = may_approximate and mean.half_width == math.inf
-    modified = _NO_ANSWER
-    if is_in_doubt or task.marginals:
-        modified = ModifiedBethe().solve_block(task.block)
-    lower, upper = -math.inf, math.inf
-    if mean.half_width > task.half_width:
-        seconds = max(_BOUNDS_SHARE * task.seconds, _LEAST_SECONDS)
-        if may_approximate:
-            least = _LEAST_SECONDS_IN_HASTE if mean is _NO_MEAN else 0.0
-            seconds = max(_BOUNDS_SHARE * task.seconds, task.seconds - mean.seconds, least)
-        lower, upper = proven_bounds(padded, seconds, modified.marginals if is_in_doubt else None)
-    answer, is_statistical, spent = with_interval(mean, padded.rounding, lower, upper)
-    # Wild runs and the modified Bethe permanent both err low, so the larger is the better.
-    if is_in_doubt and modified.log_value > mean.log_value:
-        answer, spent = approximation(modified, lower, upper), task.seconds
-    if task.marginals:
-        effort = task.half_width, MARGINALS_SHARE * task.seconds
-        marginals = blended_marginals(task.block, padded, modified, effort, rng, runner)
-        answer = answer._replace(marginals=marginals)
-    return Estimated(answer, is_statistical, spent)
+def estimate_block(task: Task, runner: Runner) -> Estimated:
+    work = Estimation(task, runner)
+    return work.answer_from(work.mean(), max(BOUNDS_SHARE * task.seconds, _LEAST_BOUNDS_SECONDS))

@@ -1,104 +1,74 @@
 """Sharing one budget, and each member's tolerance, among blocks."""
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
+from matperm._methods.estimate.costs import least_seconds
 from matperm._methods.estimate.interval import Estimated, half_width_for, share_intervals
-from matperm._methods.estimate.random import draw_seeds
-from matperm._methods.estimate.value import estimate_cost
-from matperm._methods.method import Answer, Job, OpenBlock
+from matperm._methods.estimate.random import Seed, draw_seeds, generator_for
+from matperm._methods.method import Answer, OpenBlock
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Floats
-from matperm._runtime.work import SERIAL, Runner, stop_if_abandoned
-
-Work = TypeVar("Work")
-Outcome = TypeVar("Outcome")
+from matperm._runtime.batches import BRIEF_SECONDS, side_by_side
+from matperm._runtime.work import Runner
 
 # This much of a budget is shared equally, so that small blocks do not starve beside a giant.
 _EQUAL_SHARE = 0.25
-# Blocks with less time than this run side by side. Others run in turn, each on all the workers.
-_BRIEF_SECONDS = 0.5
-_BATCH_SECONDS = 0.05
 
 
 class Task(NamedTuple):
     block: Block
-    seconds: float
+    member: int
     half_width: float  # The sampling error in the log to aim for
+    seconds: float
     seed: int
     marginals: bool
 
 
+class Effort(NamedTuple):
+    """What one step of a task aims for, and what it may use."""
+
+    half_width: float
+    seconds: float
+    rng: np.random.Generator
+    runner: Runner
+
+
 def shares_of(blocks: Sequence[OpenBlock]) -> Floats:
     """Each block's part of the budget."""
-    costs = np.array([estimate_cost(opened.block).least_seconds for opened in blocks])
+    costs = np.array([least_seconds(opened.block) for opened in blocks])
     shares: Floats = (1 - _EQUAL_SHARE) * costs / costs.sum() + _EQUAL_SHARE / len(blocks)
     return shares
 
 
-def answer_within(
-    answer: Callable[[Task, Runner], Estimated],
-    blocks: Sequence[OpenBlock],
-    job: Job,
-    *,
-    rtol: float,
-    seconds: float,
-    rng: np.random.Generator,
-) -> list[Answer]:
-    """Give each block a task. What a block leaves of its time goes to the long ones after it."""
+def share_out(
+    blocks: Sequence[OpenBlock], rtol: float, seconds: float, rng: Seed, marginals: bool
+) -> list[Task]:
     members, shares = [opened.member for opened in blocks], shares_of(blocks)
     half_widths = half_width_for(rtol) * np.sqrt(shares / np.bincount(members, shares)[members])
-    seeds = draw_seeds(rng, len(blocks)).tolist()
-    tasks = [
-        Task(opened.block, seconds * shares.item(k), half_widths.item(k), seeds[k], job.marginals)
-        for k, opened in enumerate(blocks)
+    seeds = draw_seeds(generator_for(rng), len(blocks))
+    parts = zip(half_widths.tolist(), (seconds * shares).tolist(), seeds.tolist(), strict=True)
+    return [
+        Task(opened.block, opened.member, *part, marginals)
+        for opened, part in zip(blocks, parts, strict=True)
     ]
-    brief = [k for k, task in enumerate(tasks) if task.seconds < _BRIEF_SECONDS]
-    costs = [max(tasks[k].seconds, 1e-3) for k in brief]
-    done = dict(
-        zip(brief, side_by_side(answer, [tasks[k] for k in brief], costs, job.runner), strict=True)
-    )
-    spare = sum(max(0.0, tasks[k].seconds - done[k].seconds) for k in brief)
-    waiting = sorted(set(range(len(tasks))) - set(brief), key=lambda k: (shares[k], k))
-    for place, k in enumerate(waiting):
-        extra = spare * shares[k] / shares[waiting[place:]].sum()
-        done[k] = answer(tasks[k]._replace(seconds=tasks[k].seconds + extra), job.runner)
-        spare = max(0.0, spare + tasks[k].seconds - done[k].seconds)
-    return share_intervals(members, [done[k] for k in range(len(tasks))])
 
 
-def side_by_side(
-    function: Callable[[Work, Runner], Outcome],
-    works: Sequence[Work],
-    seconds: Sequence[float],
-    runner: Runner,
-) -> list[Outcome]:
-    """Run ``function`` on each work: short ones in batches on the workers, and long ones here."""
-    outcomes: dict[int, Outcome] = {}
-    batches: list[list[int]] = []
-    room = 0.0
-    for index, cost in enumerate(seconds):
-        if cost >= _BRIEF_SECONDS or len(works) == 1:
-            outcomes[index] = function(works[index], runner)
-            continue
-        if room < cost or not batches:
-            batches.append([])
-            room = _BATCH_SECONDS
-        batches[-1].append(index)
-        room -= cost
-    chunks = [[works[index] for index in batch] for batch in batches]
-    results = runner.map(functools.partial(_run_batch, function), chunks, "blocks")
-    for batch, result in zip(batches, results, strict=True):
-        outcomes.update(zip(batch, result, strict=True))
-    return [outcomes[index] for index in range(len(works))]
-
-
-def _run_batch(function: Callable[[Work, Runner], Outcome], works: list[Work]) -> list[Outcome]:
-    outcomes = []
-    for work in works:
-        stop_if_abandoned()
-        outcomes.append(function(work, SERIAL))
-    return outcomes
+def run_tasks(
+    answer: Callable[[Task, Runner], Estimated], tasks: Sequence[Task], runner: Runner
+) -> list[Answer]:
+    """What a task leaves of its time goes to the long ones after it."""
+    places = sorted(range(len(tasks)), key=lambda k: tasks[k].seconds)
+    brief = [tasks[k] for k in places if tasks[k].seconds < BRIEF_SECONDS]
+    costs = [max(task.seconds, least_seconds(task.block)) for task in brief]
+    done = side_by_side(answer, brief, costs, runner)
+    spare = sum(max(0.0, task.seconds - it.seconds) for task, it in zip(brief, done, strict=True))
+    for first in range(len(brief), len(tasks)):
+        task = tasks[places[first]]
+        extra = spare * task.seconds / sum(tasks[k].seconds for k in places[first:])
+        done.append(answer(task._replace(seconds=task.seconds + extra), runner))
+        spare = max(0.0, spare + task.seconds - done[-1].seconds)
+    in_order = [done[turn] for turn in np.argsort(places).tolist()]
+    return share_intervals([task.member for task in tasks], in_order)

@@ -10,13 +10,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from matperm._methods.bounds.beliefs import SINKHORN, scaled_logs, settle, starting_beliefs
-from matperm._methods.bounds.padded import Padded
+from matperm._methods.bounds.beliefs import SINKHORN, settle, starting_beliefs
+from matperm._methods.bounds.padded import Padded, scaled_logs
 from matperm._methods.estimate.random import draw_seeds, random_bits, uniform
 from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import hot, kernel
+from matperm._runtime.compile import hot, hot_kernel
 from matperm._runtime.work import stop_if_abandoned
 
 # A round has short worms, which reach every nearly separate corner, and long ones, which move
@@ -35,6 +34,7 @@ _TOLERANCE = 1e-4
 _PICK = np.dtype(
     [("keep", np.float32), ("alias", np.uint32), ("col", np.uint32), ("alias_col", np.uint32)]
 )
+_STEP = np.dtype([(name, np.uint32) for name in ("col", "entry", "row")])
 
 
 class Chain(NamedTuple):
@@ -48,7 +48,7 @@ def make_chain(padded: Padded, seconds: float) -> Chain:
     beliefs = starting_beliefs(padded)
     settle(padded, beliefs, SINKHORN, _TOLERANCE, seconds)
     picks = np.empty(padded.logs.size, _PICK)
-    _fill_aliases(padded.row_start, np.exp(scaled_logs(padded, beliefs)), picks)
+    _fill_aliases(padded.row_start, np.exp(scaled_logs(padded, beliefs.scaling)), picks)
     picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]
     return Chain(padded.row_start, padded.rows, picks, padded.best)
 
@@ -58,79 +58,82 @@ def round_seconds(n_entries: int, n_cols: int) -> float:
     return _STEPS_PER_ROUND * n_cols * min(1e-8 * (1 + math.sqrt(n_entries / 1e5)), 1e-7)
 
 
+class _State(NamedTuple):
+    held: Indices  # By column: its entry
+    owner: Indices  # By column: that entry's row
+    visits: Indices  # By entry: the rounds at whose end it was held
+    trail: Records  # What a worm has changed
+
+
+class _Pace(NamedTuple):
+    long_worms: int  # In a round
+    limit: int  # Of their length
+
+
 class Walker:
-    """One copy of the chain, past its burn-in. ``held`` is each column's entry."""
+    """One copy of the chain, past its burn-in."""
 
     def __init__(self, chain: Chain, seed: int, burn_in: int) -> None:
-        self.held = chain.start.copy()
+        n_cols, rounds = chain.start.size, math.ceil(burn_in / _TUNING_STAGES)
+        self.held, self.owner = chain.start.copy(), chain.rows[chain.start]
         self.visits = np.zeros(chain.picks.size, np.int32)
-        self._chain, self._rng, self._long_worms = chain, np.random.default_rng(seed), 1
-        n_cols, rounds = self.held.size, math.ceil(burn_in / _TUNING_STAGES)
-        self._limit = _LONG_LENGTH * n_cols
-        self._trail = np.empty((max(self._limit, _LONGEST_TRAIL), 3), np.uint32)
-        # The worms' number and limit are fixed after this: following their lengths would bias.
+        self._chain, self._rng = chain, np.random.default_rng(seed)
+        self._pace = _Pace(1, _LONG_LENGTH * n_cols)
+        self._trail = np.empty(max(self._pace.limit, _LONGEST_TRAIL), _STEP)
+        # The pace is fixed after this: following the worms' lengths would bias.
         for stage in range(1, _TUNING_STAGES + 1):
-            length = self.walk(rounds) / (rounds * self._long_worms)
-            wanted = math.ceil(_LONG_STEPS * n_cols / length)
-            self._long_worms = min(wanted, _LONG_LENGTH * rounds * self._long_worms)
+            worms, limit = self._pace
+            length = self.walk(rounds) / (rounds * worms)
+            worms = min(math.ceil(_LONG_STEPS * n_cols / length), _LONG_LENGTH * rounds * worms)
             # Going round a long cycle takes the square of its length. Allow that while it is rare.
             if length > 2 * _LONG_STEPS * n_cols:
-                self._limit = max(self._limit // 4, _LONG_LENGTH * n_cols)
+                limit = max(limit // 4, _LONG_LENGTH * n_cols)
             elif stage < _TUNING_STAGES:
-                self._limit = min(4 * self._limit, len(self._trail))
+                limit = min(4 * limit, self._trail.size)
+            self._pace = _Pace(worms, limit)
         self.visits[:] = 0
 
     def walk(self, rounds: int) -> int:
-        """Count the held entries after each round; return the steps that long worms took."""
+        """Return the steps that long worms took."""
         stride = math.ceil(_SECONDS_PER_CALL / round_seconds(self.visits.size, self.held.size))
-        steps = 0
+        state, steps = _State(self.held, self.owner, self.visits, self._trail), 0
         for first in range(0, rounds, stride):
             stop_if_abandoned()
-            counters = (
-                min(stride, rounds - first),
-                self._long_worms,
-                draw_seeds(self._rng, 1).item(),
-            )
-            steps += _walk(
-                self._chain, self.held, self._trail[: self._limit], self.visits, counters
-            )
+            seed = draw_seeds(self._rng, 1).item()
+            steps += _walk(self._chain, state, self._pace, min(stride, rounds - first), seed)
         return steps
 
 
-@kernel
-def _walk(
-    chain: Chain,
-    held: Indices,
-    trail: NDArray[np.uint32],
-    visits: Indices,
-    counters: tuple[int, int, int],
-) -> int:
-    rounds, long_worms, seed = counters
-    row_start, rows, picks, _ = chain
-    owner = np.empty(held.size, np.uint32)
-    for line in range(held.size):
-        owner[line] = rows[held[line]]
+@hot_kernel
+def _walk(chain: Chain, state: _State, pace: _Pace, rounds: int, seed: int) -> int:
     clock = long_steps = 0
-    for _round in range(rounds):
-        for worm in range(long_worms + math.ceil(_SHORT_WORMS * held.size)):
-            limit = len(trail) if worm < long_worms else _SHORT_LENGTH
-            free = np.uint32(uniform(random_bits(seed, clock)) * held.size)
-            row, length = owner[free], 0
-            while True:
-                length += 1
-                entry, col = _pick(row_start, picks, row, random_bits(seed, clock + length))
-                trail[length - 1, 0], trail[length - 1, 1] = col, held[col]
-                trail[length - 1, 2] = displaced = owner[col]
-                held[col], owner[col], row = entry, row, displaced
-                if col == free or length == limit:
-                    break
-            for step in range(length - 1 if col != free else -1, -1, -1):
-                held[trail[step, 0]], owner[trail[step, 0]] = trail[step, 1], trail[step, 2]
-            clock += 1 + length
-            long_steps += length if worm < long_worms else 0
-        for taken in held:
-            visits[np.uint32(taken)] += 1
+    for _ in range(rounds):
+        for worm in range(pace.long_worms + math.ceil(_SHORT_WORMS * state.held.size)):
+            is_long = worm < pace.long_worms
+            length = _worm(chain, state, pace.limit if is_long else _SHORT_LENGTH, seed, clock)
+            clock, long_steps = clock + 1 + length, long_steps + is_long * length
+        for entry in state.held:
+            state.visits[np.uint32(entry)] += 1
     return long_steps
+
+
+@hot
+def _worm(chain: Chain, state: _State, limit: int, seed: int, clock: int) -> int:
+    """Return its length."""
+    held, owner, _, trail = state
+    free = np.uint32(uniform(random_bits(seed, clock)) * held.size)
+    row = np.uint32(owner[free])
+    for length in range(1, limit + 1):
+        entry, col = _pick(chain.row_start, chain.picks, row, random_bits(seed, clock + length))
+        step = trail[length - 1]
+        step["col"], step["entry"], step["row"] = col, held[col], owner[col]
+        held[col], owner[col], row = entry, row, np.uint32(owner[col])
+        if col == free:
+            return length
+    for index in range(limit - 1, -1, -1):
+        step = trail[index]
+        held[step["col"]], owner[step["col"]] = step["entry"], step["row"]
+    return limit
 
 
 @hot
@@ -150,7 +153,7 @@ def _pick(
     )
 
 
-@kernel
+@hot_kernel
 def _fill_aliases(row_start: Indices, weights: Floats, picks: Records) -> None:
     """Each light entry is topped up to the row's mean from a heavy one, which may turn light."""
     for row in range(row_start.size - 1):

@@ -1,11 +1,22 @@
-"""An entry as a run sees it, and what a row's entries are worth to a state."""
+"""A block as a run sees it: each row's choices, and what they are worth to a state."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._runtime.arrays import Records
+from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import hot
-from matperm._runtime.lanes import Lanes, load, magnitude, shift_bits, where_less
+from matperm._runtime.lanes import (
+    WIDTH,
+    Lanes,
+    broadcast,
+    load,
+    magnitude,
+    shift_bits,
+    store,
+    where_less,
+)
 
 Words = NDArray[np.uint64]  # [word, state]; a set bit is a used column
 
@@ -21,6 +32,27 @@ CHOICE = np.dtype(
         ("closes", np.uint16),  # Whether no later row has the column
     ]
 )
+# What a row to come would make of a state: a constant gain, and a range of the terms.
+FACTOR = np.dtype([("base_gain", np.float64), ("start", np.int32), ("stop", np.int32)])
+
+
+class Foresight(NamedTuple):
+    """The factors that each step takes out, and those that it puts in."""
+
+    out_start: Indices
+    outgoing: Records
+    in_start: Indices
+    incoming: Records
+    terms: Records  # The factors' choices
+
+
+class Guide(NamedTuple):
+    step_start: Indices
+    choices: Records  # Each step's in falling order of gain
+    foresight: Foresight
+    n_words: int
+    log_start: float  # The weight of the empty state
+    state_seconds: Floats  # By step: what one state costs
 
 
 @hot
@@ -30,14 +62,42 @@ def describe(choice: np.void, place: int, weight: float, before: float, after: f
 
 
 @hot
+def _if_free(choice: np.void, words: Words, first: int, free: Lanes, used: Lanes) -> Lanes:
+    """One or the other, for the states from ``first`` on."""
+    # With the column's bit at the top of the exponent, a float is below 2 if it is clear.
+    bits = load(words, choice["word"] * words.shape[1] + first)
+    probe = magnitude(shift_bits(bits, (WORD_BITS - 1 - choice["bit"]) & 63))
+    return where_less(probe, 2.0, free, used)
+
+
+@hot
 def tally(
     choices: Records, words: Words, first: int, decay: Lanes, gain: Lanes
 ) -> tuple[Lanes, Lanes]:
-    """For the states from ``first`` on, multiply the free columns' decays and add their gains."""
+    """Multiply the free columns' decays, and add their gains."""
     for choice in choices:
-        # With the column's bit at the top of the exponent, a float is below 2 if it is clear.
-        bits = load(words, choice["word"] * words.shape[1] + first)
-        probe = magnitude(shift_bits(bits, (WORD_BITS - 1 - choice["bit"]) & 63))
-        decay = where_less(probe, 2.0, decay * choice["decay"], decay)
-        gain = where_less(probe, 2.0, gain + choice["gain"], gain)
+        decay = _if_free(choice, words, first, decay * choice["decay"], decay)
+        gain = _if_free(choice, words, first, gain + choice["gain"], gain)
     return decay, gain
+
+
+@hot
+def locate(choices: Records, words: Words, first: int, marks: Lanes) -> Lanes:
+    """The choices on which the marks fall, if the free columns' gains lie end to end."""
+    chosen = passed = broadcast(0.0)
+    for index in range(choices.size):
+        choice = choices[index]
+        chosen = _if_free(choice, words, first, where_less(marks, passed, chosen, index), chosen)
+        passed = _if_free(choice, words, first, passed + choice["gain"], passed)
+    return chosen
+
+
+@hot
+def multiply_by(factors: Records, terms: Records, words: Words, values: Floats) -> None:
+    for first in range(0, values.size, WIDTH):
+        product = load(values, first, values.size)
+        for factor in factors:
+            own = terms[factor["start"] : factor["stop"]]
+            decay, gain = tally(own, words, first, broadcast(1.0), broadcast(factor["base_gain"]))
+            product *= decay * gain
+        store(product, values, first)

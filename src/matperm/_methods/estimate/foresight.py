@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.bounds.padded import Padded
-from matperm._methods.estimate.choice import CHOICE, Words, describe, tally
+from matperm._methods.estimate.choice import CHOICE, FACTOR, Foresight, describe
 from matperm._methods.estimate.order import Lines, by_column
-from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import hot, kernel
-from matperm._runtime.lanes import WIDTH, broadcast, load, store
+from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.compile import kernel
 
 # A row's other entries count as a constant.
 _LEAST_BELIEF = 0.04
@@ -23,8 +22,6 @@ _LEAST_BELIEF = 0.04
 _MOST_TERMS_PER_STEP = 1000
 _LEAST_LEFT = 1e-9
 _NONE = -1
-
-FACTOR = np.dtype([("base_gain", np.float64), ("start", np.int32), ("stop", np.int32)])
 
 
 class Scaled(NamedTuple):
@@ -38,16 +35,6 @@ class Scaled(NamedTuple):
     after: Floats  # By entry: its column's look-ahead once its row is past
     ahead: Floats  # By column: the look-ahead at the start
     place: Indices  # By column: its bit in a state
-
-
-class Foresight(NamedTuple):
-    """The factors that each step takes out, and those that it puts in."""
-
-    out_start: Indices
-    outgoing: Records
-    in_start: Indices
-    incoming: Records
-    terms: Records  # The factors' choices
 
 
 def plan_foresight(padded: Padded, beliefs: Floats, scaled: Scaled) -> Foresight:
@@ -116,12 +103,9 @@ def _fill(scaled: Scaled, is_watched: np.ndarray, watchers: Lines, foresight: Fo
     return n_terms
 
 
-@hot
-def multiply_by(factors: Records, terms: Records, words: Words, count: int, values: Floats) -> None:
-    for first in range(0, count, WIDTH):
-        product = load(values, first, count)
-        for factor in factors:
-            own = terms[factor["start"] : factor["stop"]]
-            decay, gain = tally(own, words, first, broadcast(1.0), broadcast(factor["base_gain"]))
-            product *= decay * gain
-        store(product, values, first)
+def terms_by_step(foresight: Foresight) -> Floats:
+    """How many terms each step works out for a state. A factor itself costs as much as two."""
+    terms = np.zeros(foresight.in_start.size - 1)
+    for start, factors in (foresight[:2], foresight[2:4]):
+        terms += np.diff(np.append(0, np.cumsum(factors["stop"] - factors["start"] + 2))[start])
+    return terms

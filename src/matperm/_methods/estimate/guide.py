@@ -6,86 +6,96 @@ beliefs decide only the variance.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.bounds.beliefs import Beliefs, scaled_logs
-from matperm._methods.bounds.padded import Padded, entry_rows, largest_first
-from matperm._methods.estimate.choice import CHOICE, WORD_BITS, describe
-from matperm._methods.estimate.foresight import Foresight, Scaled, plan_foresight
-from matperm._runtime.arrays import Indices, Records
-from matperm._runtime.compile import kernel
+from matperm._methods.bounds.beliefs import Beliefs
+from matperm._methods.bounds.padded import Padded, scaled_logs
+from matperm._methods.estimate.choice import CHOICE, WORD_BITS, Guide, describe
+from matperm._methods.estimate.costs import state_seconds
+from matperm._methods.estimate.foresight import Scaled, plan_foresight, terms_by_step
+from matperm._problem.square import filled
+from matperm._runtime.arrays import Floats, Indices, Integers, Records
+from matperm._runtime.compile import hot_kernel, kernel
 
 # No entry is ruled out, whatever the beliefs say.
 _LEAST_BELIEF = 1e-20
 # The unmatched weight of a column that must be assigned: nothing, but safe to divide by.
 _NEVER = 1e-150
-
-
-class Guide(NamedTuple):
-    step_start: Indices
-    choices: Records  # Each step's in falling order of gain
-    foresight: Foresight
-    n_words: int
-    log_start: float  # The weight of the empty state
-    profile: tuple[float, ...] = (1.0,)  # The population's relative size in equal stretches
+_NONE = -1
 
 
 def make_guide(padded: Padded, beliefs: Beliefs, order: Indices) -> Guide:
-    log_rows, log_cols = beliefs.log_rows, beliefs.log_cols
-    weights = np.exp(scaled_logs(padded, beliefs))
+    n_choices, (log_rows, log_cols) = padded.pool_start, beliefs.scaling
+    weights = scaled_logs(padded, beliefs.scaling)
+    np.exp(weights, out=weights)
     scaled = Scaled(
         *(padded.row_start, padded.cols, order, weights),
         offers=np.maximum(beliefs.offers, _LEAST_BELIEF),
-        after=np.empty(padded.pool_start),
+        after=np.empty(n_choices),
         ahead=np.full(padded.n_cols, _NEVER),
-        place=np.full(padded.n_cols, -1, np.int32),
+        place=np.empty(padded.n_cols, np.int32),
     )
-    scaled.ahead[padded.cols[padded.pool_start :]] += weights[padded.pool_start :]
-    step_start = np.concatenate(([0], np.cumsum(np.diff(padded.row_start)[order])), dtype=np.int32)
-    choices = np.empty(padded.pool_start, CHOICE)
-    n_bits = _look_ahead(scaled, choices)
+    scaled.ahead[padded.cols[n_choices:]] += weights[n_choices:]
+    closer = np.full(padded.n_cols, _NONE, np.int32)
+    n_words = math.ceil(_look_ahead(scaled, closer) / WORD_BITS)
+    degrees, choices = np.diff(padded.row_start)[order], np.empty(n_choices, CHOICE)
+    steps = np.argsort(order)[padded.rows[:n_choices]]
+    _list_choices(
+        scaled, closer, _largest_first(steps, weights[:n_choices] / scaled.after), choices
+    )
+    foresight = plan_foresight(padded, beliefs.of_rows, scaled)
     scales = log_rows[:-1].sum() + padded.pool_size * log_rows[-1] + log_cols.sum()
-    gains = np.ascontiguousarray(choices["gain"])
     return Guide(
-        step_start,
-        choices.take(largest_first(entry_rows(step_start), gains)),
-        plan_foresight(padded, beliefs.of_rows, scaled),
-        math.ceil(n_bits / WORD_BITS),
+        np.concatenate(([0], np.cumsum(degrees)), dtype=np.int32),
+        choices,
+        foresight,
+        n_words,
         float(padded.log_scale + scales + np.log(scaled.ahead).sum()),
+        state_seconds(n_words, degrees, terms_by_step(foresight)),
     )
+
+
+def _largest_first(steps: Integers, gains: Floats) -> Integers:
+    """The order that sorts by step, then by falling gain. Both arrays are used up.
+
+    One integer key holds both, so gains that differ only in their last bits count as equal.
+    """
+    bits, patterns = int(steps.max()).bit_length(), gains.view(np.int64)
+    steps <<= 63 - bits
+    patterns >>= bits
+    steps -= patterns
+    return np.argsort(steps)
 
 
 @kernel
-def _look_ahead(scaled: Scaled, choices: Records) -> int:
-    """Fill in the choices, last row first, and return how many bits a state needs."""
-    row_start, cols, order, weights, offers, after, ahead, place = scaled
-    rows_left, released = np.empty_like(place), np.empty_like(place)
-    for col in range(place.size):
-        rows_left[col] = 0
-    for entry in range(choices.size):
-        rows_left[cols[entry]] += 1
-    n_bits = n_released = 0
-    position = choices.size
+def _look_ahead(scaled: Scaled, closer: Indices) -> int:
+    """Fill in the look-ahead, and each column's bit and last entry; return the bits needed."""
+    row_start, cols, order, _, offers, after, ahead, place = scaled
+    opener, released = filled(place.size, _NONE), filled(place.size, _NONE)
     for step in range(order.size - 1, -1, -1):
-        entries = range(row_start[order[step]], row_start[order[step] + 1])
-        for entry in entries:
-            position -= 1
-            col, choice = cols[entry], choices[position]
-            choice["closes"] = place[col] < 0
-            if place[col] < 0 and n_released:
-                n_released -= 1
-                place[col] = released[n_released]
-            elif place[col] < 0:
-                place[col] = n_bits
-                n_bits += 1
+        for entry in range(row_start[order[step]], row_start[order[step] + 1]):
+            col = cols[entry]
+            closer[col], opener[col] = entry if closer[col] == _NONE else closer[col], entry
             after[entry] = ahead[col]
             ahead[col] += offers[entry]
-            describe(choice, place[col], weights[entry], ahead[col], after[entry])
-        for entry in entries:
-            rows_left[cols[entry]] -= 1
-            if rows_left[cols[entry]] == 0:
+    n_bits = n_released = 0
+    for row in order:
+        for entry in range(row_start[row], row_start[row + 1]):
+            if opener[cols[entry]] == entry:
+                place[cols[entry]] = released[n_released - 1] if n_released else n_bits
+                n_bits, n_released = n_bits + (n_released == 0), max(n_released - 1, 0)
+        for entry in range(row_start[row], row_start[row + 1]):
+            if closer[cols[entry]] == entry:
                 released[n_released] = place[cols[entry]]
                 n_released += 1
     return n_bits
+
+
+@hot_kernel
+def _list_choices(scaled: Scaled, closer: Indices, entries: Integers, choices: Records) -> None:
+    for index, entry in enumerate(entries):
+        col, after = scaled.cols[entry], scaled.after[entry]
+        before = after + scaled.offers[entry]
+        describe(choices[index], scaled.place[col], scaled.weights[entry], before, after)
+        choices[index]["closes"] = closer[col] == entry

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.method import Answer
+from matperm._methods.bounds.proven import Ends
+from matperm._methods.method import Answer, Solver
 from matperm._runtime.arrays import Floats
 
 _NORMAL_QUANTILE = 1.959964
@@ -15,6 +16,13 @@ _NORMAL_QUANTILE = 1.959964
 UNSEEN = 3.0
 # Nats below the median at which a run says nothing of the spread of the others.
 _DEAD = 10.0
+# By Markov's inequality, an unbiased estimate is 40 times too large at most 2.5% of the time.
+_LOG_MARKOV = math.log(40)
+
+
+class Mean(NamedTuple):
+    log_value: float
+    half_width: float  # In the log; infinite if the runs are too few or too wild to tell
 
 
 class Estimated(NamedTuple):
@@ -63,23 +71,29 @@ def tail_spread(logs: Floats) -> float:
     return math.expm1(min(max(upper_half, living.var(ddof=1)), 700))
 
 
+def with_interval(mean: Mean, rounding: float, ends: Ends) -> Answer:
+    """Cut to proven bounds. An end that misses them altogether is wrong, and gives way too."""
+    below = _LOG_MARKOV if mean.half_width == math.inf else mean.half_width
+    low = mean.log_value - below - rounding
+    high = mean.log_value + mean.half_width + _drift(mean.half_width) + rounding
+    lower, upper = ends
+    inside = Ends(low if lower < low < upper else lower, high if lower < high < upper else upper)
+    return inside.around(mean.log_value, Solver.ESTIMATE)
+
+
 def share_intervals(members: Sequence[int], estimates: Sequence[Estimated]) -> list[Answer]:
     """Narrow the blocks' intervals so that each member's add up to its own 95% interval."""
-    squares: dict[int, Floats] = defaultdict(lambda: np.full(2, np.finfo(np.float64).tiny))
+    belows, aboves = defaultdict[int, float](float), defaultdict[int, float](float)
     for member, (answer, is_statistical, _) in zip(members, estimates, strict=True):
         if is_statistical:
-            squares[member] += np.square((answer.below, answer.above))
+            belows[member] = math.hypot(belows[member], answer.below)
+            aboves[member] = math.hypot(aboves[member], answer.above)
     answers = []
     for member, (answer, is_statistical, _) in zip(members, estimates, strict=True):
         if is_statistical:
-            below, above = np.square((answer.below, answer.above)) / np.sqrt(squares[member])
+            below = answer.below**2 / (belows[member] or 1)
             # The drifts add in full, but no block needs more than it would alone.
-            above = min(above + _drift(answer.below), answer.above)
-            answer = answer._replace(below=below, above=above)
+            above = answer.above**2 / (aboves[member] or 1) + _drift(answer.below)
+            answer = answer._replace(below=below, above=min(above, answer.above))
         answers.append(answer)
     return answers
-
-
-def widths(half_width: float) -> tuple[float, float]:
-    """Below and above the log of an estimate."""
-    return half_width, half_width + _drift(half_width)

@@ -7,6 +7,7 @@ a geometric one they are far off. Several chains show which case this is.
 import functools
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +15,13 @@ from matperm._methods.belief.settings import Bethe
 from matperm._methods.bounds.beliefs import BETHE, settle, starting_beliefs
 from matperm._methods.bounds.padded import Padded
 from matperm._methods.bounds.upper import fractional_bound
+from matperm._methods.estimate.budget import Effort
 from matperm._methods.estimate.chain import Chain, Walker, make_chain, round_seconds
 from matperm._methods.estimate.random import draw_seeds
 from matperm._methods.estimate.tilt import floored_logs, tilted
 from matperm._methods.method import Answer
 from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.arrays import Floats
-from matperm._runtime.work import Runner
 
 _CHAINS = 8
 _FEWEST_ROUNDS = 48
@@ -39,6 +40,14 @@ _SPARE_SWEEPS, _SLOWEST_SECONDS_PER_ENTRY = 40, 5e-7
 _SIGNIFICANT = 3.0
 
 
+class Guess(NamedTuple):
+    """The marginals ``plain + share * gap``, on the way from the plain ones to the modified."""
+
+    plain: Floats
+    gap: Floats
+    share: float
+
+
 def modified_share(gain_per_row: float | Floats) -> Floats:
     return np.asarray(np.interp(gain_per_row, _GAINS, _SHARES))
 
@@ -53,35 +62,25 @@ def _affordable_rounds(n_entries: int, n_cols: int, seconds: float) -> float:
     return _COUNTED_SHARE * (seconds - _CHAINS * _START_SECONDS) / round_seconds(n_entries, n_cols)
 
 
-def blended_marginals(
-    block: Block,
-    padded: Padded,
-    modified: Answer,
-    effort: tuple[float, float],
-    rng: np.random.Generator,
-    runner: Runner,
-) -> Floats:
-    """By slot. ``effort`` is the sampling error to aim for, and the seconds that it may take."""
-    error, seconds = effort
+def blended_marginals(block: Block, padded: Padded, modified: Answer, effort: Effort) -> Floats:
+    """By slot."""
+    error, seconds, rng, runner = effort
     guess = _first_guess(block, padded, modified, seconds)
     affordable = _affordable_rounds(padded.logs.size, padded.n_cols, seconds)
     rounds = int(min(affordable, (2 / max(error, 1e-9)) ** 2, _MOST_ROUNDS) / _CHAINS)
     if guess and rounds < _FEWEST_ROUNDS:
-        plain, gap, share = guess
-        return plain + share * gap
+        return guess.plain + guess.share * guess.gap
     chain = make_chain(padded, seconds / 8)
     task = functools.partial(_frequencies, chain, max(rounds, _FEWEST_ROUNDS))
     samples = runner.map(task, draw_seeds(rng, _CHAINS).tolist(), "marginals")
     by_slot = (padded.by_slot(sample, slot_count(block)) for sample in samples)
-    return blend(block, by_slot, *guess) if guess else np.asarray(sum(by_slot) / _CHAINS)
+    return blend(block, by_slot, guess) if guess else np.asarray(sum(by_slot) / _CHAINS)
 
 
-def _first_guess(
-    block: Block, padded: Padded, modified: Answer, seconds: float
-) -> tuple[Floats, Floats, float] | None:
-    """Marginals, their gap to the modified ones, and its share; None if neither run converged."""
+def _first_guess(block: Block, padded: Padded, modified: Answer, seconds: float) -> Guess | None:
+    """None if neither Bethe method converged."""
     assert modified.marginals is not None
-    alone = None if modified.unconverged else (modified.marginals, 0 * modified.marginals, 0.0)
+    alone = None if modified.unconverged else Guess(modified.marginals, 0 * modified.marginals, 0)
     if alone and _least_gain(padded, modified, _GAIN_SHARE * seconds) > _LARGE_GAIN:
         return alone
     sweeps = _SPARE_SWEEPS + int(seconds / (_SLOWEST_SECONDS_PER_ENTRY * padded.logs.size))
@@ -90,9 +89,9 @@ def _first_guess(
     if plain.unconverged:
         return alone
     if modified.unconverged:
-        return plain.marginals, 0 * plain.marginals, 0.0
+        return Guess(plain.marginals, 0 * plain.marginals, 0)
     share = modified_share((modified.log_value - plain.log_value) / padded.n_rows).item()
-    return plain.marginals, modified.marginals - plain.marginals, share
+    return Guess(plain.marginals, modified.marginals - plain.marginals, share)
 
 
 def _least_gain(padded: Padded, modified: Answer, seconds: float) -> float:
@@ -109,13 +108,12 @@ def _frequencies(chain: Chain, rounds: int, seed: int) -> Floats:
     return walker.visits / rounds
 
 
-def blend(
-    block: Block, samples: Iterable[Floats], plain: Floats, gap: Floats, share: float
-) -> Floats:
-    """Correct the guess ``plain + share * gap``, along the gap, in sharpness, and toward the mean.
+def blend(block: Block, samples: Iterable[Floats], first: Guess) -> Floats:
+    """Correct the first guess along its gap, in sharpness, and toward the samples' mean.
 
     Every part has the right line sums, so the mix has too.
     """
+    plain, gap, share = first
     mean, squares, shares = np.zeros_like(gap), np.zeros_like(gap), []
     logs, mean_logs = floored_logs(plain + share * gap), []
     for count, sample in enumerate(samples, 1):

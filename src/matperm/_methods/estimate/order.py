@@ -5,14 +5,15 @@ A column that is used with probability c adds c (1 - c) to the doubt. Taking a r
 doubt than another, the choosiest rows go first, while their columns are still sure to be free.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from matperm._methods.bounds.padded import Padded
 from matperm._problem.heap import new_heap, pop, push
 from matperm._runtime.arrays import Floats, Indices, Integers
-from matperm._runtime.compile import kernel
-
-Lines = tuple[Integers, Indices, Floats]  # Compressed: starts, partners, beliefs
+from matperm._runtime.compile import hot_kernel, kernel
+from matperm._runtime.grouping import group_by
 
 # Smaller beliefs hardly move the doubt.
 _LEAST_BELIEF = 1e-3
@@ -20,33 +21,38 @@ _LEAST_BELIEF = 1e-3
 # an even sample of the columns stands for them all.
 _UPDATES_PER_ENTRY = 16
 _UPDATES_ALWAYS_ALLOWED = 100_000
-# The choosiest go first if rows' squared beliefs sum to little, and the doubt hardly grows.
-_FLAT = 0.15
-_TOLERATED_DOUBT = 1.15
+# The choosiest may go first at this share more doubt, for each nat by which choosiness varies.
+_TOLERATED_DOUBT = 0.6
+
+
+class Lines(NamedTuple):
+    """Some of the entries, by row or by column."""
+
+    start: Indices
+    partners: Indices
+    beliefs: Floats
 
 
 def row_order(padded: Padded, beliefs: Floats) -> Indices:
     greedy = _greedy_order(padded, beliefs)
     choosiness = np.add.reduceat(beliefs[: padded.pool_start] ** 2, padded.row_start[:-2])
-    if choosiness.mean() > _FLAT:
-        return greedy
     choosiest = np.argsort(-choosiness, kind="stable").astype(np.int32)
     least, other = (
-        _total_doubt(padded.row_start, padded.cols, beliefs, order, np.zeros(padded.n_cols))
+        _total_doubt(padded, beliefs, order, np.zeros(padded.n_cols))
         for order in (greedy, choosiest)
     )
-    return choosiest if other <= _TOLERATED_DOUBT * least else greedy
+    tolerated = 1 + _TOLERATED_DOUBT * np.log(choosiness).std()
+    return choosiest if other <= tolerated * least else greedy
 
 
-@kernel
-def _total_doubt(
-    row_start: Indices, cols: Indices, beliefs: Floats, order: Indices, used: Floats
-) -> float:
+@hot_kernel
+def _total_doubt(padded: Padded, beliefs: Floats, order: Indices, used: Floats) -> float:
     doubt = total = 0.0
     for row in order:
-        for entry in range(row_start[row], row_start[row + 1]):
-            doubt += beliefs[entry] * (1 - 2 * used[cols[entry]] - beliefs[entry])
-            used[cols[entry]] += beliefs[entry]
+        for entry in range(np.uint64(padded.row_start[row]), np.uint64(padded.row_start[row + 1])):
+            col = np.uint32(padded.cols[entry])
+            doubt += beliefs[entry] * (1 - 2 * used[col] - beliefs[entry])
+            used[col] += beliefs[entry]
         total += doubt
     return total
 
@@ -58,34 +64,43 @@ def _greedy_order(padded: Padded, beliefs: Floats) -> Indices:
     stride = 1 + int(degrees @ degrees) // allowed
     if stride > 1:
         entries = entries[padded.cols[entries] % stride == 0]
-    row_start = np.searchsorted(padded.rows[entries], np.arange(padded.n_rows + 1))
-    by_row = row_start, padded.cols[entries], beliefs[entries]
     order = np.empty(padded.n_rows, np.int32)
+    by_row = _grouped(padded.rows, padded.cols, beliefs, entries, padded.n_rows)
     _order_greedily(by_row, by_column(padded, entries, beliefs), order)
     return order
 
 
 def by_column(padded: Padded, entries: Integers, beliefs: Floats) -> Lines:
-    entries = entries[np.argsort(padded.cols[entries], kind="stable")]
-    col_start = np.searchsorted(padded.cols[entries], np.arange(padded.n_cols + 1))
-    return col_start, padded.rows[entries], beliefs[entries]
+    return _grouped(padded.cols, padded.rows, beliefs, entries, padded.n_cols)
+
+
+def _grouped(
+    lines: Indices, partners: Indices, beliefs: Floats, entries: Integers, n_lines: int
+) -> Lines:
+    start, places = group_by(lines[entries], n_lines)
+    return Lines(start, partners[entries[places]], beliefs[entries[places]])
 
 
 @kernel
 def _order_greedily(by_row: Lines, by_col: Lines, order: Indices) -> None:
-    row_start, cols, row_beliefs = by_row
-    col_start, rows, col_beliefs = by_col
-    heap, n_waiting = new_heap(order.size), 0
-    for row in range(order.size):
-        added = 0.0
-        for entry in range(row_start[row], row_start[row + 1]):
-            added += row_beliefs[entry] * (1 - row_beliefs[entry])
-        n_waiting = push(heap, n_waiting, row, added)
-    for step in range(order.size):
-        row = order[step] = pop(heap, order.size - step)
-        heap.key[row] = -np.inf
-        for entry in range(row_start[row], row_start[row + 1]):
-            for rival in range(col_start[cols[entry]], col_start[cols[entry] + 1]):
-                added = heap.key[rows[rival]] - 2 * row_beliefs[entry] * col_beliefs[rival]
-                if added > -np.inf:
-                    push(heap, n_waiting, rows[rival], added)
+    heap, n_rows = new_heap(order.size), order.size
+    # A step's changes are gathered first, since one row can meet it in many columns.
+    drops, rivals = np.empty(n_rows, np.float64), np.empty(n_rows + 1, np.int32)
+    for row in range(n_rows):
+        added = drops[row] = 0.0
+        for belief in by_row.beliefs[by_row.start[row] : by_row.start[row + 1]]:
+            added += belief * (1 - belief)
+        push(heap, row, row, added)
+    for step in range(n_rows):
+        row = order[step] = pop(heap, n_rows - step)
+        heap.key[row], n_rivals = -np.inf, 0
+        for entry in range(by_row.start[row], by_row.start[row + 1]):
+            col, belief = by_row.partners[entry], by_row.beliefs[entry]
+            for other in range(np.uint64(by_col.start[col]), np.uint64(by_col.start[col + 1])):
+                rival = rivals[np.uint64(n_rivals)] = np.uint32(by_col.partners[other])
+                n_rivals += drops[rival] == 0
+                drops[rival] += 2 * belief * by_col.beliefs[other]
+        for rival in rivals[:n_rivals]:
+            if heap.key[rival] > -np.inf:
+                push(heap, n_rows, rival, heap.key[rival] - drops[rival])
+            drops[rival] = 0.0

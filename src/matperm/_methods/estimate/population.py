@@ -1,4 +1,4 @@
-"""One unbiased run: dynamic programming over sets of used columns, thinned at random.
+"""Unbiased runs: dynamic programming over sets of used columns, thinned at random.
 
 At each row every state has a child for each free column. A child whose weight is at least the
 threshold is kept. A lighter one is kept with probability weight / threshold, and then weighs the
@@ -6,241 +6,235 @@ threshold (Fearnhead and Clifford). Equal children merge.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._methods.estimate.choice import Words, tally
-from matperm._methods.estimate.foresight import multiply_by
-from matperm._methods.estimate.guide import Guide
+from matperm._methods.estimate.choice import Guide, Words, locate, multiply_by, tally
 from matperm._methods.estimate.random import random_bits, uniform
 from matperm._runtime.arrays import Floats, Integers, Records
-from matperm._runtime.compile import hot, kernel
-from matperm._runtime.lanes import WIDTH, broadcast, load, store, total
+from matperm._runtime.compile import hot, hot_kernel
+from matperm._runtime.lanes import WIDTH, broadcast, load, pad, store, total
 from matperm._runtime.work import stop_if_abandoned
 
 Places = NDArray[np.uint32]
 
-_SECONDS_PER_STATE = 2e-8
-_SECONDS_PER_STATE_WORD = 1e-9
-_SECONDS_PER_STATE_CHOICE = 5.5e-10
-_SECONDS_PER_STATE_TERM = 3e-10
-_SECONDS_PER_CHOICE = 2e-9
-_CACHE_BYTES = 4e7
-_SECONDS_PER_RUN = 1e-5
 _SECONDS_PER_CALL = 0.2
 _EXTINCT = 1e-290
 _ONE = np.uint64(1)
 _EMPTY = np.uint32(0xFFFFFFFF)
 
 
+class Population(NamedTuple):
+    """By step."""
+
+    sizes: Integers  # The most children to keep
+    state_seconds: Floats
+
+
+class Outcomes(NamedTuple):
+    logs: Floats  # By run
+    seconds: Floats  # By run: what its states cost
+    # By step, over all runs: how unevenly the states' weights grew, as a sum of squares, and its
+    # degrees of freedom.
+    squares: Floats
+    freedom: Floats
+
+
 class _States(NamedTuple):
-    words: Words  # [word, state]
-    hashes: Words  # Two of a million states share one less than once in 10^7 steps
+    words: Words
     weights: Floats
+    births: Floats  # The weights before the look-ahead saw the last choice
+    gains: Floats  # The sums of the free columns' gains
+    alive: Integers  # How many there are, as one item that lasts from call to call
 
 
 class _Children(NamedTuple):
-    parents: Places
-    choices: Places
+    words: Words
     weights: Floats
+    marks: Floats  # Where each lies among its parent's gains
+    parents: Places
+    hashes: Words  # Two of a million children share one less than once in 10^7 steps
+    table: Places
 
 
-def run_seconds(n_steps: int, n_choices: int, n_words: int, states: float) -> float:
-    """The cost model for one run that keeps this many states on average."""
-    per_state = n_steps * (_SECONDS_PER_STATE + _SECONDS_PER_STATE_WORD * n_words)
-    per_state += n_choices * _SECONDS_PER_STATE_CHOICE
-    return (states + 2) * per_state + n_choices * _SECONDS_PER_CHOICE + _SECONDS_PER_RUN
+class _Runs(NamedTuple):
+    population: Population
+    seeds: Integers
+    states: _States
+    children: _Children
+    outcomes: Outcomes
 
 
-def guide_seconds(guide: Guide, states: float) -> float:
-    foreseen = guide.foresight.terms.size + 2 * guide.foresight.incoming.size
-    plain = run_seconds(guide.step_start.size - 1, guide.choices.size, guide.n_words, states)
-    return plain + (states + WIDTH) * foreseen * _SECONDS_PER_STATE_TERM
-
-
-def bytes_per_state(n_words: int) -> int:
-    return 16 * n_words + 96
-
-
-def slowdown(guide: Guide, size: float) -> float:
-    """Of a population that outgrows the cache."""
-    return 1 + min(size * bytes_per_state(guide.n_words) / _CACHE_BYTES, 2)
-
-
-def run(guide: Guide, size: int, seeds: Integers) -> Floats:
-    """For each seed: the log of an estimate, its model seconds, and each stretch's log growth."""
-    sizes = [math.ceil(size * share) for share in guide.profile]
+def run(guide: Guide, population: Population, seeds: Integers) -> Outcomes:
+    """One estimate for each seed."""
+    n_steps = population.sizes.size
     # An odd number of cache lines, so that a state's words do not fight over one cache set.
-    room = (max(sizes) // 8 + 2 | 1) * 8
-    words, hashes = np.zeros((2, guide.n_words, room), np.uint64), np.empty((2, room), np.uint64)
-    weights, places = np.empty((5, room)), np.empty((10, room), np.uint32)
-    n_steps = guide.step_start.size - 1
-    stride = math.ceil(n_steps * _SECONDS_PER_CALL / guide_seconds(guide, max(sizes)))
-    cuts = [n_steps * stretch // len(sizes) for stretch in range(len(sizes) + 1)]
-    # A plain tuple, which Numba recognises many times faster.
-    arrays = guide.step_start, guide.choices, *guide.foresight, words, hashes, weights, places
-    tallies = np.zeros((seeds.size, len(sizes), 2))
-    for stretches, seed in zip(tallies, seeds.tolist(), strict=True):
-        words[0, :, 0], hashes[0, 0], weights[0, 0], count = 0, 0, 1, 1
-        for k, outcome in enumerate(stretches):
-            for first in range(cuts[k], cuts[k + 1], stride):
-                stop_if_abandoned()
-                counters = first, min(first + stride, cuts[k + 1]), count, sizes[k], seed
-                count = _take_steps(arrays, counters, outcome)
-    logs, visited = tallies.sum(axis=1).T
-    seconds = guide_seconds(guide, visited / n_steps) * slowdown(guide, max(sizes))
-    return np.column_stack((guide.log_start + math.log(sizes[-1]) + logs, seconds, tallies[..., 0]))
+    room = (int(population.sizes.max()) // 8 + 2 | 1) * 8
+    words, floats = np.zeros((2, guide.n_words, room), np.uint64), np.empty((5, room))
+    states = _States(words[0], floats[0], floats[1], floats[2], np.zeros(1, np.int64))
+    parents, table = np.empty(room, np.uint32), np.empty(8 * room, np.uint32)
+    children = _Children(words[1], floats[3], floats[4], parents, np.empty(room, np.uint64), table)
+    outcomes = Outcomes(*(np.zeros(size) for size in (seeds.size, seeds.size, n_steps, n_steps)))
+    runs, done = _Runs(population, seeds, states, children, outcomes), 0
+    while done < seeds.size * n_steps:
+        stop_if_abandoned()
+        done = _go_on(guide, runs, done, _SECONDS_PER_CALL)
+    return outcomes
 
 
-@kernel
-def _take_steps(arrays: tuple[Any, ...], counters: tuple[int, ...], outcome: Floats) -> int:
-    """Add to the log and to the states visited, in ``outcome``; return how many states are left.
-
-    The first two rows of the last four arrays take turns to hold the states, or are scratch.
-    """
-    step_start, all_choices, out_start, outgoing, in_start, incoming, terms = arrays[:7]
-    words, hashes, weights, places = arrays[7:]
-    first, last, count, size, seed = counters
-    children, gains, stale = _Children(places[0], places[1], weights[2]), weights[3], weights[4]
-    table = places[2:].reshape(-1)
-    even, odd = _States(words[0], hashes[0], weights[0]), _States(words[1], hashes[1], weights[1])
-    for step in range(first, last):
-        states, new = (odd, even) if step % 2 else (even, odd)
-        choices = all_choices[step_start[step] : step_start[step + 1]]
-        mass = _weigh(choices, states, count, gains)
+@hot_kernel
+def _go_on(guide: Guide, runs: _Runs, done: int, seconds: float) -> int:
+    """Take steps, run after run, for about this long; return how many are done in all."""
+    (sizes, state_seconds), seeds, states, children, outcomes = runs
+    while seconds > 0 and done < seeds.size * sizes.size:
+        index, step = divmod(done, sizes.size)
+        if step == 0:
+            _start(states)
+            outcomes.logs[index] = guide.log_start + math.log(sizes[-1])
+        choices = guide.choices[guide.step_start[step] : guide.step_start[step + 1]]
+        count, (mass, unevenness) = states.alive[0], _weigh(choices, states)
         if not _EXTINCT < mass < np.inf:
-            outcome[0] = -np.inf
-            return 0
-        # The children's weights are in units of the threshold, and add up to about `size`.
-        outcome[0] += math.log(mass / size)
-        offset = uniform(random_bits(seed, step))
-        born = _thin(choices, states, count, gains, size / mass, offset, children)
-        outcome[1] += (count + born) / 2  # Children that merge cost time too
-        if out_start[step] < out_start[step + 1]:
-            for state in range(count):
-                stale[state] = 1.0
-            factors = outgoing[out_start[step] : out_start[step + 1]]
-            multiply_by(factors, terms, states.words, count, stale)
-            for child in range(born):
-                children.weights[child] /= stale[children.parents[child]]
-        _forget_closed(choices, states, count)
-        count = _merge(choices, states, children, born, new, table)
-        _inherit(choices, states, children, count, new)
-        if in_start[step] < in_start[step + 1]:
-            factors = incoming[in_start[step] : in_start[step + 1]]
-            multiply_by(factors, terms, new.words, count, new.weights)
-    return count
+            # A run that has died out marks each step that it has left as a hard one.
+            count, mass, unevenness = 0, 0.0, 1.0
+        # The children's weights are in units of the threshold, and add up to about the size.
+        outcomes.logs[index] += math.log(mass / sizes[step])
+        outcomes.squares[step] += max(count, 1) * unevenness
+        outcomes.freedom[step] += abs(count - 1)
+        offset, states.alive[0] = uniform(random_bits(seeds[index], step)), count
+        born = _thin(choices, states, mass / sizes[step], offset, children)
+        _succeed(guide, step, states, children, born)
+        cost = (count + born) / 2 * state_seconds[step]
+        outcomes.seconds[index] += cost
+        done, seconds = done + 1, seconds - cost
+    return done
 
 
 @hot
-def _weigh(choices: Records, states: _States, count: int, gains: Floats) -> float:
-    """Decay each state's look-ahead and sum its free gains; return the weight of all children."""
-    mass = broadcast(0.0)
+def _start(states: _States) -> None:
+    states.alive[0] = states.weights[0] = states.births[0] = 1
+    for word in range(len(states.words)):
+        states.words[word, 0] = 0
+
+
+@hot
+def _weigh(choices: Records, states: _States) -> tuple[float, float]:
+    """Decay each state's look-ahead and sum its free gains.
+
+    Return the weight of all children, and the relative variance of a state's growth since birth.
+    """
+    count = states.alive[0]
+    masses = births = squares = broadcast(0.0)
     for first in range(0, count, WIDTH):
-        weight = load(states.weights, first, count)
+        weight, birth = load(states.weights, first, count), load(states.births, first, count)
         weight, gain = tally(choices, states.words, first, weight, broadcast(0.0))
         store(weight, states.weights, first)
-        store(gain, gains, first)
-        mass += weight * gain
-    return float(total(mass))
-
-
-@hot
-def _is_free(states: _States, state: int, choice: np.void) -> np.uint64:
-    return np.uint64(~(states.words[choice["word"], state] >> np.uint64(choice["bit"])) & _ONE)
+        store(gain, states.gains, first)
+        mass = weight * gain
+        masses, births = masses + mass, births + birth
+        squares += mass * mass / pad(birth, 1.0, first, count)
+    unevenness = total(squares) / total(masses) * total(births) / total(masses) - 1
+    return total(masses), unevenness if 0 < unevenness < np.inf else 0.0
 
 
 @hot
 def _thin(
-    choices: Records,
-    states: _States,
-    count: int,
-    gains: Floats,
-    scale: float,
-    gap: float,
-    children: _Children,
+    choices: Records, states: _States, threshold: float, offset: float, children: _Children
 ) -> int:
     """Keep the heavy children, and those light ones that evenly spaced points fall on."""
-    born, n_choices = np.uint64(0), np.uint64(choices.size)
-    for state in range(np.uint64(count)):
-        weight, taken, index = states.weights[state] * scale, 0.0, np.uint64(0)
-        while index < n_choices and weight * choices[index]["gain"] >= 1:
-            is_free = _is_free(states, state, choices[index])
-            gain = choices[index]["gain"] * np.int64(is_free)
-            children.parents[born], children.choices[born] = state, index
-            children.weights[born] = weight * gain
-            born, taken, index = born + is_free, taken + gain, index + _ONE
-        light, passed = weight * (gains[state] - taken), 0.0
-        while gap < light:
-            while passed <= gap and index < n_choices:
-                is_free = _is_free(states, state, choices[index])
-                passed += weight * choices[index]["gain"] * np.int64(is_free)
-                index += _ONE
-            children.parents[born], children.choices[born] = state, index - _ONE
-            children.weights[born] = 1.0
-            born += np.uint64(passed > gap)
-            gap += 1
-        gap -= light
+    born, n_points, passed = np.uint64(0), 0.0, -offset
+    for state in range(np.uint64(states.alive[0])):
+        weight, taken = states.weights[state] / threshold, 0.0
+        for choice in choices:
+            if weight * choice["gain"] < 1:
+                break
+            is_free = ~(states.words[choice["word"], state] >> np.uint64(choice["bit"])) & _ONE
+            gain = choice["gain"] * np.int64(is_free)
+            _bear(children, born, state, weight * gain, taken + gain / 2)
+            born, taken = born + is_free, taken + gain
+        gap, spacing = n_points - passed, 1 / weight
+        passed += weight * (states.gains[state] - taken)
+        n_light = np.uint64(np.int64(np.ceil(passed) - n_points))
+        # Writing two, needed or not, spares most states a branch that cannot be predicted.
+        _bear(children, born, state, 1.0, taken + gap * spacing)
+        _bear(children, born + _ONE, state, 1.0, taken + (gap + 1) * spacing)
+        for point in range(np.uint64(2), n_light):
+            _bear(children, born + point, state, 1.0, taken + (gap + np.int64(point)) * spacing)
+        born, n_points = born + n_light, np.ceil(passed)
     return int(np.int64(born))
 
 
 @hot
-def _key(choice: np.void) -> np.uint64:
-    return random_bits(1, choice["word"] * 64 + choice["bit"])
+def _bear(children: _Children, child: np.uint64, parent: int, weight: float, mark: float) -> None:
+    children.parents[child], children.weights[child], children.marks[child] = parent, weight, mark
 
 
 @hot
-def _forget_closed(choices: Records, states: _States, count: int) -> None:
-    """States that differ only in columns that no later row has are the same state."""
+def _succeed(guide: Guide, step: int, states: _States, children: _Children, born: int) -> None:
+    """Put the children in their parents' place, with the foresight renewed."""
+    out_start, outgoing, in_start, incoming, terms = guide.foresight
+    stale = states.gains[: states.alive[0]]
+    for state in range(stale.size):
+        stale[state] = 1.0
+    multiply_by(outgoing[out_start[step] : out_start[step + 1]], terms, states.words, stale)
+    _copy_words(states.words, children.parents[:born], children.words)
+    _take_columns(
+        guide.choices[guide.step_start[step] : guide.step_start[step + 1]], children, born
+    )
+    count = states.alive[0] = _merge(children, born, stale, states)
+    _copy_words(children.words, children.parents[:count], states.words)
+    factors = incoming[in_start[step] : in_start[step + 1]]
+    multiply_by(factors, terms, states.words, states.weights[:count])
+
+
+@hot
+def _copy_words(source: Words, places: Places, target: Words) -> None:
+    for word in range(np.uint64(len(source))):
+        for index in range(np.uint64(places.size)):
+            target[word, index] = source[word, places[index]]
+
+
+@hot
+def _take_columns(choices: Records, children: _Children, born: int) -> None:
+    words, chosen = children.words, children.marks
+    for first in range(0, born, WIDTH):
+        store(locate(choices, words, first, load(children.marks, first, born)), chosen, first)
+    for child in range(np.uint64(born)):
+        choice = choices[np.uint32(chosen[child])]
+        words[choice["word"], child] |= _ONE << np.uint64(choice["bit"])
+    # States that differ only in columns that no later row has are the same state.
     for choice in choices:
         if choice["closes"]:
-            key, mask, word = _key(choice), _ONE << np.uint64(choice["bit"]), choice["word"]
-            for state in range(np.uint64(count)):
-                states.hashes[state] ^= key if states.words[word, state] & mask else np.uint64(0)
-                states.words[word, state] &= ~mask
+            word, others = words[choice["word"]], ~(_ONE << np.uint64(choice["bit"]))
+            for child in range(np.uint64(born)):
+                word[child] &= others
 
 
 @hot
-def _merge(
-    choices: Records, states: _States, children: _Children, born: int, new: _States, table: Places
-) -> int:
-    """Give ``new`` the distinct children's hashes and weights, and move those children forward."""
-    length = 4
+def _merge(children: _Children, born: int, stale: Floats, states: _States) -> int:
+    """Give ``states`` the distinct children's weights, and list those children as the parents."""
+    hashes, table, length = children.hashes, children.table, 4
+    for child in range(np.uint64(born)):
+        hashes[child] = 0
+    for word in range(np.uint64(len(children.words))):
+        for child in range(np.uint64(born)):
+            hashes[child] = random_bits(hashes[child] ^ children.words[word, child], 1)
     while length < 4 * born:
         length *= 2
     for place in range(length):
         table[place] = _EMPTY
     count, wrap = np.uint64(0), np.uint64(length - 1)
     for child in range(np.uint64(born)):
-        parent, index = children.parents[child], children.choices[child]
-        key = np.uint64(0) if choices[index]["closes"] else _key(choices[index])
-        code = states.hashes[parent] ^ key
-        spot = code & wrap
-        while table[spot] != _EMPTY and new.hashes[table[spot]] != code:
+        code, birth = hashes[child], children.weights[child]
+        spot, weight = code & wrap, birth / stale[children.parents[child]]
+        while table[spot] != _EMPTY and hashes[table[spot]] != code:
             spot = (spot + _ONE) & wrap
         if table[spot] == _EMPTY:
-            table[spot], new.hashes[count], new.weights[count] = (
-                count,
-                code,
-                children.weights[child],
-            )
-            children.parents[count], children.choices[count] = parent, index
+            table[spot], hashes[count], children.parents[count] = count, code, child
+            states.weights[count], states.births[count] = weight, birth
             count += _ONE
         else:
-            new.weights[table[spot]] += children.weights[child]
+            states.weights[table[spot]] += weight
+            states.births[table[spot]] += birth
     return int(np.int64(count))
-
-
-@hot
-def _inherit(
-    choices: Records, states: _States, children: _Children, count: int, new: _States
-) -> None:
-    for word in range(np.uint64(states.words.shape[0])):
-        for child in range(np.uint64(count)):
-            new.words[word, child] = states.words[word, children.parents[child]]
-    for child in range(np.uint64(count)):
-        choice = choices[children.choices[child]]
-        stays_open = np.uint64(choice["closes"] == 0)
-        new.words[choice["word"], child] |= stays_open << np.uint64(choice["bit"])

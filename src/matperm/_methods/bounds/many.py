@@ -1,14 +1,15 @@
 """Bounds for many small blocks in one compiled loop, which compiles only if there are many."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from matperm._methods.bounds.padded import pad_block
-from matperm._methods.bounds.proven import bracket
+from matperm._methods.bounds.proven import Ends, bracket
 from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at, slot_count, slot_range
 from matperm._runtime.arrays import Floats
+from matperm._runtime.batches import cut_batches
 from matperm._runtime.compile import kernel
 from matperm._runtime.work import stop_if_abandoned
 
@@ -19,14 +20,10 @@ _SLOTS_PER_BATCH = 50_000
 _SECONDS_PER_CALL = 0.2
 
 
-def batches_of(blocks: Sequence[Block], candidates: Sequence[int]) -> list[list[int]]:
-    """Those of the candidates, which are places in ``blocks``, that the loop should take."""
-    small = [(k, slots) for k in candidates if (slots := slot_count(blocks[k])) <= _MOST_SLOTS]
-    if len(small) < _FEWEST_BLOCKS:
-        return []
-    places, slots_of = np.transpose(small)
-    cuts = np.flatnonzero(np.diff(np.cumsum(slots_of) // _SLOTS_PER_BATCH)) + 1
-    return [batch.tolist() for batch in np.split(places, cuts)]
+def batches_of(blocks: Mapping[int, Block]) -> list[list[int]]:
+    """The places of those blocks that the loop should take."""
+    small = {k: slots for k, block in blocks.items() if (slots := slot_count(block)) <= _MOST_SLOTS}
+    return cut_batches(small, _SLOTS_PER_BATCH) if len(small) >= _FEWEST_BLOCKS else []
 
 
 def packed(blocks: Sequence[Block]) -> Blocks:
@@ -44,13 +41,13 @@ def packed(blocks: Sequence[Block]) -> Blocks:
     return Blocks(spans, np.zeros(0, MEMBER), row_start, cols, logs, np.zeros(0, np.int32))
 
 
-def bound_each(blocks: Blocks, seconds: Floats, marginals: Floats) -> Floats:
-    """``proven_bounds`` for each block, as ``[block, end]``. ``marginals`` may be empty."""
+def bound_each(blocks: Blocks, seconds: Floats, marginals: Floats) -> list[Ends]:
+    """``proven_bounds`` for each block. ``marginals`` may be empty."""
     ends, first = np.empty((seconds.size, 2)), 0
     while first < seconds.size:
         stop_if_abandoned()
         first = _bound_some(blocks, seconds, marginals, ends, first)
-    return ends
+    return list(map(Ends._make, ends.tolist()))
 
 
 @kernel
@@ -62,7 +59,7 @@ def _bound_some(
     while first < seconds.size and in_all < _SECONDS_PER_CALL:
         start, stop = slot_range(blocks, first)
         padded = pad_block(block_at(blocks, first))
-        lower, upper, spent = bracket(padded, seconds[first], marginals[start:stop], None)
+        lower, upper, spent = bracket(padded, seconds[first], marginals[start:stop])
         ends[first, 0], ends[first, 1] = lower, upper
         first, in_all = first + 1, in_all + spent
     return first
