@@ -31,7 +31,8 @@ def check_every_term_is_summed_once():
 
 
 def check_the_whole_call():
-    gpu.LAYOUT, gpu.SMALLEST, gpu.seconds, settings.QUICK_SECONDS = LAYOUTS[12], 12, lambda n: 0, 0
+    gpu.LAYOUT, gpu.SMALLEST, gpu.seconds = LAYOUTS[12], 12, lambda n: 0
+    settings._QUICK_SECONDS[False] = 0.0
     rng = np.random.default_rng(0)
     for shape in (12, 12), (11, 12):
         matrix = rng.integers(1, 1000, shape) * 2.0 ** rng.integers(0, 30, shape)

@@ -52,6 +52,7 @@ def test_exact_plans_say_when_they_would_be_refused():
     assert small.refusal is None
     assert large.seconds > 1e6 * small.seconds
     assert "past the limit of 5 s" in str(large)
+    assert "past the limit" in plan(np.ones((2000, 20, 20)), Exact(seconds=1e-3)).refusal
     hopeless = plan(np.random.default_rng(0).random((200, 200)), "exact")
     assert hopeless.seconds == math.inf
     assert "out of reach" in str(hopeless)

@@ -9,7 +9,7 @@ from matperm._methods.auto import costs
 from matperm._methods.auto.settings import Auto
 from matperm._methods.estimate.settings import Estimate
 from matperm._methods.exact.budget import Budget
-from matperm._methods.exact.forecast import describe_seconds
+from matperm._methods.exact.forecast import PROBE_SECONDS, describe_seconds, forecast
 from matperm._methods.exact.memory import describe_bytes
 from matperm._methods.exact.offer import Goal
 from matperm._methods.exact.quick import QUICK_SECONDS, cheap_seconds
@@ -122,11 +122,17 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
         names = ["exact", "estimate", "modified_bethe"]
     memory = costs.BELIEF_BYTES_PER_SLOT * sizes.sum(axis=1, dtype=float)
     chosen, indices = np.zeros(len(sizes), np.int64), np.flatnonzero(seconds == math.inf)
-    refusal = None
-    if indices.size:
-        open_costs, refusal = _open_costs(method, open_blocks(blocks, indices.tolist()), marginals)
-        for index, cost in zip(indices.tolist(), open_costs, strict=True):
-            chosen[index], seconds[index], memory[index] = names.index(cost.method), *cost[1:]
+    opened, refusal = open_blocks(blocks, indices.tolist()), None
+    if isinstance(method, Exact):
+        goal, probe = Goal(marginals, device=method.device), PROBE_SECONDS / max(len(opened), 1)
+        forecasts = [forecast(block, goal, probe) for block, _, _ in opened]
+        quick = seconds.sum(where=seconds < math.inf)
+        refusal = Budget(method.seconds, Runner(None)).objection(forecasts, quick)
+        open_costs = [costs.Cost("exact", option.seconds, option.bytes) for option in forecasts]
+    else:
+        open_costs = _open_costs(method, opened, marginals) if opened else []
+    for index, cost in zip(indices.tolist(), open_costs, strict=True):
+        chosen[index], seconds[index], memory[index] = names.index(cost.method), *cost[1:]
     steps = _steps(np.column_stack((sizes, chosen)), names, seconds, memory)
     return Plan(steps, float(seconds.sum()), float(memory.max(initial=0)), refusal)
 
@@ -140,18 +146,11 @@ def _quick_seconds(method: Method, blocks: Blocks, sizes: Integers, marginals: b
     return seconds
 
 
-def _open_costs(
-    method: Method, blocks: list[OpenBlock], marginals: bool
-) -> tuple[list[costs.Cost], str | None]:
-    """Each block's cost, and why they would be refused."""
+def _open_costs(method: Method, blocks: list[OpenBlock], marginals: bool) -> list[costs.Cost]:
     if isinstance(method, Auto):
-        return costs.auto_costs(blocks, marginals, method.seconds), None
-    if isinstance(method, Estimate):
-        return costs.estimate_costs(blocks, marginals, method.seconds), None
-    assert isinstance(method, Exact)
-    budget, goal = Budget(method.seconds, Runner(None)), Goal(marginals, device=method.device)
-    forecasts, refusal = budget.preview(blocks, goal)
-    return [costs.Cost("exact", option.seconds, option.bytes) for option in forecasts], refusal
+        return costs.auto_costs(blocks, marginals, method.seconds)
+    assert isinstance(method, Estimate)
+    return costs.estimate_costs(blocks, marginals, method.seconds)
 
 
 def _steps(keys: Integers, names: list[str], seconds: Floats, memory: Floats) -> tuple[Step, ...]:

@@ -11,9 +11,10 @@ from scipy.stats import chisquare
 
 from matperm import Weights, permanent
 from matperm._methods.exact.glynn.offer import glynn_offers
-from matperm._methods.exact.integers import slot_logs
+from matperm._methods.exact.integers import whole_weights
 from matperm._methods.exact.offer import Goal
 from matperm._methods.exact.quick import Draws, cheap_seconds, draw_cheap_blocks
+from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.subsets.offer import SubsetsOffer, subsets_offers
 from matperm._methods.exact.tree import search, twins
 from matperm._methods.exact.tree.leaves import wide_leaves
@@ -25,6 +26,7 @@ from matperm._problem.problem import problem_of
 from matperm._problem.split import split
 from matperm._runtime.work import SERIAL, Runner
 from tests.brute_force import assignments, enumerate_logs, random_problem
+from tests.methods.exact.references import integer_permanent
 
 
 def as_weights(logs, rows=None, cols=None):
@@ -99,10 +101,29 @@ def test_every_algorithm_agrees_with_enumeration(marginals):
     assert seen == {"glynn", "partial glynn", "subsets", "tree"}
 
 
+def test_every_algorithm_counts():
+    rng, seen = np.random.default_rng(7), set()
+    for shape in [(8, 8), (7, 9), (9, 4), (3, 3)] * 4:
+        matrix, *lines = (
+            rng.integers(2 ** int(rng.choice([2, 40, 64])) - 1, size=size, dtype=np.uint64) + 1
+            for size in (shape, *shape)
+        )
+        lines = (
+            lines if rng.random() < 0.5 else [np.full(n, n > min(shape), np.uint64) for n in shape]
+        )
+        (block,) = blocks_of(Weights(matrix, unmatched_rows=lines[0], unmatched_cols=lines[1]))
+        whole = whole_weights(block, np.concatenate([matrix.ravel(), *lines]))
+        for option in options(block, Goal(whole=whole)):
+            seen.add(option.name)
+            assert option.count(SERIAL, math.inf) == integer_permanent(matrix, *lines)
+    assert seen == {"glynn", "subsets", "tree"}
+
+
 def draw_problems():
     rng = np.random.default_rng(2)
     band = np.where(abs(np.subtract.outer(range(7), range(7))) < 2, rng.random((7, 7)), -np.inf)
     yield band, None, None
+    yield rng.random((2, 2)), None, None
     yield band[:5], None, None
     yield band[:, :5], None, None
     yield rng.random((2, 4)), rng.random(2), np.array([0, -np.inf, 0.5, 1])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.linalg import block_diag
 
 from benchmarks.families import board, regular
@@ -29,6 +30,7 @@ RNG = np.random.default_rng(0)
         (regular(RNG, 150), 600, 'use "auto" or "estimate"'),
         (RNG.random((39, 300)), None, "of memory"),
         (RNG.random((400, 20, 20)), 1e-3, r"stack member \d+: .* others"),
+        (sparse.block_diag(RNG.random((400, 20, 20))), 1e-3, "399 others"),
     ],
 )
 def test_a_job_past_a_limit_is_refused_with_its_cost(weights, seconds, message):

@@ -51,12 +51,14 @@ class Budget:
             (alike := times.setdefault(_size(block), [])).append(seconds)
             to_come = counts[_size(block)] - _SAMPLE if len(alike) == _SAMPLE else 0
             foretold = total + (to_come and to_come * sum(alike) / _SAMPLE)
-            if foretold > self._allowed or total == math.inf or not chosen.fits_memory:
-                in_all = sum(counts[size] * sum(some) / len(some) for size, some in times.items())
-                how = "about" if len(times) == len(counts) else "at least"
-                others = f", and with {len(blocks) - 1} others {how} {describe_seconds(in_all)}"
-                reason = self._refusal(chosen, seconds, others * (len(blocks) > 1))
-                raise BlockError(member, BudgetError(f"for an exact answer, {reason}"))
+            is_for_time = seconds < math.inf and chosen.fits_memory
+            if foretold > self._allowed or not is_for_time:
+                cause = f"for an exact answer, {chosen.describe(seconds)}"
+                if is_for_time and len(blocks) > 1:
+                    in_all = sum(counts[size] * np.mean(some) for size, some in times.items())
+                    how = "about" if len(times) == len(counts) else "at least"
+                    cause += f", and with {len(blocks) - 1} others {how} {describe_seconds(in_all)}"
+                raise BlockError(member, BudgetError(self._refusal(cause, is_for_time)))
             search = min(_SEARCH_SHARE * seconds, _LONGEST_SEARCH)
             if search > chosen.probed and _may_improve(chosen.offer):
                 again = forecast(block, goal, search, self.limit)
@@ -64,27 +66,20 @@ class Budget:
             forecasts.append(chosen)
         return forecasts
 
-    def preview(self, blocks: Sequence[OpenBlock], goal: Goal) -> tuple[list[Forecast], str | None]:
-        """A forecast for every block, and why they would be refused. Nothing is timed."""
-        forecasts, probe = [], PROBE_SECONDS
-        for block, _, _ in blocks:
-            forecasts.append(forecast(block, goal, max(probe, _SHORTEST_PROBE)))
-            probe -= forecasts[-1].probed
-        worst = max(forecasts, key=lambda option: option.offer.rank)
-        total = sum(self._shared(option.offer) for option in forecasts)
-        if total <= self._allowed and total < math.inf and worst.fits_memory:
-            return forecasts, None
-        others = f", and with {len(blocks) - 1} others about {describe_seconds(total)}"
-        return forecasts, self._refusal(
-            worst, self._shared(worst.offer), others * (len(blocks) > 1)
-        )
+    def objection(self, forecasts: Sequence[Forecast], quick_seconds: float) -> str | None:
+        """Why these blocks, after so much quick work, would be refused. Nothing is timed."""
+        for chosen in forecasts:
+            if chosen.seconds == math.inf or not chosen.fits_memory:
+                return self._refusal(chosen.describe(self._shared(chosen.offer)), False)
+        total = quick_seconds / self._workers[1] + sum(self._shared(f.offer) for f in forecasts)
+        cause = f"it would take about {describe_seconds(total)} on all cores"
+        return self._refusal(cause, True) if total > self._allowed else None
 
-    def _refusal(self, chosen: Forecast, seconds: float, others: str) -> str:
-        """The cause and the remedy, with any words on the other blocks' time."""
-        if chosen.seconds == math.inf or not chosen.fits_memory:
-            return f"{chosen.describe(seconds)}; {REMEDY}"
+    def _refusal(self, cause: str, is_for_time: bool) -> str:
+        if not is_for_time:
+            return f"{cause}; {REMEDY}"
         return (
-            f"{chosen.describe(seconds)}{others}, past the limit of {self._allowed:g} s; {REMEDY}, "
+            f"{cause}, past the limit of {self._allowed:g} s; {REMEDY}, "
             "or lift the limit with Exact(seconds=None)"
         )
 

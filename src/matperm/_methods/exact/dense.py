@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._problem.blocks import Block
+from matperm._problem.blocks import Block, count_finite
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.lanes import WIDTH, broadcast, load, pad, store
@@ -82,12 +82,9 @@ def _sides(block: Block) -> tuple[Floats, Floats]:
 
 
 @hot_kernel
-def can_be_square(block: Block) -> bool:
-    """Whether every line of the shorter side must be assigned."""
-    optional = 0
-    for unmatched in _sides(block)[1]:
-        optional += unmatched > -np.inf
-    return optional == 0
+def optional_cols(block: Block) -> int:
+    """How many lines of the shorter side may stay unassigned. With none, it pads to a square."""
+    return count_finite(_sides(block)[1])
 
 
 @hot_kernel

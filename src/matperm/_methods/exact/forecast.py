@@ -13,10 +13,10 @@ from matperm._errors import BudgetError
 from matperm._methods.exact import memory
 from matperm._methods.exact.dense import shape_of
 from matperm._methods.exact.glynn.offer import glynn_offers
-from matperm._methods.exact.integers import slot_logs
 from matperm._methods.exact.offer import REMEDY, VALUE, Goal, Offer
 from matperm._methods.exact.pieces import pieces_offer, simplifying_seconds
 from matperm._methods.exact.simplify import with_proportional_lines_equal, without_negligible
+from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.subsets.offer import subsets_offers
 from matperm._methods.exact.tree.offer import guess_seconds, tree_offer
 from matperm._methods.exact.tree.twins import entries_left, twins_of

@@ -7,20 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._methods.exact import modular
+from matperm._methods.exact.slots import slot_logs, unmatched_log
 from matperm._problem.blocks import Block, is_partial
-from matperm._runtime.arrays import Floats, Integers
-from matperm._runtime.compile import hot, kernel
-
-
-def slot_logs(block: Block) -> Floats:
-    return np.concatenate([block.logs, block.row_unmatched, block.col_unmatched])
-
-
-@hot
-def unmatched_log(block: Block, line: int) -> float:
-    """Lines are numbered rows first."""
-    n_rows = block.row_unmatched.size
-    return float(block.row_unmatched[line] if line < n_rows else block.col_unmatched[line - n_rows])
+from matperm._runtime.arrays import Integers
+from matperm._runtime.compile import kernel
 
 
 class WholeWeights(NamedTuple):

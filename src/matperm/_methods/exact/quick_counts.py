@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from matperm._methods.exact import modular
 from matperm._methods.exact.quick import solve_cheap_blocks
-from matperm._methods.exact.subsets.residues import count_blocks
+from matperm._methods.exact.subsets.residues import count_cheap
 from matperm._methods.method import ANSWER, Answers
 from matperm._problem.blocks import Blocks
 from matperm._runtime.arrays import Integers
@@ -52,6 +52,6 @@ def _by_residues(
     primes = modular.primes(count, WIDTH)
     residues = np.zeros((len(primes) // WIDTH, indices.size, WIDTH))
     for batch, out in zip(np.reshape(primes, (-1, WIDTH)), residues, strict=True):
-        count_blocks(places, indices, words, modular.with_inverses(batch.tolist()), out)
+        count_cheap(places, indices, words, modular.with_inverses(batch.tolist()), out)
     by_prime = np.hstack(list(residues)).T[:count].astype(np.int64).astype(object)
     return modular.reconstruct(list(by_prime), primes[:count])

@@ -16,7 +16,7 @@ from matperm._problem.blocks import Blocks
 from matperm._runtime.lanes import WIDTH
 
 # With marginals too, the same blocks should be spared the overhead of chunks.
-_WITH_MARGINALS = 2.5
+_QUICK_SECONDS = {False: QUICK_SECONDS, True: 2.5 * QUICK_SECONDS}
 # Blocks this cheap cost little more than reading them does.
 _ALWAYS_QUICK = 5e-6
 
@@ -52,13 +52,11 @@ class Exact(Method):
         if self.checkpoint or self.device != "cpu":
             # A wrong file or a missing GPU is an error even if no block turns out to need it.
             self.goal(job)
-        members = len(job.problem.values)
-        if self.seconds is None or _WITH_MARGINALS * members * QUICK_SECONDS <= self.seconds:
+        members, most_blocks = len(job.problem.values), min(job.problem.n_rows, job.problem.n_cols)
+        if self.seconds is None or members * most_blocks * _QUICK_SECONDS[True] <= self.seconds:
             return self
-        # The quick pass asks no forecast, so it must not be able to use up the limit by itself.
         share = self.seconds * job.runner.threads / members
-        quick_seconds = min(max(share, _ALWAYS_QUICK), QUICK_SECONDS)
-        return _ForLongStack(self.seconds, self.device, self.checkpoint, quick_seconds)
+        return _Rationed(self.seconds, self.device, self.checkpoint, share)
 
     def goal(self, job: Job, is_count: bool = False) -> Goal:
         """Check the device, unless the work goes to an executor, and read the checkpoint."""
@@ -73,8 +71,7 @@ class Exact(Method):
         return cost_per_slot(job)
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
-        seconds = _WITH_MARGINALS * QUICK_SECONDS if answers.marginals.size else QUICK_SECONDS
-        solve_cheap_blocks(blocks, answers, first, last, seconds)
+        solve_cheap_blocks(blocks, answers, first, last, _QUICK_SECONDS[answers.marginals.size > 0])
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> list[Answer]:
         # Imported here, so that a small call in a fresh process loads only the quick pass.
@@ -86,8 +83,12 @@ class Exact(Method):
 
 
 @dataclass(frozen=True)
-class _ForLongStack(Exact):
-    quick_seconds: float = QUICK_SECONDS
+class _Rationed(Exact):
+    """The quick pass asks no forecast, so it must not be able to use up the limit by itself."""
+
+    seconds_per_member: float = 0.0
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
-        solve_cheap_blocks(blocks, answers, first, last, self.quick_seconds)
+        share = self.seconds_per_member * blocks.members.size / (blocks.spans.size or 1)
+        seconds = min(max(share, _ALWAYS_QUICK), _QUICK_SECONDS[answers.marginals.size > 0])
+        solve_cheap_blocks(blocks, answers, first, last, seconds)

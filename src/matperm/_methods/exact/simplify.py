@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.exact.balance import EPS
-from matperm._methods.exact.integers import slot_logs
+from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.tree.graph import merged
 from matperm._methods.exact.tree.twins import entries_left, twins_of
 from matperm._problem.blocks import Block, is_partial, slot_count

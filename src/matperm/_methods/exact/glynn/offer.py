@@ -8,10 +8,19 @@ import numpy as np
 
 from matperm._methods.exact import modular
 from matperm._methods.exact.balance import answer_of, balanced
-from matperm._methods.exact.dense import Shape, new_dense, padded, rows_of, shape_of, spread
+from matperm._methods.exact.dense import (
+    Shape,
+    new_dense,
+    optional_cols,
+    padded,
+    rows_of,
+    shape_of,
+    spread,
+)
 from matperm._methods.exact.glynn import draws, gpu, partial, signs, square
 from matperm._methods.exact.glynn.sums import PartialSum, ResidueSum, SquareSum, add_up
 from matperm._methods.exact.offer import PYTHON_SECONDS, Goal, Offer
+from matperm._methods.exact.slots import with_slots
 from matperm._methods.method import Answer
 from matperm._problem.blocks import Block, is_partial
 from matperm._runtime.arrays import Indices
@@ -36,18 +45,13 @@ def glynn_offers(block: Block, goal: Goal) -> Iterator[Offer]:
     fits = signs.SMALLEST <= m <= signs.LARGEST and n <= partial.LONGEST
     if fits and is_partial(block) and not (goal.whole or goal.draws):
         shape = Shape(m, n + 1, padded(n + 1))
-        seconds = partial.seconds(shape, _optional_lines(block), goal.marginals)
+        seconds = partial.seconds(shape, optional_cols(block), goal.marginals)
         yield PartialOffer(block, goal, seconds + PYTHON_SECONDS, _BYTES + 400.0 * m * n)
 
 
 def _takes_gpu(n: int, goal: Goal) -> bool:
     is_value = not (goal.marginals or goal.draws or goal.whole)
     return goal.device == "cuda" and is_value and n >= gpu.SMALLEST
-
-
-def _optional_lines(block: Block) -> int:
-    """Of the shorter side."""
-    return int(np.isfinite(min(block.col_unmatched, block.row_unmatched, key=len)).sum())
 
 
 class SquareOffer(Offer):
@@ -84,15 +88,13 @@ class SquareOffer(Offer):
         block, weights, shape = self.block, self.goal.whole, shape_of(self.block, True)
         assert weights is not None
         n, dense = shape.n_rows, new_dense(shape.n_rows, shape.stride)
-        cuts = block.logs.size, block.logs.size + block.row_unmatched.size
         repeats = 2 ** (n - 1) * math.factorial(
             abs(block.row_unmatched.size - block.col_unmatched.size)
         )
         primes, residues = modular.primes(weights.n_primes), list[int]()
         for prime in primes:
             # Residues are laid out as logs would be, so -inf marks the zeros.
-            by_slot = np.split((weights.values % prime).astype(np.float64), cuts)
-            spread(Block(block.row_start, block.cols, *by_slot), shape, dense)
+            spread(with_slots(block, (weights.values % prime).astype(np.float64)), shape, dense)
             entries = np.maximum(dense.entries[: n * shape.stride], 0)
             whole = ResidueSum(entries - prime * (entries > prime // 2), n, False, prime)
             (total,) = add_up(whole, runner, self.goal.checkpoint)
@@ -114,7 +116,7 @@ class PartialOffer(Offer):
             return None
         matrix, stays = rows_of(shape, dense).T, dense.row_unmatched[: shape.n_rows]
         whole = PartialSum.of(
-            matrix, partial.Unmatched(stays, _optional_lines(self.block)), marginals
+            matrix, partial.Unmatched(stays, optional_cols(self.block)), marginals
         )
         sums = add_up(whole, runner, self.goal.checkpoint)
         if (error := signs.error_bound(whole.shape, sums[0], sums[1])) == math.inf:

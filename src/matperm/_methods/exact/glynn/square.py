@@ -3,7 +3,7 @@
 import numpy as np
 
 from matperm._methods.exact.balance import balance_seconds
-from matperm._methods.exact.dense import Dense, Shape, can_be_square, padded, shape_of
+from matperm._methods.exact.dense import Dense, Shape, optional_cols, padded, shape_of
 from matperm._methods.exact.glynn import signs
 from matperm._methods.exact.glynn.signs import Tables, Tile, Tiles, add_moments, column, quad, times
 from matperm._methods.exact.modular import multiply, reduce
@@ -29,7 +29,7 @@ def seconds(n: int, minors: bool) -> float:
 def block_seconds(block: Block, minors: bool) -> float:
     """With the scaling; infinite where the formula does not apply."""
     shape = shape_of(block, True)
-    if signs.SMALLEST <= shape.n_rows <= signs.LARGEST and can_be_square(block):
+    if signs.SMALLEST <= shape.n_rows <= signs.LARGEST and not optional_cols(block):
         return seconds(shape.n_rows, minors) + balance_seconds(shape)
     return np.inf
 

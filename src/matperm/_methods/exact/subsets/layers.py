@@ -26,7 +26,7 @@ class Layers(NamedTuple):
     shape: Shape
     dense: Dense
     weights: Floats
-    n_layers: int  # Two that take turns, or all of them; see ``layer_count``
+    n_layers: int  # See ``layer_count``; or 1, for ``fill_square``
 
 
 @jitable
@@ -42,7 +42,7 @@ def layer_start(shape: Shape, layer: int) -> int:
 
 @jitable
 def layer_count(shape: Shape, keep: bool) -> int:
-    """Kept layers are followed by two for the way back."""
+    """Two that take turns; or all of them, and then two more for the way back."""
     return shape.n_rows + 3 if keep else 2
 
 
@@ -113,6 +113,26 @@ def step_forward(layers: Layers, row: int, first: int, last: int) -> None:
             sums += weight * load(weights, here - (rest & -rest))
             rest &= rest - 1
         store(sums, weights, target + used)
+
+
+def square_seconds(shape: Shape) -> float:
+    return (4 + shape.n_cols) * 5e-10 * 2.0**shape.n_cols
+
+
+@hot_kernel
+def fill_square(layers: Layers, first: int, last: int) -> None:
+    """If every line is assigned, a set's size tells its layer. So all the layers fit in one."""
+    weights, entries = layers.weights[WIDTH:], layers.dense.entries
+    for used in range(first, min(last, 1 << layers.shape.n_cols)):
+        row, rest = -1, used
+        while rest:
+            row, rest = row + 1, rest & (rest - 1)
+        weight, rest = 0.0 if used else 1.0, used
+        while rest:
+            entry = entries[np.uint64(row * layers.shape.stride + trailing_zeros(rest))]
+            weight += entry * weights[np.uint64(used - (rest & -rest))]
+            rest &= rest - 1
+        weights[used] = weight
 
 
 @jitable
@@ -206,12 +226,13 @@ def weigh_unmatched_cols(layers: Layers) -> None:
 @hot_kernel
 def draw(layers: Layers, uniforms: Floats, chosen: Indices) -> None:
     """Walk kept layers backward, giving ``chosen[draw, row]`` a column or -1."""
-    shape, dense, weights, _ = layers
+    shape, dense, weights, n_layers = layers
+    gap = (state_count(shape) + WIDTH) * (n_layers > 1)
     for index in range(chosen.shape[0]):
         used = (1 << shape.n_cols) - 1
         for row in range(shape.n_rows - 1, -1, -1):
-            here = layer_start(shape, row) + used
-            left = uniforms[index, row] * weights[layer_start(shape, row + 1) + used]
+            here = layer_start(shape, 0) + row * gap + used
+            left = uniforms[index, row] * weights[here + gap]
             left -= dense.row_unmatched[row] * weights[here]
             col, rest = -1, used
             while rest and left >= 0:

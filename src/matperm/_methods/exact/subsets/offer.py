@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from matperm._methods.exact import modular
 from matperm._methods.exact.balance import answer_of, balanced
 from matperm._methods.exact.dense import Shape, aligned, by_row, shape_of
 from matperm._methods.exact.offer import (
@@ -16,24 +17,44 @@ from matperm._methods.exact.offer import (
     Offer,
     draw_in_chunks,
 )
+from matperm._methods.exact.slots import slot_logs, with_slots
 from matperm._methods.exact.subsets import layers as subsets
+from matperm._methods.exact.subsets import residues
 from matperm._methods.exact.subsets.layers import Layers
 from matperm._methods.method import Answer
-from matperm._problem.blocks import Block
+from matperm._problem.blocks import Block, is_partial
 from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.work import Runner
+from matperm._runtime.lanes import WIDTH
+from matperm._runtime.work import SERIAL, Runner
 
 _STATES_PER_CHUNK = 1 << 18
 
 
 def subsets_offers(block: Block, goal: Goal) -> Iterator[Offer]:
     shape = shape_of(block, False)
-    seconds = subsets.seconds(shape, goal.marginals) * (2 if goal.draws else 1)
-    if seconds < math.inf and not goal.whole:
-        n_layers = subsets.layer_count(shape, goal.marginals or goal.draws > 0)
-        seconds += PYTHON_SECONDS + shape.n_rows * goal.draws * SECONDS_PER_CHOICE
-        size = 8.0 * (subsets.layer_start(shape, n_layers) + shape.n_rows * shape.stride)
-        yield SubsetsOffer(block, goal, seconds, size)
+    if (seconds := subsets.seconds(shape, goal.marginals)) == math.inf:
+        return
+    n_layers = _layer_count(block, goal)
+    if goal.whole:
+        is_in_words = goal.whole.values.dtype != object
+        seconds = (
+            residues.seconds(block) * math.ceil(goal.whole.n_primes / WIDTH)
+            if is_in_words
+            else math.inf
+        )
+        n_layers = WIDTH
+    elif goal.draws:
+        seconds = subsets.square_seconds(shape) if n_layers == 1 else 2 * seconds
+        seconds += shape.n_rows * goal.draws * SECONDS_PER_CHOICE
+    size = 8.0 * (subsets.layer_start(shape, n_layers) + shape.n_rows * shape.stride)
+    if seconds < math.inf:
+        yield SubsetsOffer(block, goal, seconds + PYTHON_SECONDS, size)
+
+
+def _layer_count(block: Block, goal: Goal) -> int:
+    if goal.draws and not is_partial(block):
+        return 1
+    return subsets.layer_count(shape_of(block, False), goal.marginals or goal.draws > 0)
 
 
 class SubsetsOffer(Offer):
@@ -42,10 +63,10 @@ class SubsetsOffer(Offer):
     name: ClassVar[str] = "subsets"
 
     def sharers(self, threads: int, slots: int) -> int:
-        return threads
+        return 1 if self.goal.whole or _layer_count(self.block, self.goal) == 1 else threads
 
     def answer(self, runner: Runner, limit: float) -> Answer | None:
-        if (layers := _forward(self.block, self.goal.marginals, runner)) is None:
+        if (layers := _forward(self.block, self.goal, runner)) is None:
             return None
         result = subsets.result(layers)
         if self.goal.marginals:
@@ -53,7 +74,7 @@ class SubsetsOffer(Offer):
         return answer_of(self.block, layers.shape, layers.dense, result, self.goal.marginals)
 
     def draw(self, seed: np.random.SeedSequence, runner: Runner, limit: float) -> Indices | None:
-        if (layers := _forward(self.block, True, runner)) is None:
+        if (layers := _forward(self.block, self.goal, runner)) is None:
             return None
 
         def draw(uniforms: Floats) -> Indices:
@@ -63,12 +84,28 @@ class SubsetsOffer(Offer):
 
         return draw_in_chunks(draw, (self.goal.draws, layers.shape.n_rows), seed, runner)
 
+    def count(self, runner: Runner, limit: float) -> int:
+        whole = self.goal.whole
+        assert whole is not None
+        slots = np.where(slot_logs(self.block) > -np.inf, np.arange(whole.values.size), -np.inf)
+        places, primes, found = (
+            with_slots(self.block, slots),
+            modular.primes(whole.n_primes, WIDTH),
+            list[int](),
+        )
+        for first in range(0, len(primes), WIDTH):
+            moduli = modular.with_inverses(primes[first : first + WIDTH])
+            tally = residues.new_tally(places, whole.values, moduli)
+            _over_rows(tally.shape, functools.partial(residues.add_rows, tally), 1, runner)
+            found += map(int, tally.layer[(tally.is_reached.size - 1) * WIDTH :][:WIDTH])
+        return modular.reconstruct(found, primes)
 
-def _forward(block: Block, keep: bool, runner: Runner) -> Layers | None:
+
+def _forward(block: Block, goal: Goal, runner: Runner) -> Layers | None:
     shape = shape_of(block, False)
     if (dense := balanced(block, shape)) is None:
         return None
-    n_layers = subsets.layer_count(shape, keep)
+    n_layers = _layer_count(block, goal)
     layers = Layers(shape, dense, aligned(subsets.layer_start(shape, n_layers)), n_layers)
 
     def add_rows(row: int, last: int) -> None:
@@ -76,9 +113,12 @@ def _forward(block: Block, keep: bool, runner: Runner) -> Layers | None:
             return subsets.rows_forward(layers, row, last)
         _over_states(shape, functools.partial(subsets.step_forward, layers, row), runner)
 
-    subsets.clear_borders(layers)
-    _over_states(shape, functools.partial(subsets.fill_first, layers), runner)
-    _over_rows(shape, add_rows, 1, runner)
+    if n_layers == 1:
+        _over_states(shape, functools.partial(subsets.fill_square, layers), SERIAL)
+    else:
+        subsets.clear_borders(layers)
+        _over_states(shape, functools.partial(subsets.fill_first, layers), runner)
+        _over_rows(shape, add_rows, 1, runner)
     return layers if subsets.result(layers)[1] < math.inf else None
 
 

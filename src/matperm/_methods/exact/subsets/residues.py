@@ -1,4 +1,6 @@
-"""The same program modulo a vector of primes, for small blocks. One layer is updated in place."""
+"""The same program modulo a vector of primes. One layer is updated in place."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -8,78 +10,110 @@ from matperm._methods.exact.dense import Dense, Shape, aligned, new_dense, shape
 from matperm._methods.exact.modular import multiply
 from matperm._problem.blocks import Block, Blocks, block_at, is_partial
 from matperm._runtime.arrays import Floats, Integers
-from matperm._runtime.compile import hot, kernel
+from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
 from matperm._runtime.lanes import WIDTH, Lanes, broadcast, load, store
 
 Words = NDArray[np.uint64]
 
-# About what a costlier block spends in Python. It keeps a state's sum far below the largest factor.
-_SECONDS = 1e-3
-_SECONDS_PER_PRODUCT = 1.2e-9
+# One row then takes under a second, and a set's sum of residues still multiplies exactly.
+_LARGEST = 24
+# About what a block that is left open spends in Python.
+_QUICK_SECONDS = 4e-4
 
 
-@hot
-def _is_cheap(block: Block, shape: Shape) -> bool:
-    """Every row is tried on every set, but a square block reaches each set only once."""
-    products = shape.n_cols * (shape.n_rows if is_partial(block) else 1) + shape.n_rows
-    return _SECONDS_PER_PRODUCT * products * 2.0 ** (shape.n_cols - 1) < _SECONDS
+class Tally(NamedTuple):
+    shape: Shape
+    places: Dense  # Of the weights among the words; -inf for none
+    words: Words
+    primes: Floats
+    layer: Floats  # [set, lane]
+    is_reached: NDArray[np.bool_]  # By set
+    row: Floats  # [column, lane]
+
+
+@jitable
+def seconds(block: Block) -> float:
+    """The fixed cost model. A square block reaches each set in only one row."""
+    n_rows, n_cols, _ = shape_of(block, False)
+    steps = n_cols * (n_rows if is_partial(block) else 1) + n_rows
+    return (
+        steps * (6e-10 if n_cols < 17 else 1.2e-9) * 2.0**n_cols if n_cols <= _LARGEST else np.inf
+    )
+
+
+@jitable
+def new_tally(block: Block, words: Words, primes: Floats) -> Tally:
+    """Before any row is added. In place of logs, the block holds places among the words."""
+    shape = shape_of(block, False)
+    places, sets = new_dense(shape.n_rows, shape.stride), 1 << shape.n_cols
+    layer, row = aligned(sets * WIDTH), aligned(shape.n_cols * WIDTH)
+    tally = Tally(shape, places, words, primes, layer, np.empty(sets, np.bool_), row)
+    spread(block, shape, places)
+    _fill_first(tally)
+    return tally
 
 
 @kernel
-def count_blocks(
-    blocks: Blocks, indices: Integers, words: Words, primes: Floats, residues: Floats
+def count_cheap(
+    blocks: Blocks, indices: Integers, words: Words, primes: Floats, out: Floats
 ) -> None:
-    """Set ``residues[k]`` for each cheap one of the blocks at these indices.
-
-    In place of their logs they hold places in ``words``, or -inf.
-    """
+    """Set ``out[k]`` to the residues of the block at ``indices[k]``, if it is cheap."""
     for k in range(indices.size):
         block = block_at(blocks, indices[k])
-        shape = shape_of(block, False)
-        if _is_cheap(block, shape):
-            places = new_dense(shape.n_rows, shape.stride)
-            spread(block, shape, places)
-            room = aligned(((1 << shape.n_cols) + shape.n_cols) * WIDTH + (1 << shape.n_cols))
-            store(_count(shape, places, words, primes, room), residues, k * WIDTH)
+        if seconds(block) < _QUICK_SECONDS:
+            tally = new_tally(block, words, primes)
+            add_rows(tally, 0, tally.shape.n_rows)
+            store(load(tally.layer, (tally.is_reached.size - 1) * WIDTH), out, k * WIDTH)
 
 
 @hot
-def _residue(words: Words, place: float, prime: Lanes, inverse: Lanes) -> Lanes:
-    word = words[int(place)] if place >= 0 else np.uint64(0)
+def _times(tally: Tally, residue: Lanes, factor: Lanes) -> Lanes:
+    return multiply(residue, factor, load(tally.primes, 0), load(tally.primes, WIDTH))
+
+
+@hot
+def _residue(tally: Tally, place: float) -> Lanes:
+    word = tally.words[int(place)] if place >= 0 else np.uint64(0)
     high, low = float(word >> np.uint64(32)), float(word & np.uint64(0xFFFFFFFF))
-    return multiply(broadcast(high), broadcast(2.0**32), prime, inverse) + low
+    return _times(tally, broadcast(high), broadcast(2.0**32)) + low
 
 
-@hot
-def _count(shape: Shape, places: Dense, words: Words, primes: Floats, layer: Floats) -> Lanes:
-    (n_rows, n_cols, stride), full = shape, (1 << shape.n_cols) - 1
-    prime, inverse = load(primes, 0), load(primes, WIDTH)
-    weights, is_reached = layer[(full + 1) * WIDTH :], layer[(full + 1 + n_cols) * WIDTH :]
+@hot_kernel
+def _fill_first(tally: Tally) -> None:
+    shape, layer, is_reached = tally.shape, tally.layer, tally.is_reached
     store(broadcast(1.0), layer, 0)
     is_reached[0] = True
-    for col in range(n_cols):
-        place = places.entries[n_rows * stride + col]
-        unmatched = _residue(words, place, prime, inverse)
+    for col in range(shape.n_cols):
+        place = tally.places.entries[shape.n_rows * shape.stride + col]
+        unmatched = _residue(tally, place)
         for used in range(1 << col):
-            weight = multiply(unmatched, load(layer, used * WIDTH), prime, inverse)
-            store(weight, layer, (used | 1 << col) * WIDTH)
-            is_reached[used | 1 << col] = is_reached[used] * (place >= 0)
-    for row in range(n_rows):
-        columns, stay = 0, _residue(words, places.row_unmatched[row], prime, inverse)
-        for col in range(n_cols):
-            place = places.entries[row * stride + col]
-            store(_residue(words, place, prime, inverse), weights, col * WIDTH)
+            store(
+                _times(tally, unmatched, load(layer, used * WIDTH)),
+                layer,
+                (used | 1 << col) * WIDTH,
+            )
+            is_reached[used | 1 << col] = is_reached[used] and place >= 0
+
+
+@hot_kernel
+def add_rows(tally: Tally, first: int, last: int) -> None:
+    shape, places, layer, is_reached = tally.shape, tally.places, tally.layer, tally.is_reached
+    for row in range(first, last):
+        columns, stay = 0, _residue(tally, places.row_unmatched[row])
+        for col in range(shape.n_cols):
+            place = places.entries[row * shape.stride + col]
+            store(_residue(tally, place), tally.row, col * WIDTH)
             columns |= (place >= 0) << col
         # Larger sets go first, so that each has had its turn before anything is added to it.
-        for used in range(full, -1, -1):
-            if not is_reached[used]:
+        for used in range(is_reached.size - 1, -1, -1):
+            if not is_reached[np.uint64(used)]:
                 continue
             past, rest = load(layer, used * WIDTH), columns & ~used
-            store(multiply(stay, past, prime, inverse), layer, used * WIDTH)
+            store(_times(tally, stay, past), layer, used * WIDTH)
             is_reached[used] = places.row_unmatched[row] >= 0
             while rest:
-                weight, after = load(weights, trailing_zeros(rest) * WIDTH), used | rest & -rest
-                product = multiply(weight, past, prime, inverse)
-                store(load(layer, after * WIDTH) + product, layer, after * WIDTH)
-                is_reached[after], rest = True, rest & (rest - 1)
-    return load(layer, full * WIDTH)
+                weight, after = load(tally.row, trailing_zeros(rest) * WIDTH), used | rest & -rest
+                store(
+                    load(layer, after * WIDTH) + _times(tally, weight, past), layer, after * WIDTH
+                )
+                is_reached[np.uint64(after)], rest = True, rest & (rest - 1)

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.tree.graph import Graph, fewest, group_by
+from matperm._methods.exact.tree.graph import Graph, fewest
 from matperm._methods.exact.tree.outline import at
 from matperm._methods.exact.tree.tables import Tables
 from matperm._methods.exact.tree.twins import NONE
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, kernel
+from matperm._runtime.grouping import group_by
 from matperm._runtime.work import interruptibly
 
 _STATES_PER_SLICE = 1 << 19
@@ -67,7 +68,7 @@ class Choices(NamedTuple):
 
 def choices_of(graph: Graph, tables: Tables) -> Choices:
     now = tables.cursor[0]
-    start, order = interruptibly(group_by, tables.gates[: now["gates"], 2], now["top"])
+    start, order = interruptibly(group_by, tables.gates[: now["gates"], 2].copy(), now["top"])
     # A leaf's states follow its first, with no gates of their own.
     leaf = np.zeros(now["top"], np.int32)
     leaf[tables.leaf_state] = np.arange(graph.most.size)

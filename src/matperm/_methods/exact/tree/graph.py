@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.integers import unmatched_log
+from matperm._methods.exact.slots import unmatched_log
 from matperm._methods.exact.tree.twins import NONE, entries_left
 from matperm._problem.blocks import Block
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Indices
 from matperm._runtime.compile import hot, kernel
+from matperm._runtime.grouping import group_by
 
 
 class Graph(NamedTuple):
@@ -45,26 +46,6 @@ def fewest(graph: Graph, leaf: int) -> int:
         if graph.ends[leaf, side] != NONE and not is_open_end(graph, leaf, side):
             return int(graph.most[leaf])
     return 0
-
-
-@kernel
-def _bucket(keys: Indices, start: Indices, items: Indices) -> None:
-    """Counting sort. ``start`` arrives as zeros, with two to spare; NONE keys are left out."""
-    for key in keys:
-        start[key + 2] += key != NONE
-    for key in range(2, start.size):
-        start[key] += start[key - 1]
-    for item in range(keys.size):
-        if keys[item] != NONE:
-            items[start[keys[item] + 1]] = item
-            start[keys[item] + 1] += 1
-
-
-def group_by(keys: Indices, count: int) -> tuple[Indices, Indices]:
-    """Where each key's items start, and the items in order of key."""
-    start, items = np.zeros(count + 2, np.int32), np.empty(keys.size, np.int32)
-    _bucket(np.ascontiguousarray(keys), start, items)
-    return start[:-1], items[: start[count]]
 
 
 def graphs_of(block: Block, twin: Indices, widest: int) -> Iterator[Graph]:

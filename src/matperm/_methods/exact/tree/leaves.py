@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from matperm._methods.exact.integers import WholeWeights, slot_logs
+from matperm._methods.exact.integers import WholeWeights
 from matperm._methods.exact.modular import with_inverses
+from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.tree.graph import Graph
 from matperm._methods.exact.tree.tables import GRAIN, Leaves
 from matperm._problem.blocks import Block

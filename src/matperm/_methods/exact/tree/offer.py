@@ -10,7 +10,7 @@ import numpy as np
 
 from matperm._methods.exact import modular
 from matperm._methods.exact.balance import EPS
-from matperm._methods.exact.integers import slot_logs
+from matperm._methods.exact.integers import WholeWeights
 from matperm._methods.exact.offer import (
     PYTHON_SECONDS,
     SECONDS_PER_CHOICE,
@@ -18,6 +18,7 @@ from matperm._methods.exact.offer import (
     Offer,
     draw_in_chunks,
 )
+from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.tree import circuit, search
 from matperm._methods.exact.tree.leaves import (
     log_orderings,
@@ -37,7 +38,7 @@ from matperm._runtime.work import Runner, interruptibly
 
 # Over the time of the value: keeping gates and passing back, and sorting them too.
 _MARGINALS_SLOWDOWN, _DRAWS_SLOWDOWN = 2.0, 3.5
-_RESIDUES_AT_ONCE, _MOST_VECTORS = 1 << 23, 32
+_RESIDUES_AT_ONCE, _MOST_PRIMES = 1 << 23, 256
 # Of a probe, the share for trying the tree. The rest is for finding it.
 _TRIAL_SHARE = 0.2
 
@@ -57,15 +58,8 @@ def tree_offer(block: Block, goal: Goal, twin: Indices, probe: float) -> Offer:
         return Offer(block, goal, probed=guessed + searched)
     slowdown = _DRAWS_SLOWDOWN if goal.draws else _MARGINALS_SLOWDOWN if goal.marginals else 1.0
     if goal.whole:
-        # Many primes at once share the cost of finding the states.
-        rows = expected_size(tree, False)[0] + 2 * min(
-            tree.graph.most.size, int(goal.whole.values.max())
-        )
-        vectors = math.ceil(goal.whole.n_primes / WIDTH)
-        slowdown = math.ceil(
-            vectors / min(max(_RESIDUES_AT_ONCE // (rows * WIDTH), 1), _MOST_VECTORS)
-        )
-        primes = modular.primes(math.ceil(vectors / slowdown) * WIDTH)
+        slowdown = _batch_count(tree, goal.whole)
+        primes = modular.primes(math.ceil(goal.whole.n_primes / slowdown))
         leaves = residue_leaves(tree.graph, goal.whole, primes)
     else:
         leaves = wide_leaves(block, tree.graph)
@@ -75,6 +69,12 @@ def tree_offer(block: Block, goal: Goal, twin: Indices, probe: float) -> Offer:
     seconds = slowdown * seconds + goal.draws * steps.nodes.size * SECONDS_PER_CHOICE / 4
     spent = guessed + searched
     return TreeOffer(block, goal, spent + seconds, size, spent + run.spent, run=run)
+
+
+def _batch_count(tree: search.Tree, whole: WholeWeights) -> int:
+    """Many primes at once share the cost of finding the states, as far as memory allows."""
+    rows = expected_size(tree, False)[0] + 2 * min(tree.graph.most.size, int(whole.values.max()))
+    return math.ceil(whole.n_primes / min(max(_RESIDUES_AT_ONCE // rows, WIDTH), _MOST_PRIMES))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,4 +122,4 @@ class TreeOffer(Offer):
                 run = run.again(residue_leaves(run.graph, whole, batch))
             residues += residues_of(run.graph, run.finish(runner, limit), batch)
             limit -= run.spent
-        return modular.reconstruct(residues[: whole.n_primes], primes[: whole.n_primes])
+        return modular.reconstruct(residues, primes)

@@ -18,8 +18,6 @@ WORD_BITS, MOST_WORDS = 63, 4
 KEY_BITS = WORD_BITS * MOST_WORDS
 # A tree that is wider on average is given up, which keeps memory linear in the leaves.
 _MEAN_WIDTH, _SPARE_LINES = 16, 4_000_000
-# No search or probe brings a tree that takes this long within reach.
-HOPELESS = 1e13
 
 FACTS = np.dtype(
     [
@@ -132,8 +130,10 @@ def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: in
 
 
 @hot_kernel
-def outline_tree(graph: Graph, children: Indices, order: Indices, outline: Outline) -> float:
-    """Return the time of all the joins, infinite if one is too wide or they are hopeless."""
+def outline_tree(
+    graph: Graph, children: Indices, order: Indices, outline: Outline, most: float
+) -> float:
+    """Return the time of all the joins, infinite if one is too wide or it passes ``most``."""
     seconds, used = 0.0, 0
     for node in order:
         outline.first[node] = used
@@ -143,7 +143,7 @@ def outline_tree(graph: Graph, children: Indices, order: Indices, outline: Outli
             return np.inf
         else:
             seconds += outline_join(graph, outline, children[node, 0], children[node, 1], node)
-        if seconds > HOPELESS:
+        if seconds > most:
             return np.inf
         used += outline.spacing or outline.facts[node]["width"]
     outline.first[-2], outline.first[-1] = used, used + outline.spacing

@@ -31,6 +31,8 @@ _SECONDS_PER_SWAP = 1.6e-7
 # Of the time that a tree would take, the share worth spending to find a better one.
 _SEARCH_SHARE = 0.3
 _FEWEST_SWEEPS = 40
+# No search or probe brings a tree that takes this long within reach.
+_HOPELESS = 1e13
 # The open lines that annealing leaves room for, unless the tree has more.
 _ROOM = 64
 _COLDNESS = np.geomspace(4.0, 40.0, 20)
@@ -44,11 +46,13 @@ class Tree(NamedTuple):
     outline: Outline
 
 
-def _outlined(graph: Graph, children: Indices, spacing: int) -> Tree:
+def _outlined(graph: Graph, children: Indices, spacing: int, most: float = _HOPELESS) -> Tree:
     order = np.empty(len(children), np.int32)
     children_first(children, order)
     outline = new_outline(order.size, spacing)
-    return Tree(outline_tree(graph, children, order, outline), graph, children, order, outline)
+    return Tree(
+        outline_tree(graph, children, order, outline, most), graph, children, order, outline
+    )
 
 
 def first_guess(block: Block, twin: Indices) -> Tree | None:
@@ -65,7 +69,7 @@ def first_guess(block: Block, twin: Indices) -> Tree | None:
                 continue
             children = np.empty((2 * n_leaves - 1, 2), np.int32)
             build_tree(graph, order, side is not None, children)
-            tree = _outlined(graph, children, 0)
+            tree = _outlined(graph, children, 0, best.seconds if best else _HOPELESS)
             if tree.seconds < (best.seconds if best else math.inf):
                 best = tree
         # The first way merges the most, so the others cost more to try than it did.

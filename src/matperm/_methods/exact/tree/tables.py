@@ -17,7 +17,7 @@ from matperm._methods.exact.tree.steps import BIAS, CLOSING, FULL, GUARDS, SINGL
 from matperm._methods.exact.tree.twins import NONE, SCRAMBLE
 from matperm._runtime.arrays import Floats, Indices, Integers, Records
 from matperm._runtime.compile import hot, hot_kernel, jitable
-from matperm._runtime.lanes import WIDTH, load, store
+from matperm._runtime.lanes import WIDTH, Lanes, load, store
 
 GRAIN = 128.0
 _LARGE, _SMALL = math.exp(GRAIN), math.exp(-GRAIN)
@@ -50,7 +50,7 @@ CURSOR = np.dtype(
 class Leaves(NamedTuple):
     values: Floats  # [first + times taken, part]
     first: Integers  # By leaf
-    primes: Floats  # [2, part]: whole vectors of primes, and their inverses; empty for wide floats
+    primes: Floats  # [2, part]: the primes and their inverses; empty for wide floats
 
 
 class Program(NamedTuple):
@@ -75,7 +75,7 @@ class Tables(NamedTuple):
 @jitable
 def slowdown(primes: Floats) -> float:
     """The model's time with these primes, over that with wide floats."""
-    return float(1 + 0.3 * primes.shape[1] / WIDTH)
+    return float(1 + 0.3 * -(-primes.shape[1] // WIDTH))
 
 
 @hot
@@ -92,17 +92,21 @@ def _bits_for(count: int) -> int:
 
 
 @hot
+def _parts(values: Floats, state: int, first: int) -> Lanes:
+    return load(values, state * values.shape[1] + first, (state + 1) * values.shape[1])
+
+
+@hot
 def _add_product(values: Floats, primes: Floats, gate: Gate, is_new: bool) -> None:
     a, b, out = gate
     if primes.size:
         parts = values.shape[1]
         for part in range(0, parts, WIDTH):
-            prime, inverse = load(primes, part), load(primes, parts + part)
-            x, y = load(values, a * parts + part), load(values, b * parts + part)
-            product = multiply(x, y, prime, inverse)
+            prime, inverse = _parts(primes, 0, part), _parts(primes, 1, part)
+            product = multiply(_parts(values, a, part), _parts(values, b, part), prime, inverse)
             if not is_new:
-                product = reduce(product + load(values, out * parts + part), prime, inverse)
-            store(product, values, out * parts + part)
+                product = reduce(product + _parts(values, out, part), prime, inverse)
+            store(product, values, out * parts + part, (out + 1) * parts)
         return
     mantissa, exponent = values[at(a), 0] * values[at(b), 0], values[at(a), 1] + values[at(b), 1]
     if not is_new:
@@ -118,13 +122,13 @@ def _add_product(values: Floats, primes: Floats, gate: Gate, is_new: bool) -> No
 
 @hot
 def _copy(source: Floats, old: int, target: Floats, new: int) -> None:
-    """One state's value: a wide float, or whole vectors of residues."""
+    """One state's value. A wide float is too short to gain from lanes."""
     parts = source.shape[1]
-    if parts < WIDTH:
+    if parts == 2:
         target[at(new), 0], target[at(new), 1] = source[at(old), 0], source[at(old), 1]
         return
     for part in range(0, parts, WIDTH):
-        store(load(source, old * parts + part), target, new * parts + part)
+        store(_parts(source, old, part), target, new * parts + part, (new + 1) * parts)
 
 
 @hot
