@@ -63,6 +63,8 @@ def rows() -> Iterator[Row]:
     yield speedup("`uniform`, n = 34, two workers", times[2], times[1], "one worker", 1.8)
     plain = min(once(lambda: exact(matrix, workers=1)) for _ in range(2))
     yield Row("the same on one thread, with no cluster", duration(plain))
+    threaded = min(once(lambda: exact(matrix, workers=2)) for _ in range(2))
+    yield Row("the same on two threads", f"{plain / threaded:.2f}×: {duration(threaded)}")
     with tempfile.TemporaryDirectory() as folder:
         methods = [Exact(checkpoint=Path(folder, name)) for name in "ab"]
         kept = min(once(functools.partial(permanent, matrix, m, workers=1)) for m in methods)

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import io, sparse
 
 from benchmarks import families
+from benchmarks.forms import FORMS
 from benchmarks.timing import Row, best_time, duration, once, speedup
 from matperm import BudgetError, Exact, Weights, count, permanent
 
@@ -81,6 +82,14 @@ def _dense_rows(rng: np.random.Generator) -> Iterator[Row]:
         lambda peer: best_time(lambda: [peer(a) for a in stack[:10_000]], 0.3) / 10_000,
         2,
     )
+    for shape, rows in (((26, 26), 1), ((24, 60), 0)):
+        weights = Weights(other.random(shape), unmatched_rows=rows, unmatched_cols=1)
+        form = "partial" if rows else "rectangular"
+        yield _within(
+            f"`uniform`, {form}, {shape[0]}×{shape[1]}", functools.partial(exact, weights), None
+        )
+    whole = other.integers(1000, size=(10_000, 6, 6))
+    yield _within("`count` of 10,000 6×6 with entries below 1,000", lambda: count(whole), None)
     small, thewalrus = stack[0], _peers()["thewalrus"]
     times = best_time(lambda: permanent(small, "exact")), best_time(lambda: thewalrus(small))
     yield _at_most("one 8×8 call", *times, "thewalrus", 4)
@@ -123,6 +132,10 @@ def _structured_rows(rng: np.random.Generator) -> Iterator[Row]:
     repeated, board = rng.random((4, 200))[np.arange(200) % 4], families.board(20, 20)
     yield _within("200×200 with four distinct rows", lambda: exact(repeated), 1)
     yield _within("`count(board(20, 20))`", lambda: count(board), 5)
+    other = np.random.default_rng(2)
+    for name in ("underflow", "rank one"):
+        weights = FORMS[name].make(other, 1000)
+        yield _within(f"the form `{name}`, 1,000×1,000", functools.partial(exact, weights), None)
     for n in (10**5, 10**6):
         band = sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(n, n)).tocsr()
         yield _within(f"tridiagonal, {n:,} rows", functools.partial(exact, band), None)

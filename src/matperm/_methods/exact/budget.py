@@ -93,7 +93,7 @@ class Budget:
     def _predict(self, offer: Offer) -> float:
         """That time at this machine's speed, where it may matter."""
         seconds = self._shared(offer)
-        if offer.on_gpu or any(part.on_gpu for part in offer.parts):
+        if offer.on_gpu:
             # Cards for games have a sixty-fourth of the model's double precision, or less.
             is_timed = seconds > self._allowed / 200 and not self._is_remote
             return seconds * _gpu_slowness() if is_timed else seconds

@@ -14,16 +14,16 @@ from matperm._methods.exact import memory
 from matperm._methods.exact.dense import shape_of
 from matperm._methods.exact.glynn.offer import glynn_offers
 from matperm._methods.exact.offer import REMEDY, VALUE, Goal, Offer
-from matperm._methods.exact.pieces import pieces_offer, simplifying_seconds
+from matperm._methods.exact.pieces import pieces_offer, scan_seconds
 from matperm._methods.exact.simplify import with_proportional_lines_equal, without_negligible
 from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.subsets.offer import subsets_offers
 from matperm._methods.exact.tree.offer import guess_seconds, tree_offer
 from matperm._methods.exact.tree.twins import entries_left, twins_of
 from matperm._methods.method import Answer
-from matperm._problem.blocks import Block
+from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.arrays import Indices
-from matperm._runtime.work import Runner
+from matperm._runtime.work import Runner, interruptibly
 
 Outcome = TypeVar("Outcome")
 
@@ -31,6 +31,7 @@ PROBE_SECONDS = 0.6
 # Of the best dense time, the share worth spending to look for a sparse way.
 _LOOKING_SHARE = 0.25
 _WIDEST_GENERIC = 40
+_FEWEST_SLOTS_FOR_LONG_STEPS = 100_000
 _SIMPLIFICATIONS = {"rescaled": with_proportional_lines_equal, "pruned": without_negligible}
 _rank = operator.attrgetter("rank")
 
@@ -123,34 +124,34 @@ def forecast(
             linear time; it is made if it fits in this, even if not in ``probe``.
         doubted: The names of algorithms and simplifications to leave out.
     """
+    if slot_count(block) < _FEWEST_SLOTS_FOR_LONG_STEPS:
+        return _choose(block, goal, probe, limit, doubted)
+    return interruptibly(_choose, block, goal, probe, limit, doubted)
+
+
+def _choose(
+    block: Block, goal: Goal, probe: float, limit: float, doubted: tuple[str, ...]
+) -> Forecast:
     dense = [*glynn_offers(block, goal), *subsets_offers(block, goal)]
     trusted = [offer for offer in dense if offer.name not in doubted]
-    best = min([*trusted, Offer(block, goal)], key=_rank)
-    probed = 0.0
+    best, probed = min([*trusted, Offer(block, goal)], key=_rank), 0.0
 
-    def is_worth(seconds: float) -> bool:
-        return seconds <= min(limit, _LOOKING_SHARE * best.seconds if best.fits_memory else limit)
-
-    def probe_left() -> float:
-        worth = _LOOKING_SHARE * best.seconds if best.fits_memory else probe
-        return max(0.0, min(probe - probed, worth, limit))
+    def worth() -> float:
+        """The time that looking further may take."""
+        return min(limit, _LOOKING_SHARE * best.seconds) if best.fits_memory else limit
 
     for name, simplify in () if goal.whole else _SIMPLIFICATIONS.items():
-        if (
-            name not in doubted
-            and is_worth(simplifying_seconds(block))
-            and (simpler := simplify(block))
-        ):
+        if name not in doubted and scan_seconds(block) <= worth() and (simpler := simplify(block)):
             of_piece = functools.partial(forecast, goal=goal, limit=limit, doubted=(*doubted, name))
-            offer = pieces_offer(block, goal, simpler, of_piece, probe_left())
+            offer = pieces_offer(block, goal, simpler, of_piece, min(probe - probed, worth()))
             best, probed = min(best, offer, key=_rank), probed + offer.probed
-    if is_worth(simplifying_seconds(block)):
+    if scan_seconds(block) <= worth():
         twin = twins_of(block, goal.whole.labels if goal.whole else slot_logs(block).view(np.int64))
         # With no zeros and no equal lines every set is a state, so a tree is the last resort.
         n_rows, n_cols, _ = shape_of(block, False)
         is_generic = entries_left(block, twin) == n_rows * n_cols
         is_last_resort = not trusted and n_cols <= _WIDEST_GENERIC
-        if is_worth(guess_seconds(block, twin)) and (is_last_resort or not is_generic):
-            offer = tree_offer(block, goal, twin, probe_left())
+        if (is_last_resort or not is_generic) and guess_seconds(block, twin) <= worth():
+            offer = tree_offer(block, goal, twin, min(probe - probed, worth()))
             best, probed = min(best, offer, key=_rank), probed + offer.probed
     return Forecast(best, probed, doubted)

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,14 +17,18 @@ from matperm._methods.exact.offer import REMEDY, Goal, Offer
 from matperm._methods.exact.settings import Exact
 from matperm._methods.method import BlockError, OpenBlock
 from matperm._runtime.arrays import Indices
-from matperm._runtime.work import SERIAL, Runner
+from matperm._runtime.batches import side_by_side
+from matperm._runtime.work import Runner
 
 Outcome = TypeVar("Outcome")
 # A forecast's method, which takes a runner and a limit.
 Task = Callable[[Forecast, Runner, float], Outcome]
 
-# A block this short may have one worker to itself.
-_SHORT_SECONDS = 0.5
+
+class _Work(NamedTuple):
+    member: int
+    task: Task[Any]
+    forecast: list[Forecast]
 
 
 def reach_all(
@@ -35,19 +40,14 @@ def reach_all(
 ) -> list[Outcome]:
     """Run each block's task on the forecast for its goal. Tasks must pickle."""
     budget = Budget(method.seconds, runner)
-    # Forecasts leave this as they run, so that each one's tables are freed in turn.
-    waiting = dict(enumerate(budget.afford(blocks, goals)))
-
-    def take(k: int) -> tuple[int, Task[Outcome], Forecast]:
-        return blocks[k].member, tasks[k], waiting.pop(k)
-
-    checkpoint = goals[0].checkpoint
-    short = [] if checkpoint else _short_ones([option.offer for option in waiting.values()], runner)
-    alone = functools.partial(_run, SERIAL, budget.limit)
-    done = dict(zip(short, runner.map(alone, map(take, short), "blocks", len(short)), strict=True))
-    with checkpoint.kept() if checkpoint else contextlib.nullcontext():
-        done.update((k, _run(runner, budget.limit, take(k))) for k in list(waiting))
-    return [done[k] for k in range(len(blocks))]
+    # Each forecast is taken from its list as it runs, so that its tables are freed in turn.
+    works = [
+        _Work(opened.member, task, [chosen])
+        for opened, task, chosen in zip(blocks, tasks, budget.afford(blocks, goals), strict=True)
+    ]
+    seconds = _seconds_alone([work.forecast[0].offer for work in works], runner)
+    with goals[0].checkpoint.kept() if goals[0].checkpoint else contextlib.nullcontext():
+        return side_by_side(functools.partial(_run, budget.limit), works, seconds, runner)
 
 
 def draw_all(
@@ -64,28 +64,23 @@ def _draw(seed: int, chosen: Forecast, runner: Runner, limit: float) -> Indices:
     return chosen.draw(np.random.SeedSequence(seed), runner, limit)
 
 
-def _short_ones(offers: list[Offer], runner: Runner) -> list[int]:
-    """The blocks that are better off with one worker each than with all of them in turn."""
-    short = [
-        k
-        for k, offer in enumerate(offers)
-        if offer.seconds < _SHORT_SECONDS
-        and offer.bytes * runner.threads < memory.usable_bytes() / 4
-        and not offer.on_gpu
-    ]
-    slots = runner.slots
-    if len(short) < 2 * slots and not isinstance(runner.workers, Executor):
-        short = [k for k in short if offers[k].sharers(slots, slots) == 1]
-    return short if len(short) > 1 else []
+def _seconds_alone(offers: list[Offer], runner: Runner) -> list[float]:
+    """Each block's time on one worker; infinite for those that must run here, or should use all."""
+    slots, room = runner.slots, memory.usable_bytes() / 4 / runner.threads
+    are_few = len(offers) < 2 * slots and not isinstance(runner.workers, Executor)
+
+    def stays(offer: Offer) -> bool:
+        is_shared = are_few and offer.sharers(slots, slots) > 1
+        return bool(is_shared or offer.on_gpu or offer.goal.checkpoint or offer.bytes > room)
+
+    return [math.inf if stays(offer) else offer.seconds for offer in offers]
 
 
-def _run(runner: Runner, limit: float, chunk: tuple[int, Task[Outcome], Forecast]) -> Outcome:
-    member, task, chosen = chunk
+def _run(limit: float, work: _Work, runner: Runner) -> Any:
     try:
-        return task(chosen, runner, limit)
+        return work.task(work.forecast.pop(), runner, limit)
     except BudgetError as error:
-        raise BlockError(member, error) from None
+        raise BlockError(work.member, error) from None
     except MemoryError:
-        raise BlockError(
-            member, BudgetError(f"an exact answer ran out of memory; {REMEDY}")
-        ) from None
+        refusal = BudgetError(f"an exact answer ran out of memory; {REMEDY}")
+        raise BlockError(work.member, refusal) from None

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from matperm._methods.exact.forecast import Forecast
 
 _SECONDS_PER_SLOT = 1e-7
-_PIECES_PER_SLICE = 1000
+_BYTES_PER_SLOT = 40.0
 
 
-def simplifying_seconds(block: Block) -> float:
+def scan_seconds(block: Block) -> float:
+    """The model's time to simplify a block, or to find its equal lines."""
     return PYTHON_SECONDS + _SECONDS_PER_SLOT * slot_count(block)
 
 
@@ -38,33 +39,24 @@ def pieces_offer(
     values.setflags(write=False)
     sides = block.row_unmatched.size, block.col_unmatched.size
     pieces = split(Problem(values, unmatched, block.row_start, block.cols, *sides, True))
-    count, own = pieces.spans.size, simplifying_seconds(block)
+    count, own = pieces.spans.size, scan_seconds(block)
     answers = Answers(np.zeros(count, ANSWER), np.empty(pieces.logs.size * goal.marginals))
-    for first in range(0, 0 if goal.draws else count, _PIECES_PER_SLICE):
-        solve_cheap_blocks(
-            pieces, answers, first, min(first + _PIECES_PER_SLICE, count), PYTHON_SECONDS
-        )
-    left, probed = {}, own
+    if not goal.draws:
+        solve_cheap_blocks(pieces, answers, 0, count, PYTHON_SECONDS)
+    left, probed = {}, 0.0
     # The largest first, since it decides whether the others matter.
-    for index in np.argsort(-pieces.spans["n_entries"], kind="stable").tolist():
-        if not answers.records[index]["solver"]:
-            stop_if_abandoned()
-            left[index] = option = forecast(block_at(pieces, index), probe=max(probe - probed, 0.0))
-            probed += option.probed
-            if option.seconds == math.inf:
-                return Offer(block, goal, probed=probed)
+    by_size = np.argsort(-pieces.spans["n_entries"], kind="stable")
+    for index in by_size[answers.records["solver"][by_size] == 0].tolist():
+        stop_if_abandoned()
+        left[index] = option = forecast(block_at(pieces, index), probe=probe - probed)
+        probed += option.probed
+        if option.seconds == math.inf:
+            return Offer(block, goal, probed=own + probed)
     seconds = own + sum(option.seconds for option in left.values())
-    size = max((option.bytes for option in left.values()), default=0) + 40.0 * slot_count(block)
+    size = max((option.bytes for option in left.values()), default=0)
+    cost = seconds, size + _BYTES_PER_SLOT * slot_count(block), own + probed
     return PiecesOffer(
-        block,
-        goal,
-        seconds,
-        size,
-        probed,
-        simpler=simpler,
-        pieces=pieces,
-        answers=answers,
-        left=left,
+        block, goal, *cost, simpler=simpler, pieces=pieces, answers=answers, left=left
     )
 
 
@@ -80,6 +72,10 @@ class PiecesOffer(Offer):
     @property
     def parts(self) -> tuple[Offer, ...]:
         return tuple(option.offer for option in self.left.values())
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(part.on_gpu for part in self.parts)
 
     @property
     def _forced(self) -> slice:
@@ -110,11 +106,8 @@ class PiecesOffer(Offer):
         forced = forced[forced < n_entries]
         columns[:, block.row_start.searchsorted(forced, side="right") - 1] = block.cols[forced]
         for index, option in self.left.items():
-            piece = option.offer.block
-            lines = (
-                pieces.positions[slice(*slot_range(pieces, index))][piece.logs.size :] - n_entries
-            )
-            rows, cols = np.split(lines, [piece.row_unmatched.size])
+            piece, slots = option.offer.block, pieces.positions[slice(*slot_range(pieces, index))]
+            rows, cols = np.split(slots[piece.logs.size :] - n_entries, [piece.row_unmatched.size])
             stream = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, index))
             columns[:, rows] = np.append(cols - n_rows, FREE)[option.draw(stream, runner, limit)]
         return columns

@@ -10,9 +10,9 @@ from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.tree.graph import merged
 from matperm._methods.exact.tree.twins import entries_left, twins_of
 from matperm._problem.blocks import Block, is_partial, slot_count
-from matperm._problem.scaling import best_assignment
+from matperm._problem.scaling import Scaling, best_assignment
 from matperm._problem.structure import FREE
-from matperm._runtime.arrays import Floats, Integers
+from matperm._runtime.arrays import Floats, Indices, Integers
 from matperm._runtime.compile import kernel
 
 _BALANCING_ROUNDS = 12
@@ -42,34 +42,67 @@ def without_negligible(block: Block) -> Simpler | None:
     if logs.min(initial=np.inf, where=logs > -np.inf) - logs.max() > floor:
         return None
     col_of_row, scaling = best_assignment(block)
-    n_rows, n_cols = scaling.rows.size, scaling.cols.size
-    # Each pair of the best assignment is a node. Node n_rows stands for all that ends a path.
-    is_paired = col_of_row != FREE
-    row_node, col_node = np.where(is_paired, np.arange(n_rows), n_rows), np.full(n_cols, n_rows)
-    col_node[col_of_row[is_paired]] = row_node[is_paired]
-    degrees = np.diff(block.row_start)
-    tails = np.concatenate([row_node.repeat(degrees), row_node, np.full(n_cols, n_rows)])
-    heads = np.concatenate([col_node[block.cols], np.full(n_rows, n_rows), col_node])
-    by_entry = scaling.rows.repeat(degrees) + scaling.cols[block.cols]
-    scaled = logs - np.concatenate([by_entry, *scaling])
-    if not ((scaled < floor) & (logs > -np.inf)).any():
+    scaled, is_allowed = _scaled(block, logs, scaling), logs > -np.inf
+    if not (is_allowed & (scaled < floor)).any():
         return None
-    # A walk that steps past a thousand nodes may gain as many nats, unless they are balanced.
-    steps = np.flatnonzero((tails != heads) & (scaled > 3 * floor))
-    shifts = _balancing_shifts(tails[steps], heads[steps], np.exp(scaled[steps]), n_rows)
-    scaled += shifts[heads] - shifts[tails]
-    weights = np.where(tails != heads, np.exp(np.maximum(scaled, floor)), 0.0)
-    for nodes in (tails, heads) if is_partial(block) else (tails,):
-        floor -= np.log(np.maximum(np.bincount(nodes, weights)[:n_rows], 1)).sum()
-    is_dropped = (scaled < floor - 1) & (logs > -np.inf)
-    return Simpler(np.where(is_dropped, -np.inf, logs), 0.0, EPS) if is_dropped.any() else None
+    nodes = _nodes(col_of_row, scaling.cols.size)
+    # A walk may gain a nat at every node that it passes, unless they are balanced.
+    shifts = _balancing_shifts(_steps(block, nodes, scaled, 3 * floor), col_of_row.size)
+    scaling = Scaling(scaling.rows + shifts[nodes.rows], scaling.cols - shifts[nodes.cols])
+    scaled = _scaled(block, logs, scaling)
+    tails, heads, weights = _steps(block, nodes, scaled, floor)
+    for ends in (tails, heads) if is_partial(block) else (tails,):
+        floor -= np.log(np.maximum(np.bincount(ends, weights)[: col_of_row.size], 1)).sum()
+    # One more nat covers rounding, and the steps that were too light to count.
+    is_dropped = is_allowed & (scaled < floor - 1)
+    logs[is_dropped] = -np.inf
+    return Simpler(logs, 0.0, EPS) if is_dropped.any() else None
 
 
-def _balancing_shifts(tails: Integers, heads: Integers, weights: Floats, n_nodes: int) -> Floats:
+class _Nodes(NamedTuple):
+    """Each line's pair in the best assignment, named by its row; past the rows if it has none."""
+
+    rows: Integers
+    cols: Integers
+
+
+class _Steps(NamedTuple):
+    """A slot leads from its row's node to its column's."""
+
+    tails: Integers
+    heads: Integers
+    weights: Floats
+
+
+def _scaled(block: Block, logs: Floats, scaling: Scaling) -> Floats:
+    by_entry = scaling.rows.repeat(np.diff(block.row_start)) + scaling.cols[block.cols]
+    scaled: Floats = logs - np.concatenate([by_entry, *scaling])
+    return scaled
+
+
+def _nodes(col_of_row: Indices, n_cols: int) -> _Nodes:
+    paired, none = np.flatnonzero(col_of_row != FREE), col_of_row.size
+    nodes = _Nodes(np.full(col_of_row.size, none), np.full(n_cols, none))
+    nodes.rows[paired] = nodes.cols[col_of_row[paired]] = paired
+    return nodes
+
+
+def _steps(block: Block, nodes: _Nodes, scaled: Floats, lightest: float) -> _Steps:
+    entries, none = np.flatnonzero(scaled[: block.logs.size] > lightest), nodes.rows.size
+    rows = block.row_start.searchsorted(entries, side="right") - 1
+    tails = np.concatenate([nodes.rows[rows], nodes.rows, np.full_like(nodes.cols, none)])
+    heads = np.concatenate(
+        [nodes.cols[block.cols[entries]], np.full_like(nodes.rows, none), nodes.cols]
+    )
+    weights = np.exp(np.concatenate([scaled[entries], scaled[block.logs.size :]]))
+    return _Steps(tails, heads, weights * (tails != heads))
+
+
+def _balancing_shifts(steps: _Steps, n_nodes: int) -> Floats:
     """Logs that bring each node's weight out near its weight in, by Osborne's rule at half pace."""
-    shifts = np.zeros(n_nodes + 1)
+    (tails, heads, weights), shifts = steps, np.zeros(n_nodes + 1)
     for _ in range(_BALANCING_ROUNDS):
-        out, into = (np.bincount(nodes, weights, n_nodes + 1) + EPS for nodes in (tails, heads))
+        out, into = (np.bincount(ends, weights, n_nodes + 1) + EPS for ends in (tails, heads))
         factors = (out / into) ** 0.25
         factors[n_nodes] = 1.0
         weights = weights * (factors[heads] / factors[tails])

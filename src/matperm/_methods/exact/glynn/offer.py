@@ -54,17 +54,19 @@ def _takes_gpu(n: int, goal: Goal) -> bool:
     return goal.device == "cuda" and is_value and n >= gpu.SMALLEST
 
 
-class SquareOffer(Offer):
+class _GlynnOffer(Offer):
     """It doubts its result if the block resists scaling, or the terms cancel too much."""
 
+    def sharers(self, threads: int, slots: int) -> int:
+        return slots
+
+
+class SquareOffer(_GlynnOffer):
     name: ClassVar[str] = "glynn"
 
     @property
     def on_gpu(self) -> bool:
         return _takes_gpu(shape_of(self.block, True).n_rows, self.goal)
-
-    def sharers(self, threads: int, slots: int) -> int:
-        return slots
 
     def answer(self, runner: Runner, limit: float) -> Answer | None:
         shape, marginals = shape_of(self.block, True), self.goal.marginals
@@ -102,13 +104,8 @@ class SquareOffer(Offer):
         return modular.reconstruct(residues, primes)
 
 
-class PartialOffer(Offer):
-    """Its doubts are the square formula's."""
-
+class PartialOffer(_GlynnOffer):
     name: ClassVar[str] = "partial glynn"
-
-    def sharers(self, threads: int, slots: int) -> int:
-        return slots
 
     def answer(self, runner: Runner, limit: float) -> Answer | None:
         shape, marginals = shape_of(self.block, False), self.goal.marginals
@@ -123,6 +120,8 @@ class PartialOffer(Offer):
             return None
         if marginals:
             minors = sums[2:].reshape(len(matrix), -1)[:, : matrix.shape[1]]
-            matrix *= np.maximum(minors, 0) / sums[0]
+            matrix *= np.maximum(minors, 0)
+            # Each row's own total shares its rounding errors, as the value does not.
+            matrix /= matrix.sum(axis=1, keepdims=True)
             stays[stays > 0] = np.maximum(1 - matrix.sum(axis=0)[:-1], 0)[stays > 0]
         return answer_of(self.block, shape, dense, (sums[0], error), marginals)

@@ -32,17 +32,11 @@ _STATES_PER_CHUNK = 1 << 18
 
 def subsets_offers(block: Block, goal: Goal) -> Iterator[Offer]:
     shape = shape_of(block, False)
-    if (seconds := subsets.seconds(shape, goal.marginals)) == math.inf:
+    seconds, n_layers = subsets.seconds(shape, goal.marginals), _layer_count(block, goal)
+    if seconds == math.inf or (goal.whole and goal.whole.values.dtype == object):
         return
-    n_layers = _layer_count(block, goal)
     if goal.whole:
-        is_in_words = goal.whole.values.dtype != object
-        seconds = (
-            residues.seconds(block) * math.ceil(goal.whole.n_primes / WIDTH)
-            if is_in_words
-            else math.inf
-        )
-        n_layers = WIDTH
+        seconds, n_layers = residues.seconds(block) * math.ceil(goal.whole.n_primes / WIDTH), WIDTH
     elif goal.draws:
         seconds = subsets.square_seconds(shape) if n_layers == 1 else 2 * seconds
         seconds += shape.n_rows * goal.draws * SECONDS_PER_CHOICE
@@ -88,11 +82,8 @@ class SubsetsOffer(Offer):
         whole = self.goal.whole
         assert whole is not None
         slots = np.where(slot_logs(self.block) > -np.inf, np.arange(whole.values.size), -np.inf)
-        places, primes, found = (
-            with_slots(self.block, slots),
-            modular.primes(whole.n_primes, WIDTH),
-            list[int](),
-        )
+        places = with_slots(self.block, slots)
+        primes, found = modular.primes(whole.n_primes, WIDTH), list[int]()
         for first in range(0, len(primes), WIDTH):
             moduli = modular.with_inverses(primes[first : first + WIDTH])
             tally = residues.new_tally(places, whole.values, moduli)

@@ -57,13 +57,16 @@ def residue_leaves(graph: Graph, weights: WholeWeights, primes: list[int]) -> Le
     first = np.cumsum(most + 1, dtype=np.int64) - (most + 1)
     values = np.ones((distinct.size + int(most.sum()), len(primes)))
     values[first + 1] = distinct[:, None] % np.array(primes, distinct.dtype)
+    moduli, top = np.array(primes, object), int(most.max())
+    largest = math.factorial(top)
+    inverse_factorials = [np.array([pow(largest % p, -1, p) for p in primes], object)]
+    for times in range(top, 0, -1):
+        inverse_factorials.append(inverse_factorials[-1] * times % moduli)
     for kind in np.flatnonzero(most > 1).tolist():
-        weight, powers = int(distinct[kind]), [1] * len(primes)
-        for times in range(1, most[kind] + 1):
-            powers = [
-                x * weight * pow(times, -1, p) % p for x, p in zip(powers, primes, strict=True)
-            ]
-            values[first[kind] + times] = powers
+        power = weight = int(distinct[kind]) % moduli
+        for times in range(2, most[kind] + 1):
+            power = power * weight % moduli
+            values[first[kind] + times] = power * inverse_factorials[top - times] % moduli
     return Leaves(values, first[kinds], with_inverses(primes))
 
 

@@ -1,8 +1,6 @@
 """A block by a tree of joins: searching for one, trying it, and running it to the end."""
 
 import math
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -34,7 +32,7 @@ from matperm._methods.method import Answer, Solver
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.lanes import WIDTH
-from matperm._runtime.work import Runner, interruptibly
+from matperm._runtime.work import Runner
 
 # Over the time of the value: keeping gates and passing back, and sorting them too.
 _MARGINALS_SLOWDOWN, _DRAWS_SLOWDOWN = 2.0, 3.5
@@ -51,8 +49,7 @@ def guess_seconds(block: Block, twin: Indices) -> float:
 
 def tree_offer(block: Block, goal: Goal, twin: Indices, probe: float) -> Offer:
     guessed, searched = guess_seconds(block, twin), 0.0
-    run_guess: Callable[..., search.Tree | None] = interruptibly if guessed > 0.1 else operator.call
-    if tree := run_guess(search.first_guess, block, twin):
+    if tree := search.first_guess(block, twin):
         tree, searched = search.improve(tree, (1 - _TRIAL_SHARE) * probe)
     if not tree or (steps := steps_of(tree)) is None:
         return Offer(block, goal, probed=guessed + searched)

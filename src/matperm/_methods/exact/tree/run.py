@@ -119,13 +119,12 @@ class TreeRun:
         return float(ratio * self._expected[-1]), float(size + self._outline_bytes)
 
     def work_until(self, seconds: float) -> None:
+        program = Program(self.graph, self.steps, self.leaves)
         while not self.is_done and self.spent < seconds:
             stop_if_abandoned()
             until = min(seconds, self.spent + _SLICE_SECONDS)
             words = (0,) * self.steps.masks.shape[1]
-            status = advance(
-                Program(self.graph, self.steps, self.leaves), self.tables, until, words
-            )
+            status = advance(program, self.tables, until, words)
             if status not in (DONE, PAUSED):
                 self._grow(status)
 

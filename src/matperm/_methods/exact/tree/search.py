@@ -50,9 +50,8 @@ def _outlined(graph: Graph, children: Indices, spacing: int, most: float = _HOPE
     order = np.empty(len(children), np.int32)
     children_first(children, order)
     outline = new_outline(order.size, spacing)
-    return Tree(
-        outline_tree(graph, children, order, outline, most), graph, children, order, outline
-    )
+    seconds = outline_tree(graph, children, order, outline, most)
+    return Tree(seconds, graph, children, order, outline)
 
 
 def first_guess(block: Block, twin: Indices) -> Tree | None:

@@ -198,9 +198,9 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
             links[b - small], heads[place] = heads[place], b
     start, top, bits, n_gates = now["start"], now["top"], now["bits"], now["gates"]
     a, pairs, made, status = first + now["row"], 0, 0, DONE
-    most_pairs = max(
-        1.0, (until - now["seconds"]) / slowdown(primes) / join_seconds(1e6, 1e6, 0.0) * 1e6
-    )
+    # Until it is charged, each pair is taken to make a state.
+    pace, size = slowdown(primes) * min(len(words), 2), max(top - start, last - first, 100) + 0.0
+    most_pairs = max(1.0, (until - now["seconds"]) / pace / join_seconds(size, size, size) * size)
     while a < last:
         if top + past - small >= len(keys):
             status = NEEDS_STATES
@@ -235,9 +235,7 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
         a += 1
     # Charged by the result's size so far, less what earlier pauses paid for its states.
     paid = join_seconds(0.0, 0.0, now["top"] - start + 0.0) if now["row"] else 0.0
-    now["seconds"] += slowdown(primes) * (
-        join_seconds(pairs + 0.0, made + 0.0, top - start + 0.0) - paid
-    )
+    now["seconds"] += pace * (join_seconds(pairs + 0.0, made + 0.0, top - start + 0.0) - paid)
     now["top"], now["bits"], now["gates"] = top, bits, n_gates
     now["row"], now["share"] = a - first, (a - first) / (last - first)
     now["roundings"] += (min(past - small, made) + 4) * (status == DONE)
