@@ -1,4 +1,7 @@
 import os
+import sys
+
+import pytest
 
 # Prints the answer, and whether it came from the cache.
 PROBE = """
@@ -80,3 +83,41 @@ def test_the_command_line_says_that_it_compiles_only_when_it_does(install):
         scaled(21)
     """
     assert [install.run(script).count("compiling") for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_ctrl_c_ends_a_compile_and_the_next_call_works(install, workers):
+    script = f"""
+    import os, signal, threading
+    from numba.core import event
+    from numba.core.compiler_lock import global_compiler_lock
+    from matperm._runtime.work import Runner
+    from matperm.probe import scaled
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    presses, noticed = [signal.SIGINT], threading.Event()
+
+    class Press:
+        def __del__(self):  # Like LLVM's callbacks, this swallows exceptions.
+            os.kill(os.getpid(), presses.pop())
+            noticed.wait(60)
+
+    class InAPass(event.Listener):
+        def on_start(self, _):
+            if presses:
+                Press()
+
+        def on_end(self, _):
+            pass
+
+    event.register("numba:run_pass", InAPass())
+    try:
+        list(Runner({workers}).map(scaled, [1, 2], "probe"))
+    except KeyboardInterrupt:
+        noticed.set()
+        with global_compiler_lock:
+            print("stopped with", len(scaled.signatures), end=" ")
+    print(scaled(21))
+    """
+    assert install.run(script) == "stopped with 0 42"

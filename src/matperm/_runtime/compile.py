@@ -11,14 +11,17 @@ import hashlib
 import os
 import re
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit, types
-from numba.core import caching
+from numba.core import caching, event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.extending import overload, register_jitable
+
+from matperm._runtime.work import interruptibly, stop_if_abandoned
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -73,12 +76,6 @@ def jitable(function: Function) -> Function:
     return cast(Function, register_jitable(**options)(function))
 
 
-def python_only(function: Function) -> Function:
-    """A function of no arguments that does nothing when compiled code calls it."""
-    overload(function)(lambda: lambda: None)
-    return function
-
-
 def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
     dispatcher = njit(**_OPTIONS | options)(function)
     resolve = dispatcher.get_call_template
@@ -88,6 +85,8 @@ def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
 
 
 def _cached(dispatcher: Any) -> Any:
+    # On the main thread, Ctrl-C would often land in one of LLVM's callbacks, which swallow it.
+    dispatcher._compile_for_args = functools.partial(interruptibly, dispatcher._compile_for_args)
     # Numba raises this when no folder is writable; each process then compiles for itself.
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _Cache(dispatcher.py_func)
@@ -143,6 +142,21 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 
+
+class _StopBetweenPasses(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: object) -> None:
+        try:
+            stop_if_abandoned()
+        except CancelledError:
+            # Numba would take an Exception for a failure of typing, and go on.
+            raise KeyboardInterrupt from None
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+event.register("numba:run_pass", _StopBetweenPasses())
+overload(stop_if_abandoned)(lambda: lambda: None)
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody releases.

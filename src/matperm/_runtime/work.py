@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from matperm._runtime.compile import python_only
 from matperm._runtime.progress import Advance, progress_bar
 
 Chunk = TypeVar("Chunk")
@@ -48,9 +47,11 @@ def _thread_pool(threads: int, process: int) -> Executor:
     return pool
 
 
-@python_only
 def stop_if_abandoned() -> None:
-    """End the chunk that this thread is running if its caller has left, as after Ctrl-C."""
+    """End the chunk that this thread is running if its caller has left, as after Ctrl-C.
+
+    Compiled code may call it too, and there it does nothing.
+    """
     abandoned = getattr(_this_thread, "abandoned", None)
     if abandoned is not None and abandoned.is_set():
         raise CancelledError
