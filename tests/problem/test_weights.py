@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from matperm import InfeasibleError, Weights, WeightsError, count, permanent
+from matperm import InfeasibleError, Weights, WeightsError, count, count, permanent
 from tests.brute_force import random_problem
 
 MATRIX = np.array([[1, 2, 0], [3, 0, 4], [0, 5, 6]])
@@ -150,3 +150,11 @@ def test_no_assignment(weights, message):
     assert np.min(permanent(weights, "modified_bethe").log_value) == -np.inf
     with pytest.raises(InfeasibleError, match=message):
         permanent(weights, "modified_bethe", marginals=True)
+
+
+def test_pairs_keep_integers_of_any_size():
+    weights = Weights.from_pairs([0, 0, 1, 1], [0, 1, 0, 1], [2**70 + 1, 1, 1, 3], (2, 2))
+    assert count(weights) == 3 * 2**70 + 4
+    assert permanent(weights).value == pytest.approx(3 * 2**70)
+    with pytest.raises(WeightsError, match=rf"entry \(1, 0\) is {-(2**70)}"):
+        permanent(Weights.from_pairs([0, 1], [1, 0], [1, -(2**70)], (2, 2)))

@@ -98,20 +98,20 @@ def bad_entry_error(weights: Weights) -> WeightsError:
     values = np.hstack([problem.values, problem.unmatched.reshape(len(problem.values), -1)])
     valid = values < MAX_LOG if problem.log else (values >= 0) & (values < np.inf)
     member, position = divmod(int(np.argmin(valid)), values.shape[1])
-    index = np.unravel_index(member, weights.shape[:-2])
     source: Any
     if position < stored:
-        line = tuple(int(axis[0]) for axis in problem.pair_at(np.array([position])))
-        source, name = weights.matrix, f"entry {line}"
-    elif position < stored + problem.n_rows:
-        line = (position - stored,)
-        source, name = weights.unmatched_rows, f"unmatched_rows[{line[0]}]"
+        row, col = (int(lines[0]) for lines in problem.pair_at(np.array([position])))
+        name, is_dense = f"entry ({row}, {col})", isinstance(weights.matrix, np.ndarray)
+        source, size = weights.matrix if is_dense else weights.matrix.data, stored
+    elif (position := position - stored) < problem.n_rows:
+        name, source, size = f"unmatched_rows[{position}]", weights.unmatched_rows, problem.n_rows
     else:
-        line = (position - stored - problem.n_rows,)
-        source, name = weights.unmatched_cols, f"unmatched_cols[{line[0]}]"
+        position -= problem.n_rows
+        name, source, size = f"unmatched_cols[{position}]", weights.unmatched_cols, problem.n_cols
+    given = source.flat[member * size + position]
     rule = (
         f"log weights must be below {MAX_LOG:g}, with -inf to forbid a pair"
         if weights.log
         else "weights must be finite and nonnegative, with 0 to forbid (for logs, say log=True)"
     )
-    return WeightsError(f"{member_name(weights, member)}{name} is {source[*index, *line]}; {rule}")
+    return WeightsError(f"{member_name(weights, member)}{name} is {given}; {rule}")

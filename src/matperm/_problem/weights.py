@@ -245,7 +245,6 @@ def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape:
         counts = csr_array((np.ones(rows.size, int), pairs), shape=tuple(shape))
         row, col = (lines[0] for lines in (counts > 1).nonzero())
         raise WeightsError(f"pair ({row}, {col}) is given twice; combine its values first")
-    if values.dtype.kind == "O" or values.dtype == np.float16:  # SciPy stores neither.
-        are_words = all(isinstance(value, int) and 0 <= value < 2**64 for value in values)
-        values = values.astype(np.uint64 if are_words else np.longdouble)
-    return csr_array((values[places.data], places.indices, places.indptr), shape=places.shape)
+    # SciPy's constructor would refuse Python's own numbers, which ``count`` needs unrounded.
+    places.data = (values.astype(np.float32) if values.dtype == np.float16 else values)[places.data]
+    return places

@@ -30,6 +30,12 @@ def add_exactly(total: Lanes, lost: Lanes, term: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @hot
+def clamped(x: Lanes, limit: float) -> Lanes:
+    """The nearest values within ``limit`` of 0."""
+    return where_less(x, limit, maximum(x, -limit), limit)
+
+
+@hot
 def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
     value = broadcast(coefficients[0])
     for index in range(1, len(coefficients)):

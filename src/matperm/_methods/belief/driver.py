@@ -5,32 +5,38 @@ from collections.abc import Callable
 
 import numpy as np
 
-from matperm._methods.belief.flow import Balancer, is_worth_balancing, level_offers
+from matperm._methods.belief.flow import (
+    Balancer,
+    balance_unassigned,
+    is_worth_balancing,
+    level_offers,
+)
 from matperm._methods.belief.graph import Graph, marginals_of
 from matperm._methods.belief.messages import new_messages
-from matperm._methods.belief.newton import newton_step
+from matperm._methods.belief.newton.active import active_part
+from matperm._methods.belief.newton.linear import solve
+from matperm._methods.belief.newton.step import system_of, take_step
 from matperm._methods.belief.stopping import (
     Stopping,
     Trend,
     follow,
     has_converged,
     has_settled,
+    is_crawling,
     is_plausible,
+    needs_a_sweep,
 )
 from matperm._methods.belief.sweep import add_up, read_out, start, sweep
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import stop_if_abandoned
 
-# Sweeps over which the rate of convergence is judged.
-_WINDOW = 6
 # Plain sweeps go on while they promise to finish within this many more.
 _PATIENCE = 100
 _SWEEPS_PER_BALANCING = 2
 # Balancing has done what it can when this many steps have not shrunk the gap by this factor.
 _BALANCING_PATIENCE, _BALANCING_GAIN = 6, 2
-_SWEEPS_PER_NEWTON_STEP = 4
-# Sweeps that shrink the gap this fast are cheaper than another Newton step.
-_QUICK_RATE = 0.3
+# The cost model of a Newton step, for callers with a budget.
+_SECONDS_PER_EDGE, _SECONDS_PER_ACTIVE_EDGE, _SECONDS_PER_STEP = 5e-8, 2e-6, 2e-4
 _LARGEST_OFFER = 1e100
 _LARGEST_VARIANCE = 0.25
 _NO_BELIEFS = np.empty(0)
@@ -69,12 +75,13 @@ class Propagation:
         self.after_sweep()
         return self.gaps[-1]
 
-    def converge(self) -> bool:
+    def converge(self, seconds: float = math.inf) -> bool:
         """Sweep until the beliefs settle or the sweeps run out; return whether they settled.
 
-        Each stage costs more than the last, and runs only if that one crawls.
+        Each stage costs more than the last, and runs only if that one crawls. Newton steps end
+        once a fixed cost model says that they have taken ``seconds``.
         """
-        while self._sweep_plainly() or self._balance() or self._finish_by_newton():
+        while self._sweep_plainly() or self._balance() or self._finish_by_newton(seconds):
             if not self.damping and is_plausible(self.read_out()[0]):
                 return True
             # Damped messages trail the gap that was measured, so undamped sweeps must confirm it.
@@ -82,16 +89,13 @@ class Propagation:
         return False
 
     def _sweep_plainly(self) -> bool:
-        trend = Trend()
-        while self._can_go_on() and self.sweeps < 3 * _PATIENCE:
-            gap = self.sweep()
-            trend = follow(trend, gap)
-            if has_converged(gap, trend.remaining, self.stopping.tol):
+        trend, tol = Trend(), self.stopping.tol
+        while self._can_go_on() and not is_crawling(trend, _PATIENCE, tol):
+            if trend.sweeps:
+                balance_unassigned(self.graph, self.messages)
+            trend = follow(trend, self.sweep())
+            if has_converged(trend.gap, trend.remaining, tol):
                 return True
-            if self.sweeps >= 2 * _WINDOW and gap:
-                rate = abs(gap / self.gaps[-1 - _WINDOW]) ** (1 / _WINDOW)
-                if abs(gap) * min(rate, 1) ** _PATIENCE > self.stopping.tol:
-                    break
         return False
 
     def _balance(self) -> bool:
@@ -104,7 +108,7 @@ class Propagation:
         while self._can_go_on():
             moved = balancer.step()
             gap = self._sweep_some(_SWEEPS_PER_BALANCING)
-            if has_settled(self.gaps, moved * _LARGEST_VARIANCE, self.stopping.tol):
+            if self._has_settled(moved * _LARGEST_VARIANCE):
                 return True
             gaps.append(abs(gap))
             if min(gaps[:-_BALANCING_PATIENCE], default=np.inf) < _BALANCING_GAIN * min(gaps):
@@ -115,17 +119,28 @@ class Propagation:
             self.gaps[-1] = saved_gap
         return False
 
-    def _finish_by_newton(self) -> bool:
-        believed = self.read_out()[1] if self._can_go_on() else _NO_BELIEFS
-        while self._can_go_on():
-            newton_step(self.graph, self.messages, abs(self.gaps[-1]))
-            self._sweep_some(_SWEEPS_PER_NEWTON_STEP)
-            while self._can_go_on() and abs(self.gaps[-1]) < _QUICK_RATE * abs(self.gaps[-2]):
+    def _finish_by_newton(self, seconds: float) -> bool:
+        graph, messages, steps = self.graph, self.messages, 0
+        while self._can_go_on() and seconds > 0:
+            previous = self.read_out()[1]
+            active = active_part(graph, messages, abs(self.gaps[-1]), steps)
+            take_step(graph, messages, active, solve(system_of(graph, messages, active)))
+            seconds -= _SECONDS_PER_STEP + _SECONDS_PER_EDGE * graph.upper.size
+            seconds -= _SECONDS_PER_ACTIVE_EDGE * active.edges.size
+            steps, stepped_at = steps + 1, self.sweeps
+            while self._can_go_on() and needs_a_sweep(self.sweeps - stepped_at, *self._last_gaps):
                 self.sweep()
-            previous, believed = believed, self.read_out()[1]
-            if has_settled(self.gaps, abs(believed - previous).max(), self.stopping.tol):
+            previous -= self.read_out()[1]
+            if self._has_settled(max(previous.max(), -previous.min())):
                 return True
         return False
+
+    @property
+    def _last_gaps(self) -> tuple[float, float]:
+        return self.gaps[-1], self.gaps[-2]
+
+    def _has_settled(self, moved: float) -> bool:
+        return has_settled(*self._last_gaps, moved, self.stopping.tol)
 
     def _can_go_on(self) -> bool:
         return self.sweeps < self.stopping.max_sweeps and not math.isnan(self.gaps[-1])

@@ -17,16 +17,18 @@ from matperm._methods.belief.messages import (
     add_at_upper,
     at_upper,
     edge_weights,
+    hear_from_above,
     offer_at,
+    own_offer,
     read_offers,
-    upper_whole,
+    write_offers,
 )
-from matperm._methods.belief.rule import beliefs, weight, without
+from matperm._methods.belief.rule import Offer, beliefs, flow_variance, plus, weight, without
 from matperm._methods.belief.sweep import add_up
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot_kernel
-from matperm._runtime.elementary import exp
-from matperm._runtime.lanes import WIDTH, broadcast, maximum, store, total, where_less
+from matperm._runtime.elementary import clamped, exp
+from matperm._runtime.lanes import WIDTH, broadcast, pad, store, total
 
 # The Laplacian keeps a sample of about this many of each node's upward edges.
 _EDGES_PER_NODE = 10
@@ -34,6 +36,7 @@ _EDGES_PER_NODE = 10
 # is too weak to hold back the smoothest mode, but bounds the steps of weakly linked clusters.
 _GROUNDING = 0.05
 _NO_FLOW = 1e-9
+_LEAST_VARIANCE_ALONE = 1e-3
 _MIXED_STEPS = 6
 # On fewer edges than this, a Newton step costs less than setting up to balance.
 _FEWEST_EDGES = 2000
@@ -100,6 +103,30 @@ class Balancer:
         return longest
 
 
+@hot_kernel
+def balance_unassigned(graph: Graph, messages: Messages) -> None:
+    """The one step that scales all nodes alike, and so touches no edge.
+
+    It makes unassigned rows as many as unassigned columns, the slow mode of dense partial blocks.
+    """
+    n_nodes, own_weights = graph.edge_start.size - 1, graph.weights[2 * graph.upper.size :]
+    surplus = variance = broadcast(0.0)
+    for node in range(0, n_nodes, WIDTH):
+        own = read_offers(own_weights, n_nodes, node, n_nodes)
+        ours = read_offers(messages.whole, n_nodes, node, n_nodes)
+        alone = beliefs(without(ours, own), own, pad(weight(ours), 1.0, node, n_nodes))
+        surplus, variance = surplus + (alone.out - alone.into), variance + flow_variance(alone)
+    if not total(variance) > _LEAST_VARIANCE_ALONE:
+        return
+    factor = exp(clamped(broadcast(-total(surplus) / total(variance)), _LONGEST_STEP))
+    for node in range(0, n_nodes, WIDTH):
+        own = read_offers(own_weights, n_nodes, node, n_nodes)
+        gain = Offer(own.out * (factor - 1), own.into * (1 / factor - 1), broadcast(0.0))
+        for sums in (own_weights, messages.above, messages.whole):
+            raised = plus(read_offers(sums, n_nodes, node, n_nodes), gain)
+            write_offers(raised, sums, n_nodes, node, n_nodes)
+
+
 def level_offers(graph: Graph, messages: Messages) -> None:
     """Move the ratio of each node's ``out`` and ``into`` to the weights; no belief changes.
 
@@ -125,7 +152,7 @@ def rescale(graph: Graph, log_scale: Floats) -> None:
         for edge in range(graph.edge_start[node], stop, WIDTH):
             up, down = edge_weights(weights, n_edges, edge, stop)
             gap = log_scale[node] - at_upper(graph, log_scale, edge, stop)
-            ratio = exp(where_less(gap, _LOG_RANGE, maximum(gap, -_LOG_RANGE), _LOG_RANGE))
+            ratio = exp(clamped(gap, _LOG_RANGE))
             store(up * ratio, weights, UP * n_edges + edge, UP * n_edges + stop)
             store(down / ratio, weights, DOWN * n_edges + edge, DOWN * n_edges + stop)
         ratio = np.exp(min(max(log_scale[node], -_LOG_RANGE), _LOG_RANGE))
@@ -135,24 +162,19 @@ def rescale(graph: Graph, log_scale: Floats) -> None:
 
 @hot_kernel
 def _measure(graph: Graph, messages: Messages, flow: _Flow) -> None:
-    n_nodes, n_edges = flow.surplus.size, graph.upper.size
+    n_nodes = flow.surplus.size
     for node in range(n_nodes):
         leaving, stop = broadcast(0.0), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
-            sent = read_offers(messages.upward, n_edges, edge, stop)
-            theirs = upper_whole(graph, messages, edge, stop)
-            down, up, _ = beliefs(without(theirs, sent), sent, weight(theirs))
-            leaving += up - down
-            add_at_upper(graph, down - up, flow.surplus, edge, stop)
+            belief = hear_from_above(graph, messages, edge, stop).belief
+            leaving += belief.into - belief.out
+            add_at_upper(graph, belief.out - belief.into, flow.surplus, edge, stop)
             if flow.variance.size:
-                store(up + down - (up - down) * (up - down), flow.variance, edge, stop)
-        own, ours = (
-            offer_at(graph.weights, 2 * n_edges + node, n_nodes),
-            offer_at(messages.whole, node, n_nodes),
-        )
-        up, down, _ = beliefs(without(ours, own), own, weight(ours))
-        flow.surplus[node] += total(leaving) + up - down
-        flow.alone[node] = max(0.0, up + down - (up - down) ** 2)
+                store(flow_variance(belief), flow.variance, edge, stop)
+        own, ours = own_offer(graph, node), offer_at(messages.whole, node, n_nodes)
+        alone = beliefs(without(ours, own), own, weight(ours))
+        flow.surplus[node] += total(leaving) + alone.out - alone.into
+        flow.alone[node] = max(0.0, flow_variance(alone))
 
 
 @hot_kernel

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.belief.graph import DOWN, UP, Graph
-from matperm._methods.belief.rule import Offer
-from matperm._runtime.arrays import Floats
+from matperm._methods.belief.rule import Offer, beliefs, message, plus, weight, without
+from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, jitable
 from matperm._runtime.lanes import WIDTH, Lanes, broadcast, gather, load, pad, scatter, store, total
 
@@ -43,6 +43,16 @@ def read_offers(rows: Floats, length: int, start: int, stop: int) -> Offer:
         load(rows, start, stop),
         load(rows, length + start, length + stop),
         load(rows, 2 * length + start, 2 * length + stop),
+    )
+
+
+@hot
+def gather_offers(rows: Floats, places: Indices) -> Offer:
+    length = rows.size // 3
+    return Offer(
+        gather(rows, places, 0, places.size),
+        gather(rows[length:], places, 0, places.size),
+        gather(rows[2 * length :], places, 0, places.size),
     )
 
 
@@ -95,6 +105,12 @@ def offer_at(rows: Floats, first: int, n_nodes: int) -> Offer:
 
 
 @hot
+def own_offer(graph: Graph, node: int) -> Offer:
+    """A node's own weights, which count as an offer that is never left out."""
+    return offer_at(graph.weights, 2 * graph.upper.size + node, graph.edge_start.size - 1)
+
+
+@hot
 def set_offer(offer: Offer, rows: Floats, node: int, n_nodes: int) -> None:
     rows[node], rows[node + n_nodes], rows[node + 2 * n_nodes] = offer.out, offer.into, offer.closed
 
@@ -109,12 +125,29 @@ def no_offers() -> Offer:
     return Offer(broadcast(0.0), broadcast(0.0), broadcast(0.0))
 
 
+class Hearing(NamedTuple):
+    """Some edges as their upper ends see them."""
+
+    reply: Offer
+    belief: Offer
+    edge_weight: Lanes  # The paper's Z of the edge
+
+
 @hot
-def upper_whole(graph: Graph, messages: Messages, edge: int, stop: int) -> Offer:
-    """Idle lanes get weight 1, so that they send nothing rather than NaN."""
-    n_nodes, whole = graph.edge_start.size - 1, messages.whole
-    return Offer(
+def hear_from_above(graph: Graph, messages: Messages, edge: int, stop: int) -> Hearing:
+    n_nodes, n_edges, whole = graph.edge_start.size - 1, graph.upper.size, messages.whole
+    theirs = Offer(
         at_upper(graph, whole, edge, stop),
         at_upper(graph, whole[n_nodes:], edge, stop),
+        # Idle lanes get weight 1, so that they send nothing rather than NaN.
         pad(at_upper(graph, whole[2 * n_nodes :], edge, stop), 1.0, edge, stop),
+    )
+    up, down = edge_weights(graph.weights, n_edges, edge, stop)
+    sent = read_offers(messages.upward, n_edges, edge, stop)
+    others = without(theirs, sent)
+    whole_weight = weight(plus(others, sent))
+    return Hearing(
+        message(others, down, up),
+        beliefs(others, sent, whole_weight),
+        whole_weight / weight(others),
     )

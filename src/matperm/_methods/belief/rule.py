@@ -59,3 +59,10 @@ def beliefs(others: Offer, offer: Offer, whole_weight: Lanes) -> Offer:
     return Offer(
         offer.out * others.into * share, offer.into * others.out * share, weight(offer) * share
     )
+
+
+@jitable
+def flow_variance(belief: Offer) -> Lanes:
+    """Of the rows that cross an edge one way, less those that cross it the other way."""
+    net = belief.out - belief.into
+    return belief.out + belief.into - net * net

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
@@ -57,7 +58,7 @@ class _Belief(Method):
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
         if self._is_plain:
-            propagate_quickly(blocks, answers, first, last, self._joining, self._stopping)
+            propagate_quickly(blocks, answers, (first, last), self._joining, self._stopping)
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> Iterable[Answer]:
         chunks = [(opened.block, self.start(opened, job)) for opened in blocks]
@@ -71,11 +72,16 @@ class _Belief(Method):
         return None
 
     def solve_block(
-        self, block: Block, start: Floats | None = None, *, marginals: bool = True
+        self,
+        block: Block,
+        start: Floats | None = None,
+        *,
+        marginals: bool = True,
+        seconds: float = math.inf,
     ) -> Answer:
-        """Running out of sweeps is no error here: the answer says so."""
+        """The answer says whether the sweeps, or the ``seconds`` for Newton steps, ran out."""
         run, log_scale = self.propagation(block, start)
-        converged = run.converge()
+        converged = run.converge(seconds)
         graph, sweeps, (log_value, believed) = run.graph, run.sweeps, run.read_out()
         del run  # The messages need not be in memory beside the marginals.
         return Answer(
@@ -147,6 +153,8 @@ class ModifiedBethe(_Belief):
             is_valid = is_valid and np.unique(columns).size == columns.size
             if is_valid:
                 object.__setattr__(self, "init", tuple(columns.tolist()))
+        if not isinstance(self.rng, numbers.Integral | np.random.Generator | None):
+            raise ValueError(f"rng must be a seed or a NumPy Generator, not {self.rng!r}")
         if not is_valid:
             raise ValueError(
                 f'init must be "uniform", "random" or a permutation, not {self.init!r}'

@@ -19,6 +19,11 @@ _STEEPEST_FALL = 0.01
 _FALL_IN_ALL = 20
 # Far more than any sound tolerance leaves, and far less than a false fixed point lacks.
 _SHORTFALL = 0.01
+# Sweeps over which the rate of convergence is judged.
+_WINDOW = 6
+_SWEEPS_PER_NEWTON_STEP = 4
+# Sweeps that shrink the gap this fast are cheaper than another Newton step.
+_QUICK_RATE = 0.3
 
 
 class Stopping(NamedTuple):
@@ -33,6 +38,8 @@ class Trend(NamedTuple):
     gap: float = 1.0
     envelope: float = 0.0  # The gap without its dips, which a slow oscillation has
     remaining: float = 1.0  # An estimate of how far the beliefs have still to go
+    marked: float = 1.0  # The size of the gap at the end of the last window
+    rate: float = 0.0  # The factor on the gap in each of its sweeps
 
 
 @jitable
@@ -41,7 +48,25 @@ def follow(trend: Trend, gap: float) -> Trend:
     envelope = max(size, trend.envelope * math.exp(-2 * _FALL_IN_ALL / sweeps))
     sweeps_left = max(size / (last - size), sweeps / _FALL_IN_ALL) if last > size else math.inf
     level = max(envelope, _STEEPEST_FALL * last)
-    return Trend(sweeps, gap, envelope, level * min(max(sweeps_left, 1), 1 / _SLOWEST_RATE))
+    remaining = level * min(max(sweeps_left, 1), 1 / _SLOWEST_RATE)
+    if sweeps % _WINDOW:
+        return Trend(sweeps, gap, envelope, remaining, trend.marked, trend.rate)
+    rate = (size / trend.marked) ** (1 / _WINDOW) if size < trend.marked else 1.0
+    return Trend(sweeps, gap, envelope, remaining, size, rate)
+
+
+@jitable
+def is_crawling(trend: Trend, patience: int, tol: float) -> bool:
+    """Whether plain sweeps do not promise to finish within ``patience`` more."""
+    if trend.sweeps < 2 * _WINDOW or trend.sweeps % _WINDOW:
+        return False
+    return trend.sweeps >= 3 * patience or not abs(trend.gap) * trend.rate**patience <= tol
+
+
+@jitable
+def needs_a_sweep(since_step: int, gap: float, last_gap: float) -> bool:
+    """Between two Newton steps."""
+    return since_step < _SWEEPS_PER_NEWTON_STEP or abs(gap) < _QUICK_RATE * abs(last_gap)
 
 
 @jitable
@@ -55,8 +80,9 @@ def is_plausible(scaled_log_value: float) -> bool:
     return scaled_log_value > -_SHORTFALL
 
 
-def has_settled(gaps: list[float], moved: float, tol: float) -> bool:
+@jitable
+def has_settled(gap: float, last_gap: float, moved: float, tol: float) -> bool:
     """After an accelerated step that ``moved`` the beliefs so far, and the sweeps that followed."""
-    level = max(abs(gaps[-1]), abs(gaps[-2]))
+    level = max(abs(gap), abs(last_gap))
     is_tied = level <= max(_ROUNDING, _SLOWEST_RATE * tol)
-    return has_converged(gaps[-1], level if is_tied else max(level, moved), tol)
+    return has_converged(gap, level if is_tied else max(level, moved), tol)

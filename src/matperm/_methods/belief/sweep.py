@@ -8,13 +8,14 @@ from matperm._methods.belief.messages import (
     add_at_upper,
     at_upper,
     edge_weights,
+    hear_from_above,
     no_offers,
     offer_at,
+    own_offer,
     read_offers,
     send_upward,
     set_offer,
     summed,
-    upper_whole,
     write_offers,
 )
 from matperm._methods.belief.rule import Offer, beliefs, message, plus, weight, without
@@ -86,7 +87,7 @@ def _balancing_scales(graph: Graph, rows: Floats, cols: Floats) -> None:
             out, into = out + up, into + down
             add_at_upper(graph, down, rows, edge, stop)
             add_at_upper(graph, up, cols, edge, stop)
-        own = offer_at(graph.weights, 2 * n_edges + node, n_nodes)
+        own = own_offer(graph, node)
         linked = rows[node] + total(out)
         whole, n_rows = whole + linked + own.closed, n_rows + (linked > 0 or own.closed > 0)
         rows[node] = linked + own.out + own.closed
@@ -129,15 +130,11 @@ def sweep(graph: Graph, messages: Messages) -> float:
         first, stop = graph.edge_start[node], graph.edge_start[node + 1]
         replies = no_offers()
         for edge in range(first, stop, WIDTH):
-            up, down = edge_weights(graph.weights, n_edges, edge, stop)
-            sent = read_offers(messages.upward, n_edges, edge, stop)
-            theirs = upper_whole(graph, messages, edge, stop)
-            others = without(theirs, sent)
-            reply = message(others, down, up)
+            reply, belief, _ = hear_from_above(graph, messages, edge, stop)
             replies, lane = plus(replies, reply), edge - first
             write_offers(reply, replied, room, lane, lane + WIDTH)
-            write_offers(beliefs(others, sent, weight(theirs)), believed, room, lane, lane + WIDTH)
-        own = offer_at(graph.weights, 2 * n_edges + node, n_nodes)
+            write_offers(belief, believed, room, lane, lane + WIDTH)
+        own = own_offer(graph, node)
         above = plus(own, summed(replies))
         ours = plus(above, offer_at(messages.below, node, n_nodes))
         flow, old_flow = _flow(ours), _flow(offer_at(messages.whole, node, n_nodes))
@@ -181,20 +178,15 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
     for node in range(n_nodes):
         replies, stop = no_offers(), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
-            up, down = edge_weights(graph.weights, n_edges, edge, stop)
-            sent = read_offers(messages.upward, n_edges, edge, stop)
-            others = without(upper_whole(graph, messages, edge, stop), sent)
-            replies = plus(replies, message(others, down, up))
-            theirs = plus(others, sent)
-            product, n_factors = product * (weight(theirs) / weight(others)), n_factors + 1
+            reply, belief, edge_weight = hear_from_above(graph, messages, edge, stop)
+            replies, product, n_factors = plus(replies, reply), product * edge_weight, n_factors + 1
             if n_factors == _FACTORS_PER_LOG:
                 log_edges, product, n_factors = log_edges + log(product), broadcast(1.0), 0
             if believed.size:
-                belief = beliefs(others, sent, weight(theirs))
                 their_up, their_down = belief.closed + belief.into, belief.closed + belief.out
                 store(their_up, believed, UP * n_edges + edge, UP * n_edges + stop)
                 store(their_down, believed, DOWN * n_edges + edge, DOWN * n_edges + stop)
-        own = offer_at(graph.weights, 2 * n_edges + node, n_nodes)
+        own = own_offer(graph, node)
         ours = plus(plus(own, summed(replies)), offer_at(messages.below, node, n_nodes))
         node_weights[node] = weight(ours)
         if believed.size:
