@@ -20,13 +20,15 @@ from matperm._methods.exact.glynn import signs, square
 from matperm._methods.exact.subsets import layers as subsets
 from matperm._methods.method import Answers, Job, Solver
 from matperm._problem.blocks import Block, Blocks, block_at
-from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import hot, hot_kernel, kernel
 
 # About what a costlier block spends in Python before its work starts.
 QUICK_SECONDS = 1.5e-3
 # Rough balance is enough to keep a small block's terms from cancelling.
 _TOLERANCE, _ROUNDS = 0.25, 400
+# A shorter side this long takes a second or so by either algorithm.
+_NEVER_CHEAP = 32
 
 
 def cost_per_slot(job: Job) -> float:
@@ -76,7 +78,6 @@ def _choose(block: Block, marginals: bool, seconds: float) -> tuple[Shape, bool,
     return shape, False, subsets.layer_start(shape, subsets.layer_count(shape, marginals))
 
 
-@kernel
 def solve_cheap_blocks(
     blocks: Blocks, answers: Answers, first: int, last: int, seconds: float
 ) -> None:
@@ -85,6 +86,19 @@ def solve_cheap_blocks(
     Marginals are computed if ``answers`` has room for them. A block that resists scaling stays
     open, like the costly ones. Ctrl-C waits for this, so keep ``seconds`` to milliseconds.
     """
+    # A first call on large blocks should not wait to compile a kernel that has nothing to do.
+    if blocks.logs.size < _NEVER_CHEAP**2 or _has_short_side(blocks.spans[first:last]):
+        _solve_cheap_blocks(blocks, answers, first, last, seconds)
+
+
+def _has_short_side(spans: Records) -> bool:
+    return bool((np.minimum(spans["n_rows"], spans["n_cols"]) < _NEVER_CHEAP).any())
+
+
+@kernel
+def _solve_cheap_blocks(
+    blocks: Blocks, answers: Answers, first: int, last: int, seconds: float
+) -> None:
     marginals = answers.marginals.size > 0
     n_rows = stride = scratch = 0
     while first < last:
