@@ -29,6 +29,8 @@ _SLICE_SECONDS = 0.05
 _GATES_PER_SLICE = 4_000_000
 # States and gates are numbered in 32 bits.
 _MOST_STATES = 2**31 - 8
+# The graph, the outline, the steps and the leaves.
+_BYTES_PER_NODE = 180
 
 
 class TreeRun:
@@ -41,7 +43,7 @@ class TreeRun:
         np.cumsum(facts["seconds"][tree.order], out=self._expected[1:-1])
         self._expected[-1] = self._expected[-2]
         self._states, self._gates = expected_size(tree, keep)
-        self._outline_bytes = facts.nbytes + 8 * facts["width"].sum() + steps.masks.nbytes
+        self._tree_bytes = _BYTES_PER_NODE * facts.size + 8 * facts["width"].sum()
         self._begin()
 
     def again(self, leaves: Leaves) -> "TreeRun":
@@ -116,7 +118,7 @@ class TreeRun:
         ratio = self.spent / done if done else slowdown(self.leaves.primes)
         size = _table_bytes(self._states, self._gates, parts)
         size *= ratio / slowdown(self.leaves.primes)
-        return float(ratio * self._expected[-1]), float(size + self._outline_bytes)
+        return float(ratio * self._expected[-1]), float(size + self._tree_bytes)
 
     def work_until(self, seconds: float) -> None:
         program = Program(self.graph, self.steps, self.leaves)
