@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from matperm import InfeasibleError, Weights, WeightsError, count, count, permanent
+from matperm import InfeasibleError, Weights, WeightsError, count, permanent
 from tests.brute_force import random_problem
 
 MATRIX = np.array([[1, 2, 0], [3, 0, 4], [0, 5, 6]])
