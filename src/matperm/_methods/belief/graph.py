@@ -8,6 +8,7 @@ from matperm._methods.belief.nodes import Nodes, number_nodes
 from matperm._problem.blocks import Block, slot_count
 from matperm._problem.scaling import best_assignment, scale
 from matperm._problem.square import filled
+from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
 
@@ -21,8 +22,15 @@ class Graph(NamedTuple):
     edge_start: Indices
     upper: Indices  # Each edge's upper node
     is_banded: bool  # Whether each node's upper neighbours are just the last few nodes
-    place: Indices  # Each slot's place in the flat array of edge rows, then node rows
+    # Each slot's place in the flat array of edge rows, then node rows. FREE if it underflowed.
+    place: Indices
     weights: Floats
+
+
+class _Source(NamedTuple):
+    block: Block
+    nodes: Nodes
+    scaled: Floats  # The linear weight of each slot
 
 
 @jitable
@@ -31,20 +39,21 @@ def graph_of(block: Block, joining: int) -> tuple[Graph, float]:
     best, scaled = best_assignment(block), np.empty(slot_count(block), np.float64)
     log_scale = scale(block, best.scaling, scaled)
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    nodes = Nodes(np.empty(n_rows, np.int32), np.empty(n_cols, np.int32))
-    n_nodes = number_nodes(block, joining, best.col_of_row, nodes)
+    source = _Source(block, Nodes(np.empty(n_rows, np.int32), np.empty(n_cols, np.int32)), scaled)
+    n_nodes = number_nodes(block, joining, best.col_of_row, source.nodes)
     n_edges = n_rows * n_nodes - (
         n_rows * n_rows if n_nodes == n_rows + n_cols else n_rows * (n_rows + 1) // 2
     )
     # Padding a nearly full graph with weightless edges spares every sweep its gathers.
-    is_banded = 2 * block.logs.size >= n_edges
+    n_entries = _count_positive(scaled[: block.logs.size])
+    is_banded = 2 * n_entries >= n_edges
     edge_start, place = np.empty(n_nodes + 1, np.int32), np.empty(scaled.size, np.int32)
-    upper = np.empty(n_edges if is_banded else block.logs.size, np.int32)
-    scratch = np.empty(0 if is_banded else block.logs.size, np.int32)
-    n_edges = _lay_out(block, nodes, Graph(edge_start, upper, is_banded, place, scaled), scratch)
+    upper = np.empty(n_edges if is_banded else n_entries, np.int32)
+    scratch = np.empty(0 if is_banded else n_entries, np.int32)
+    n_edges = _lay_out(source, Graph(edge_start, upper, is_banded, place, scaled), scratch)
     weights = np.zeros(2 * n_edges + 3 * n_nodes, np.float64)
     graph = Graph(edge_start, upper[:n_edges], is_banded, place, weights)
-    _fill(block, nodes, scaled, graph)
+    _fill(source, graph)
     return graph, log_scale
 
 
@@ -63,27 +72,42 @@ def marginals_of(graph: Graph, believed: Floats) -> Floats:
 def by_slot(graph: Graph, believed: Floats, marginals: Floats) -> None:
     """Reorder beliefs from the graph's places to the block's slots."""
     for slot in range(marginals.size):
-        marginals[slot] = min(believed[np.uint32(graph.place[slot])], 1.0)
+        place = graph.place[slot]
+        marginals[slot] = 0.0 if place == FREE else min(believed[np.uint32(place)], 1.0)
+
+
+@hot_kernel
+def _count_positive(weights: Floats) -> int:
+    count = 0
+    for index in range(weights.size):
+        count += weights[index] > 0
+    return count
 
 
 @kernel
-def _lay_out(block: Block, nodes: Nodes, graph: Graph, scratch: Indices) -> int:
-    """Choose the edges, and give each entry its edge as its place. Return the number of edges."""
+def _lay_out(source: _Source, graph: Graph, scratch: Indices) -> int:
+    """Choose the edges, and return their number."""
     if graph.is_banded:
-        _lay_out_full(block, nodes, graph)
+        _lay_out_full(source.nodes, graph)
     else:
         size = graph.edge_start.size
-        _lay_out_sparse(block, nodes, graph, filled(size + 1, 0), filled(size, -1), scratch)
+        _lay_out_sparse(source, graph, filled(size + 1, 0), filled(size, FREE), scratch)
     return int(graph.edge_start[-1])
 
 
 @hot
-def _entries(block: Block, nodes: Nodes, node: int) -> range:
-    return range(block.row_start[nodes.rows[node]], block.row_start[nodes.rows[node] + 1])
+def _entries(source: _Source, node: int) -> range:
+    row = source.nodes.rows[node]
+    return range(source.block.row_start[row], source.block.row_start[row + 1])
 
 
 @hot
-def _lay_out_full(block: Block, nodes: Nodes, graph: Graph) -> None:
+def _col_node(source: _Source, entry: int) -> int:
+    return int(source.nodes.of_col[np.uint32(source.block.cols[np.uint32(entry)])])
+
+
+@hot
+def _lay_out_full(nodes: Nodes, graph: Graph) -> None:
     """Link each row's node to every higher node that could hold a column."""
     edge_start, n_rows, n_nodes = graph.edge_start, nodes.rows.size, graph.edge_start.size - 1
     first_col_node = n_rows if n_nodes == n_rows + nodes.of_col.size else 0
@@ -94,35 +118,30 @@ def _lay_out_full(block: Block, nodes: Nodes, graph: Graph) -> None:
         upper = graph.upper[edge_start[node] :]
         for step in range(n_nodes - first):
             upper[step] = first + step
-    for node in range(n_rows):
-        for entry in _entries(block, nodes, node):
-            other = nodes.of_col[np.uint32(block.cols[np.uint32(entry)])]
-            past = edge_start[np.uint32(min(node, other) + 1)]
-            graph.place[np.uint32(entry)] = past - (n_nodes - max(node, other))
 
 
 @hot
 def _lay_out_sparse(
-    block: Block,
-    nodes: Nodes,
-    graph: Graph,
-    cursor: Indices,
-    last_edge_to: Indices,
-    entries: Indices,
+    source: _Source, graph: Graph, cursor: Indices, last_edge_to: Indices, entries: Indices
 ) -> None:
-    """Sort the entries by their lower node, and give the two directions of a pair one edge."""
+    """Sort the entries by their lower node, and give the two directions of a pair one edge.
+
+    An entry's edge is left as its place.
+    """
     edge_start, upper, n_nodes = graph.edge_start, graph.upper, graph.edge_start.size - 1
-    for node in range(nodes.rows.size):
-        for entry in _entries(block, nodes, node):
-            cursor[min(node, nodes.of_col[block.cols[entry]]) + 2] += 1
+    for node in range(source.nodes.rows.size):
+        for entry in _entries(source, node):
+            if source.scaled[entry] > 0:
+                cursor[min(node, _col_node(source, entry)) + 2] += 1
     for node in range(n_nodes):
         cursor[node + 2] += cursor[node + 1]
-    for node in range(nodes.rows.size):
-        for entry in _entries(block, nodes, node):
-            other = nodes.of_col[block.cols[entry]]
-            index = cursor[min(node, other) + 1]
-            entries[index], upper[index] = entry, max(node, other)
-            cursor[min(node, other) + 1] = index + 1
+    for node in range(source.nodes.rows.size):
+        for entry in _entries(source, node):
+            if source.scaled[entry] > 0:
+                other = _col_node(source, entry)
+                index = cursor[min(node, other) + 1]
+                entries[index], upper[index] = entry, max(node, other)
+                cursor[min(node, other) + 1] = index + 1
     n_edges = 0
     for node in range(n_nodes):
         edge_start[node] = n_edges
@@ -136,19 +155,27 @@ def _lay_out_sparse(
 
 
 @hot_kernel
-def _fill(block: Block, nodes: Nodes, scaled: Floats, graph: Graph) -> None:
-    """Turn each entry's edge into its place, and put every slot's weight there."""
+def _fill(source: _Source, graph: Graph) -> None:
+    """Find every slot's place, and put its weight there."""
     n_edges, n_nodes, place = graph.upper.size, graph.edge_start.size - 1, graph.place
+    (block, nodes, scaled), past_edges = source, graph.edge_start[1:]
     rows_slot, cols_slot = block.logs.size, block.logs.size + nodes.rows.size
     for index in range(2 * n_edges, 2 * n_edges + STAY * n_nodes):
         graph.weights[index] = 1.0  # A node's missing half is always unassigned, at no cost.
     for node in range(nodes.rows.size):
-        for signed_entry in _entries(block, nodes, node):
+        for signed_entry in _entries(source, node):
             entry = np.uint32(signed_entry)
-            other = nodes.of_col[np.uint32(block.cols[entry])]
-            on_edge = place[entry] + (UP if node < other else DOWN) * n_edges
-            place[entry] = 2 * n_edges + STAY * n_nodes + node if node == other else on_edge
-            graph.weights[np.uint32(place[entry])] = scaled[entry]
+            if not scaled[entry] > 0:
+                place[entry] = FREE
+                continue
+            other = _col_node(source, signed_entry)
+            if graph.is_banded:
+                edge = past_edges[np.uint32(min(node, other))] - (n_nodes - max(node, other))
+            else:
+                edge = place[entry]
+            on_edge = edge + (UP if node < other else DOWN) * n_edges
+            at = 2 * n_edges + STAY * n_nodes + node if node == other else on_edge
+            place[entry], graph.weights[np.uint32(at)] = at, scaled[entry]
         place[rows_slot + nodes.rows[node]] = 2 * n_edges + ROW_ALONE * n_nodes + node
     for col in range(nodes.of_col.size):
         place[cols_slot + col] = 2 * n_edges + COL_ALONE * n_nodes + nodes.of_col[col]

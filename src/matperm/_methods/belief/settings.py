@@ -16,6 +16,7 @@ from matperm._methods.belief.quick import propagate_quickly
 from matperm._methods.belief.stopping import Stopping
 from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock, Solver
 from matperm._problem.blocks import Block, Blocks
+from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats
 
 # A start at a vertex gives its pairs this weight, and a row's other pairs about a thirtieth as much
@@ -102,6 +103,7 @@ def _started(graph: Graph, start: Floats | None) -> Floats:
     if start is None:
         return graph.weights
     weights, places = graph.weights.copy(), graph.place[: start.size]
+    places, start = places[places != FREE], start[places != FREE]
     weights[places] = np.where(start != _VERTEX_WEIGHT, weights[places] * start, start)
     return weights
 
