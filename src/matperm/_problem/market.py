@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._problem.square import Square, at_cols, filled
+from matperm._problem.square import Square, are_adjacent, at_cols, filled
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, inlined, jitable
@@ -88,9 +88,9 @@ def _set_opening_prices(square: Square, price: Floats) -> None:
         row_best = largest(best)
         for entry in range(start, stop, WIDTH):
             offer = load(square.logs, entry, stop) - row_best
-            raised = maximum(offer, at_cols(price, square.cols, start, entry, stop))
-            if stop - start == price.size:
-                store(raised, price, entry - start, price.size)
+            raised = maximum(offer, at_cols(price, square.cols, entry, stop))
+            if are_adjacent(square.cols, entry, stop):
+                store(raised, price, square.cols[entry], square.cols[entry] + stop - entry)
             else:
                 scatter(price, square.cols, entry, stop, raised)
 
@@ -112,7 +112,7 @@ def relist(square: Square, market: Market, row: int) -> float:
         best = second = third = broadcast(-np.inf)
         best_at = second_at = load(_PILE_NUMBERS, pile) + (start + 0.0)
         for lane in range(start + pile, stop, _PILES):
-            offer = load(square.logs, lane, stop) - at_cols(price, square.cols, start, lane, stop)
+            offer = load(square.logs, lane, stop) - at_cols(price, square.cols, lane, stop)
             offer, at = pad(offer, -np.inf, lane, stop), load(_PILE_NUMBERS, 0) + (lane + 0.0)
             third = maximum(third, where_less(second, offer, second, offer))
             second_at = where_less(best, offer, best_at, where_less(second, offer, at, second_at))

@@ -62,7 +62,7 @@ def scale(block: Block, scaling: Scaling, weights: Floats) -> float:
     for row in range(n_rows):
         start, stop = block.row_start[row], block.row_start[row + 1]
         for entry in range(start, stop, WIDTH):
-            col_scale = at_cols(scaling.cols, block.cols, start, entry, stop)
+            col_scale = at_cols(scaling.cols, block.cols, entry, stop)
             logs = load(block.logs, entry, stop) - col_scale - scaling.rows[row]
             store(exp(logs), weights, entry, stop)
     slot = n_entries

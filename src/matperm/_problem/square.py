@@ -12,7 +12,7 @@ import numpy as np
 from matperm._problem.blocks import Block, is_partial
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, inlined, jitable
-from matperm._runtime.lanes import Lanes, gather, load
+from matperm._runtime.lanes import WIDTH, Lanes, gather, load
 
 
 class Square(NamedTuple):
@@ -32,10 +32,17 @@ def filled(size: int, value: int) -> Indices:
 
 
 @hot
-def at_cols(by_col: Floats, cols: Indices, start: int, entry: int, stop: int) -> Lanes:
+def are_adjacent(cols: Indices, entry: int, stop: int) -> bool:
+    """Whether a row's next WIDTH entries lie side by side, and so need no gather or scatter."""
+    last = min(entry + WIDTH, stop) - 1
+    return bool(cols[np.uint32(last)] - cols[np.uint32(entry)] == last - entry)
+
+
+@hot
+def at_cols(by_col: Floats, cols: Indices, entry: int, stop: int) -> Lanes:
     """``by_col`` at the columns of a row's entries, from ``entry`` on."""
-    if stop - start == by_col.size:  # A full row needs no gather.
-        return load(by_col, entry - start, by_col.size)
+    if are_adjacent(cols, entry, stop):
+        return load(by_col, cols[entry], cols[entry] + stop - entry)
     return gather(by_col, cols, entry, stop)
 
 

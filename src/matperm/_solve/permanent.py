@@ -1,5 +1,6 @@
 """The main public function."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,9 @@ def _shaped_marginals(weights: Weights, problem: Problem, totals: Totals) -> Mar
     if isinstance(matrix, np.ndarray):
         pairs = pairs.reshape(matrix.shape)
     else:
-        pairs = type(matrix)((pairs[0], problem.cols, problem.row_start), shape=matrix.shape)
+        # SciPy's constructor would check the pattern again, which is a third of a small call.
+        data, pairs = pairs[0], copy.copy(matrix)
+        pairs.data, pairs.indices, pairs.indptr = data, problem.cols, problem.row_start
     rows = flat[:, stored : stored + problem.n_rows].reshape(*stack, problem.n_rows)
     cols = flat[:, stored + problem.n_rows :].reshape(*stack, problem.n_cols)
     return Marginals(pairs, rows, cols)
