@@ -39,6 +39,11 @@ FAMILIES: dict[str, Callable[[Generator], WeightsLike]] = {
         [families.regular(rng, 30) for _ in range(4)]
     ),
 }
+# Equal weights give the states nothing to tell them apart, and a rare choice makes the variance.
+TIED: dict[str, WeightsLike] = {
+    "two faintly linked blocks of ones, 80": np.kron([[1, 0.003], [0.003, 1]], np.ones((40, 40))),
+    "partial ones 60": Weights(np.ones((60, 60)), unmatched_rows=0.02, unmatched_cols=0.02),
+}
 
 
 def cases() -> Iterator[tuple[str, list[tuple[WeightsLike, float]], float, float]]:
@@ -47,6 +52,8 @@ def cases() -> Iterator[tuple[str, list[tuple[WeightsLike, float]], float, float
         problems = [(matrix, permanent(matrix, "exact").log_value) for matrix in matrices]
         yield f"{name}, reached", problems, 0.05, 10
         yield f"{name}, 5 ms spent", problems, 1e-4, 0.005
+    for name, weights in TIED.items():
+        yield f"{name}, reached", [(weights, permanent(weights, "exact").log_value)], 0.05, 10
     for side, rtol, seconds in [
         (16, 0.05, 10),
         (32, 1e-4, 0.003),

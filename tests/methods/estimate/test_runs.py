@@ -83,6 +83,14 @@ def test_order_follows_a_shuffled_band():
     assert guide_for(known.largest_block(band)).n_words == 1
 
 
+def test_states_of_equal_weight_choose_independently():
+    """If they chose alike, the variance would not fall with the population."""
+    clusters = np.kron([[1, 0.003], [0.003, 1]], np.ones((20, 20)))
+    guide = guide_for(known.largest_block(clusters))
+    few, many = (np.exp(logs_of_runs(guide, size, 1000) - 84).var() for size in (8, 128))
+    assert many < few / 8
+
+
 def test_states_go_where_the_variance_is():
     def design_for(matrix):
         effort = Effort(0.01, 1.0, np.random.default_rng(0), SERIAL)
@@ -90,7 +98,7 @@ def test_states_go_where_the_variance_is():
 
     dense = design_for(families.uniform(np.random.default_rng(4), 100)).population.sizes
     board = design_for(families.board(20, 20)).population.sizes
-    assert dense[-5:].mean() > 10 * dense[:50].mean()
+    assert dense[-5:].mean() > 5 * dense[:50].mean()
     assert board[-10:].mean() < 2 * board[:100].mean()
 
 
@@ -102,5 +110,6 @@ def test_the_stopping_rule_adds_no_bias():
         return SimpleNamespace(logs=rng.standard_normal(count) - 0.5, seconds=np.full(count, 1e-5))
 
     runs = SimpleNamespace(effort=Effort(0.35, 1.0, rng, SERIAL), seconds_left=1.0, make=make)
-    logs = [mean_of_runs(runs, Design(None, 9, 1e-5)).log_value for _ in range(3000)]
+    design = Design(Population(np.array([9]), None), 1e-5)
+    logs = [mean_of_runs(runs, design).log_value for _ in range(3000)]
     assert_mean_is_one(np.exp(logs))

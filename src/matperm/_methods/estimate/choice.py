@@ -13,6 +13,7 @@ from matperm._runtime.lanes import (
     broadcast,
     load,
     magnitude,
+    maximum,
     shift_bits,
     store,
     where_less,
@@ -73,12 +74,14 @@ def _if_free(choice: np.void, words: Words, first: int, free: Lanes, used: Lanes
 @hot
 def tally(
     choices: Records, words: Words, first: int, decay: Lanes, gain: Lanes
-) -> tuple[Lanes, Lanes]:
-    """Multiply the free columns' decays, and add their gains."""
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Multiply the free columns' decays, add their gains, and find the largest gain."""
+    top = broadcast(0.0)
     for choice in choices:
         decay = _if_free(choice, words, first, decay * choice["decay"], decay)
         gain = _if_free(choice, words, first, gain + choice["gain"], gain)
-    return decay, gain
+        top = _if_free(choice, words, first, maximum(top, choice["gain"]), top)
+    return decay, gain, top
 
 
 @hot
@@ -98,6 +101,8 @@ def multiply_by(factors: Records, terms: Records, words: Words, values: Floats) 
         product = load(values, first, values.size)
         for factor in factors:
             own = terms[factor["start"] : factor["stop"]]
-            decay, gain = tally(own, words, first, broadcast(1.0), broadcast(factor["base_gain"]))
+            decay, gain, _ = tally(
+                own, words, first, broadcast(1.0), broadcast(factor["base_gain"])
+            )
             product *= decay * gain
         store(product, values, first)

@@ -12,10 +12,10 @@ FEWEST_RUNS = 8
 IDLE_STATES = 6
 MOST_BYTES = 2**28
 
-_SECONDS_PER_STATE = 1.6e-8
-_SECONDS_PER_WORD = 1.5e-9
-_SECONDS_PER_CHOICE = 2.5e-10
-_SECONDS_PER_TERM = 1.5e-10
+_SECONDS_PER_STATE = 1.4e-8
+_SECONDS_PER_WORD = 8e-10
+_SECONDS_PER_CHOICE = 2.3e-10
+_SECONDS_PER_TERM = 1.25e-10
 _CACHE_BYTES = 4e7
 _BYTES_PER_SLOT = 120
 
@@ -34,7 +34,7 @@ def state_seconds(n_words: int, n_choices: Any, n_terms: Any = 0) -> Any:
 
 
 def state_bytes(n_words: int) -> int:
-    return 16 * n_words + 84
+    return 16 * n_words + 92
 
 
 def slowdown(n_words: int, sizes: Any) -> Any:

@@ -13,8 +13,9 @@ import numpy as np
 from matperm._methods.bounds.padded import Padded
 from matperm._methods.estimate.choice import CHOICE, FACTOR, Foresight, describe
 from matperm._methods.estimate.order import Lines, by_column
-from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import kernel
+from matperm._problem.square import filled
+from matperm._runtime.arrays import Floats, Indices, Records
+from matperm._runtime.compile import hot, kernel
 
 # A row's other entries count as a constant.
 _LEAST_BELIEF = 0.04
@@ -35,6 +36,14 @@ class Scaled(NamedTuple):
     after: Floats  # By entry: its column's look-ahead once its row is past
     ahead: Floats  # By column: the look-ahead at the start
     place: Indices  # By column: its bit in a state
+
+
+class _Now(NamedTuple):
+    """The columns after some step."""
+
+    ahead: Floats
+    is_open: Indices  # Whether a row has had the chance to take it
+    is_watched: np.ndarray  # By entry
 
 
 def plan_foresight(padded: Padded, beliefs: Floats, scaled: Scaled) -> Foresight:
@@ -60,47 +69,49 @@ def plan_foresight(padded: Padded, beliefs: Floats, scaled: Scaled) -> Foresight
 @kernel
 def _fill(scaled: Scaled, is_watched: np.ndarray, watchers: Lines, foresight: Foresight) -> int:
     """Return the number of terms."""
-    row_start, cols, order, weights, offers, after, at_start, place = scaled
-    out_start, outgoing, in_start, incoming, terms = foresight
-    col_start, rows, _ = watchers
-    ahead, turn, current = at_start.copy(), np.empty_like(order), np.empty_like(order)
-    is_open = np.empty(ahead.size, np.bool_)
-    for col in range(ahead.size):
-        is_open[col] = False
-    for step in range(order.size):
-        turn[order[step]], current[step] = step, _NONE
+    order, (out_start, outgoing, in_start, incoming, terms) = scaled.order, foresight
+    now = _Now(scaled.ahead.copy(), filled(scaled.ahead.size, 0), is_watched)
+    turn, current = filled(order.size, 0), filled(order.size, _NONE)
+    for step, row in enumerate(order):
+        turn[row] = step
     n_out = n_in = n_terms = 0
     for step in range(order.size - 1):
-        played = range(row_start[order[step]], row_start[order[step] + 1])
+        played = range(scaled.row_start[order[step]], scaled.row_start[order[step] + 1])
         for entry in played:
-            ahead[cols[entry]], is_open[cols[entry]] = after[entry], True
+            now.ahead[scaled.cols[entry]], now.is_open[scaled.cols[entry]] = scaled.after[entry], 1
         if current[order[step + 1]] != _NONE:
             outgoing[n_out] = incoming[current[order[step + 1]]]
             n_out += 1
-        for touched in played:
-            for row in rows[col_start[cols[touched]] : col_start[cols[touched] + 1]]:
+        for col in scaled.cols[played.start : played.stop]:
+            for row in watchers.partners[watchers.start[col] : watchers.start[col + 1]]:
                 if turn[row] <= step + 1 or current[row] >= in_start[step]:
-                    continue
+                    continue  # Its turn is too near, or it is renewed already.
                 if current[row] != _NONE:
                     outgoing[n_out] = incoming[current[row]]
                     n_out += 1
-                factor, current[row] = incoming[n_in], n_in
-                factor["base_gain"], factor["start"] = 0.0, n_terms
-                for entry in range(row_start[row], row_start[row + 1]):
-                    col = cols[entry]
-                    left = max(ahead[col] - offers[entry], _LEAST_LEFT * ahead[col])
-                    if is_watched[entry] and is_open[col]:
-                        describe(terms[n_terms], place[col], weights[entry], ahead[col], left)
-                        n_terms += 1
-                    else:
-                        factor["base_gain"] += weights[entry] / (
-                            left if is_watched[entry] else at_start[col]
-                        )
-                factor["stop"] = n_terms
-                n_in += 1
+                factor, current[row], n_in = incoming[n_in], n_in, n_in + 1
+                factor["base_gain"], count = _list_terms(scaled, now, row, terms[n_terms:])
+                factor["start"], factor["stop"], n_terms = n_terms, n_terms + count, n_terms + count
         out_start[step + 1], in_start[step + 1] = n_out, n_in
     out_start[order.size], in_start[order.size] = n_out, n_in
     return n_terms
+
+
+@hot
+def _list_terms(scaled: Scaled, now: _Now, row: int, terms: Records) -> tuple[float, int]:
+    """The row's choices if it came next. Return the gain that no state changes, and the count."""
+    base_gain, count = 0.0, 0
+    for entry in range(scaled.row_start[row], scaled.row_start[row + 1]):
+        col, weight = scaled.cols[entry], scaled.weights[entry]
+        left = max(now.ahead[col] - scaled.offers[entry], _LEAST_LEFT * now.ahead[col])
+        if not now.is_watched[entry]:
+            base_gain += weight / scaled.ahead[col]
+        elif not now.is_open[col]:
+            base_gain += weight / left
+        else:
+            describe(terms[count], scaled.place[col], weight, now.ahead[col], left)
+            count += 1
+    return base_gain, count
 
 
 def terms_by_step(foresight: Foresight) -> Floats:

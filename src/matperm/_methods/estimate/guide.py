@@ -16,7 +16,7 @@ from matperm._methods.estimate.costs import state_seconds
 from matperm._methods.estimate.foresight import Scaled, plan_foresight, terms_by_step
 from matperm._problem.square import filled
 from matperm._runtime.arrays import Floats, Indices, Integers, Records
-from matperm._runtime.compile import hot_kernel, kernel
+from matperm._runtime.compile import kernel
 
 # No entry is ruled out, whatever the beliefs say.
 _LEAST_BELIEF = 1e-20
@@ -92,10 +92,17 @@ def _look_ahead(scaled: Scaled, closer: Indices) -> int:
     return n_bits
 
 
-@hot_kernel
+@kernel
 def _list_choices(scaled: Scaled, closer: Indices, entries: Integers, choices: Records) -> None:
-    for index, entry in enumerate(entries):
-        col, after = scaled.cols[entry], scaled.after[entry]
-        before = after + scaled.offers[entry]
-        describe(choices[index], scaled.place[col], scaled.weights[entry], before, after)
-        choices[index]["closes"] = closer[col] == entry
+    """Each row is described in its own order first, so that memory is read from end to end."""
+    unsorted, position = np.empty(closer.size, CHOICE), 0
+    for row in scaled.order:
+        start, stop = scaled.row_start[row], scaled.row_start[row + 1]
+        for entry in range(start, stop):
+            choice, col, after = unsorted[entry - start], scaled.cols[entry], scaled.after[entry]
+            before = after + scaled.offers[entry]
+            describe(choice, scaled.place[col], scaled.weights[entry], before, after)
+            choice["closes"] = closer[col] == entry
+        for _ in range(start, stop):
+            choices[position] = unsorted[entries[position] - start]
+            position += 1

@@ -19,19 +19,18 @@ _PILOT_SHARE = 1 / 16
 # Past this variance of one run's log, its tail is heavy.
 _TAME_VARIANCE = 0.25
 # This much of the work is spread evenly over the steps, whatever the pilot saw.
-_EVEN_SHARE = 0.2
+_EVEN_SHARE = 0.3
 
 
 class Design(NamedTuple):
     population: Population
-    size: float  # Its mean
     seconds: float  # For one run
 
 
 class _Findings(NamedTuple):
     """What the pilot's largest runs showed."""
 
-    size: float
+    size: float  # The population's mean
     variance: float  # Of one run's log
     filled: float  # The share of the room that states took; it falls as the size grows
     shares: Floats  # By step: the best size, over the mean
@@ -44,20 +43,22 @@ def choose_design(runs: Runs) -> Design:
         """The size at which this many runs take the time that is left."""
         seconds = runs.seconds_left / count - runs.idle_seconds
         size = max(seconds / (found.filled * runs.guide.state_seconds.sum()), 1.0)
-        return float(size * seconds / (_design(runs, found, size).seconds - runs.idle_seconds))
+        spent = _design(runs, size * found.shares, found.filled).seconds - runs.idle_seconds
+        return max(float(size * seconds / spent), 1.0)
 
-    state_variance = found.size * found.variance
-    needed = max(state_variance * (2 / half_width) ** 2, 2 * UNSEEN / half_width) / _USUAL_RUNS
-    size = min(max(needed, found.size), affordable(_USUAL_RUNS))
+    state_variance, usual = found.size * found.variance, affordable(_USUAL_RUNS)
+    size = min(max(state_variance * (2 / half_width) ** 2 / _USUAL_RUNS, found.size), usual)
     if size < (tame := state_variance / _TAME_VARIANCE):
         size = min(tame, 0.95 * affordable(FEWEST_RUNS))
-    return _design(runs, found, min(max(size, 1), runs.largest))
+    # However even a step looked, it needs enough trials for a rare surprise to show.
+    fewest = min(2 * UNSEEN / half_width / _USUAL_RUNS, usual / 2)
+    return _design(runs, np.maximum(size * found.shares, fewest), found.filled)
 
 
-def _design(runs: Runs, found: _Findings, size: float) -> Design:
-    population = runs.population(size * found.shares)
+def _design(runs: Runs, sizes: Floats, filled: float) -> Design:
+    population = runs.population(sizes)
     full_seconds = float(population.sizes @ population.state_seconds)
-    return Design(population, size, runs.idle_seconds + found.filled * full_seconds)
+    return Design(population, runs.idle_seconds + filled * full_seconds)
 
 
 def _explore(runs: Runs) -> _Findings:
@@ -66,8 +67,8 @@ def _explore(runs: Runs) -> _Findings:
     found = _Findings(1, math.inf, 1.0, np.ones(state_seconds.size))
     wanted = min(_TAME_VARIANCE, 8 * _USUAL_RUNS * (half_width / 2) ** 2)
     squares, freedom = np.zeros((2, state_seconds.size))
-    while found.variance >= wanted and found.size * _PILOT_GROWTH <= runs.largest:
-        population, size, cost = _design(runs, found, found.size * _PILOT_GROWTH)
+    while found.variance >= wanted and (size := found.size * _PILOT_GROWTH) <= runs.largest:
+        population, cost = _design(runs, size * found.shares, found.filled)
         if runs.seconds_left - _PILOT_RUNS * cost < (1 - _PILOT_SHARE) * seconds:
             break
         outcomes = runs.make(population, _PILOT_RUNS, cost)

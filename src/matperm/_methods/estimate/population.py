@@ -47,6 +47,7 @@ class _States(NamedTuple):
     weights: Floats
     births: Floats  # The weights before the look-ahead saw the last choice
     gains: Floats  # The sums of the free columns' gains
+    tops: Floats  # The largest of those gains
     alive: Integers  # How many there are, as one item that lasts from call to call
 
 
@@ -72,10 +73,10 @@ def run(guide: Guide, population: Population, seeds: Integers) -> Outcomes:
     n_steps = population.sizes.size
     # An odd number of cache lines, so that a state's words do not fight over one cache set.
     room = (int(population.sizes.max()) // 8 + 2 | 1) * 8
-    words, floats = np.zeros((2, guide.n_words, room), np.uint64), np.empty((5, room))
-    states = _States(words[0], floats[0], floats[1], floats[2], np.zeros(1, np.int64))
+    words, floats = np.zeros((2, guide.n_words, room), np.uint64), np.empty((6, room))
+    states = _States(words[0], *floats[:4], np.zeros(1, np.int64))
     parents, table = np.empty(room, np.uint32), np.empty(8 * room, np.uint32)
-    children = _Children(words[1], floats[3], floats[4], parents, np.empty(room, np.uint64), table)
+    children = _Children(words[1], *floats[4:], parents, np.empty(room, np.uint64), table)
     outcomes = Outcomes(*(np.zeros(size) for size in (seeds.size, seeds.size, n_steps, n_steps)))
     runs, done = _Runs(population, seeds, states, children, outcomes), 0
     while done < seeds.size * n_steps:
@@ -102,8 +103,8 @@ def _go_on(guide: Guide, runs: _Runs, done: int, seconds: float) -> int:
         outcomes.logs[index] += math.log(mass / sizes[step])
         outcomes.squares[step] += max(count, 1) * unevenness
         outcomes.freedom[step] += abs(count - 1)
-        offset, states.alive[0] = uniform(random_bits(seeds[index], step)), count
-        born = _thin(choices, states, mass / sizes[step], offset, children)
+        seed, states.alive[0] = random_bits(seeds[index], step), count
+        born = _thin(choices, states, mass / sizes[step], seed, children)
         _succeed(guide, step, states, children, born)
         cost = (count + born) / 2 * state_seconds[step]
         outcomes.seconds[index] += cost
@@ -128,9 +129,10 @@ def _weigh(choices: Records, states: _States) -> tuple[float, float]:
     masses = births = squares = broadcast(0.0)
     for first in range(0, count, WIDTH):
         weight, birth = load(states.weights, first, count), load(states.births, first, count)
-        weight, gain = tally(choices, states.words, first, weight, broadcast(0.0))
+        weight, gain, top = tally(choices, states.words, first, weight, broadcast(0.0))
         store(weight, states.weights, first)
         store(gain, states.gains, first)
+        store(top, states.tops, first)
         mass = weight * gain
         masses, births = masses + mass, births + birth
         squares += mass * mass / pad(birth, 1.0, first, count)
@@ -140,28 +142,34 @@ def _weigh(choices: Records, states: _States) -> tuple[float, float]:
 
 @hot
 def _thin(
-    choices: Records, states: _States, threshold: float, offset: float, children: _Children
+    choices: Records, states: _States, threshold: float, seed: np.uint64, children: _Children
 ) -> int:
-    """Keep the heavy children, and those light ones that evenly spaced points fall on."""
-    born, n_points, passed = np.uint64(0), 0.0, -offset
+    """Keep the heavy children, and those light ones that points fall on.
+
+    Evenly spaced points decide how many light children each state has. Where they lie among its
+    gains is drawn for each state alone, or else states of equal weight would all choose alike.
+    """
+    born, n_points, passed = np.uint64(0), 0.0, -uniform(seed)
     for state in range(np.uint64(states.alive[0])):
         weight, taken = states.weights[state] / threshold, 0.0
-        for choice in choices:
+        for choice in choices[: choices.size * (weight * states.tops[state] >= 1)]:
             if weight * choice["gain"] < 1:
                 break
             is_free = ~(states.words[choice["word"], state] >> np.uint64(choice["bit"])) & _ONE
             gain = choice["gain"] * np.int64(is_free)
             _bear(children, born, state, weight * gain, taken + gain / 2)
             born, taken = born + is_free, taken + gain
-        gap, spacing = n_points - passed, 1 / weight
-        passed += weight * (states.gains[state] - taken)
-        n_light = np.uint64(np.int64(np.ceil(passed) - n_points))
+        light = states.gains[state] - taken
+        passed += weight * light
+        n_light, n_points = np.ceil(passed) - n_points, np.ceil(passed)
+        spacing = light / n_light
+        mark = taken + uniform(random_bits(seed, state)) * spacing
         # Writing two, needed or not, spares most states a branch that cannot be predicted.
-        _bear(children, born, state, 1.0, taken + gap * spacing)
-        _bear(children, born + _ONE, state, 1.0, taken + (gap + 1) * spacing)
-        for point in range(np.uint64(2), n_light):
-            _bear(children, born + point, state, 1.0, taken + (gap + np.int64(point)) * spacing)
-        born, n_points = born + n_light, np.ceil(passed)
+        _bear(children, born, state, 1.0, mark)
+        _bear(children, born + _ONE, state, 1.0, mark + spacing)
+        for point in range(2, int(n_light)):
+            _bear(children, born + np.uint64(point), state, 1.0, mark + point * spacing)
+        born += np.uint64(int(n_light))
     return int(np.int64(born))
 
 

@@ -32,7 +32,7 @@ def draw_seeds(rng: "np.random.Generator", count: int) -> Integers:
 
 
 @hot
-def random_bits(seed: int, counter: int) -> np.uint64:
+def random_bits(seed: int | np.uint64, counter: int) -> np.uint64:
     bits = np.uint64(seed) + np.uint64(counter) * _STEP
     bits = (bits ^ (bits >> np.uint64(30))) * _FIRST
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND

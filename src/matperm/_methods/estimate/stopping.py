@@ -37,13 +37,14 @@ class _Verdict(NamedTuple):
 
 def mean_of_runs(runs: Runs, design: Design) -> Mean:
     half_width, allowed = runs.effort.half_width, runs.seconds_left / 2
+    trials = int(design.population.sizes.min())  # That a run makes at every step
     logs = seconds = np.empty(0)  # The streams' runs alternate.
     more = max(1, int(min(_RUNS_TO_STOP_EARLY / 2, allowed / design.seconds)))
     while more > 0:
         new = runs.make(design.population, 2 * more, design.seconds)
         logs, seconds = np.append(logs, new.logs), np.append(seconds, new.seconds)
         verdicts = [
-            _judge(logs[stream::2], seconds[stream::2], design.size, half_width, allowed)
+            _judge(logs[stream::2], seconds[stream::2], trials, half_width, allowed)
             for stream in (0, 1)
         ]
         more = max(verdict.needed for verdict in verdicts) - logs.size // 2
@@ -52,16 +53,16 @@ def mean_of_runs(runs: Runs, design: Design) -> Mean:
     if all(verdict.half_width <= half_width for verdict in verdicts):
         reached = math.sqrt(sum(verdict.half_width**2 for verdict in verdicts) / 2)
     else:
-        reached = _cautious_half_width(kept, design.size)
+        reached = _cautious_half_width(kept, trials)
     return Mean(float(np.logaddexp(*log_means)), reached)
 
 
-def _judge(logs: Floats, seconds: Floats, size: float, goal: float, allowed: float) -> _Verdict:
+def _judge(logs: Floats, seconds: Floats, trials: int, goal: float, allowed: float) -> _Verdict:
     spent, counts = np.cumsum(seconds), np.arange(1, logs.size + 1)
     widths = student_quantile(np.maximum(counts - 1.0, 1)) * np.sqrt(
         running_spreads(logs) / (2 * counts)
     )
-    widths = np.maximum((_EARLY_STOP_MARGIN + widths / 2) * widths, UNSEEN / (2 * counts * size))
+    widths = np.maximum((_EARLY_STOP_MARGIN + widths / 2) * widths, UNSEEN / (2 * counts * trials))
     is_precise = (widths <= goal) & (2 * counts >= _RUNS_TO_STOP_EARLY)
     stops = np.flatnonzero(is_precise | (spent + spent / counts > allowed))
     if stops.size:
@@ -70,7 +71,7 @@ def _judge(logs: Floats, seconds: Floats, size: float, goal: float, allowed: flo
     return _Verdict(max(logs.size + 1, int(growth * logs.size)), math.inf)
 
 
-def _cautious_half_width(streams: list[Floats], size: float) -> float:
+def _cautious_half_width(streams: list[Floats], trials: int) -> float:
     logs = np.concatenate(streams)
     if logs.size < FEWEST_RUNS - 2:
         return math.inf
@@ -79,4 +80,4 @@ def _cautious_half_width(streams: list[Floats], size: float) -> float:
     if spread > _WILD_SPREAD:
         return math.inf
     quantile = student_quantile(np.array([logs.size - 1.0])).item()
-    return max(quantile * math.sqrt(spread), UNSEEN / (logs.size * size))
+    return max(quantile * math.sqrt(spread), UNSEEN / (logs.size * trials))
