@@ -67,6 +67,14 @@ def test_a_stack_shares_one_budget():
     np.testing.assert_allclose(result.log_value, known.log_derangements(27), atol=0.02)
 
 
+def test_fruitless_probes_leave_the_budget_to_the_estimates():
+    rng = np.random.default_rng(0)
+    hard = [families.regular(rng, 120) for _ in range(60)]
+    planned = plan(sparse.block_diag([*hard, families.board(4, 16)]), Auto(seconds=0.3))
+    assert [step.rows for step in planned.steps if step.method == "exact"] == [32]
+    assert sum(step.seconds for step in planned.steps if step.method == "estimate") > 0.24
+
+
 def test_a_long_narrow_block_is_exact():
     result = permanent(families.board(4, 500))
     assert result.kind == "exact"

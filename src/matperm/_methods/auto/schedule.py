@@ -11,6 +11,8 @@ from matperm._methods.method import OpenBlock
 
 _PROBE_SHARE = 0.08
 _MOST_PROBE_SECONDS = 10.0
+# Once probes that found nothing have taken this much of the budget, larger blocks get none.
+_MOST_WASTE = 0.15
 # A sparse block's forecast is a guess. Its run is given up at this multiple of its share.
 _OVERRUN = 1.25
 
@@ -28,11 +30,7 @@ def schedule(
     # The forecasts alone would take longer. Draws have no cheaper way, so they go on regardless.
     if len(blocks) > 1 and seconds < QUICK_SECONDS * len(blocks) and not draws:
         return Schedule({}, seconds)
-    probe = min(_PROBE_SHARE * seconds, _MOST_PROBE_SECONDS)
-    forecasts = [
-        forecast(block, Goal(marginals, draws), share * probe, share * seconds)
-        for (block, _, _), share in zip(blocks, shares_of(blocks).tolist(), strict=True)
-    ]
+    forecasts = _forecasts(blocks, seconds, Goal(marginals, draws))
     reachable = [k for k, option in enumerate(forecasts) if option.fits_memory]
     exact: dict[int, Forecast] = {}
     left = seconds
@@ -45,3 +43,13 @@ def schedule(
     wasted = sum(option.probed for k, option in enumerate(forecasts) if k not in exact)
     overrun = _OVERRUN * max(1.0, seconds / max(seconds - left, 1e-9))
     return Schedule(exact, max(left - wasted, left / 2, 0.0), overrun)
+
+
+def _forecasts(blocks: Sequence[OpenBlock], seconds: float, goal: Goal) -> list[Forecast]:
+    probe, shares = min(_PROBE_SHARE * seconds, _MOST_PROBE_SECONDS), shares_of(blocks).tolist()
+    found, wasted = {}, 0.0
+    for k in sorted(range(len(blocks)), key=shares.__getitem__):
+        limit = shares[k] * seconds if wasted < _MOST_WASTE * seconds else 0.0
+        found[k] = forecast(blocks[k].block, goal, shares[k] * probe, limit)
+        wasted += found[k].probed if found[k].seconds > limit else 0.0
+    return [found[k] for k in range(len(blocks))]

@@ -73,10 +73,11 @@ def run(guide: Guide, population: Population, seeds: Integers) -> Outcomes:
     n_steps = population.sizes.size
     # An odd number of cache lines, so that a state's words do not fight over one cache set.
     room = (int(population.sizes.max()) // 8 + 2 | 1) * 8
-    words, floats = np.zeros((2, guide.n_words, room), np.uint64), np.empty((6, room))
-    states = _States(words[0], *floats[:4], np.zeros(1, np.int64))
+    old, new = np.zeros((2, guide.n_words, room), np.uint64)
+    weights, births, gains, tops, new_weights, marks = np.empty((6, room))
+    states = _States(old, weights, births, gains, tops, np.zeros(1, np.int64))
     parents, table = np.empty(room, np.uint32), np.empty(8 * room, np.uint32)
-    children = _Children(words[1], *floats[4:], parents, np.empty(room, np.uint64), table)
+    children = _Children(new, new_weights, marks, parents, np.empty(room, np.uint64), table)
     outcomes = Outcomes(*(np.zeros(size) for size in (seeds.size, seeds.size, n_steps, n_steps)))
     runs, done = _Runs(population, seeds, states, children, outcomes), 0
     while done < seeds.size * n_steps:
