@@ -19,6 +19,13 @@ from tests.methods.estimate.problems import logs_of_block, random_blocks
 LN2 = math.log(2)
 
 
+def ring_with_chords(rng, n, chords):
+    """Messages go round its long cycles for a long time, and momentum can make them grow."""
+    matrix = np.eye(n) + np.roll(np.eye(n), 1, axis=1)
+    matrix[rng.integers(n, size=chords), rng.integers(n, size=chords)] = 1
+    return matrix * np.exp(0.3 * rng.standard_normal((n, n)))
+
+
 @pytest.mark.parametrize("seconds", [0.0, 0.02], ids=["stopped early", "settled"])
 def test_bounds_hold_for_every_form_and_range(seconds):
     for block in random_blocks(0, 500, spreads=(0, 0.5, 3, 30, 300, 1e5, 1e18)):
@@ -56,6 +63,8 @@ def test_gap_is_at_most_half_a_bit_for_each_line_of_the_shorter_side():
         lambda rng: families.particles(rng, 300),
         lambda rng: families.blocks(rng, 40),
         lambda rng: families.board(20, 20),
+        lambda rng: ring_with_chords(rng, 60, 10),
+        lambda rng: ring_with_chords(rng, 200, 100),
         lambda rng: families.heavy(rng, 60)[:35],
     ],
 )

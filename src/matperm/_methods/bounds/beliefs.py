@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._methods.bounds.momentum import SWEEPS_PER_LEAP, Momentum, at_rest, leap
 from matperm._methods.bounds.padded import Padded, at_cols, is_unbroken, scaled_weights
 from matperm._problem.scaling import Scaling
 from matperm._runtime.arrays import Floats
 from matperm._runtime.compile import hot, hot_kernel, jitable
-from matperm._runtime.elementary import exp, log
+from matperm._runtime.elementary import log
 from matperm._runtime.lanes import (
     WIDTH,
     Lanes,
@@ -35,9 +36,6 @@ _SECONDS_PER_COLUMN = 3e-8
 _SECONDS_PER_CALL = 0.2
 _FEWEST_SWEEPS = 4
 _MOST_SWEEPS = 20_000
-# Leaps must be far enough apart for the messages' own oscillation to fade.
-_SWEEPS_PER_LEAP = 4
-_LONGEST_LEAP = 8.0
 # Clear of overflow, and of subnormal numbers, which are slow.
 _LOG_RANGE = -500.0, 200.0
 # Past this belief, 1 - belief is taken from the sum of the line's other beliefs.
@@ -73,14 +71,6 @@ class _Sums(NamedTuple):
     shrink: Floats  # The factor that the line's weights are due
 
 
-class _Momentum(NamedTuple):
-    """The logs of the column scales before and after the last leap."""
-
-    landed: Floats
-    launched: Floats
-    streak: Floats  # One item: the leaps since one overshot
-
-
 class _Sweep(NamedTuple):
     padded: Padded
     beliefs: Beliefs
@@ -88,7 +78,7 @@ class _Sweep(NamedTuple):
     weights: Floats
     rows: _Sums
     cols: _Sums
-    momentum: _Momentum
+    momentum: Momentum
 
 
 @jitable
@@ -111,9 +101,8 @@ def settle(
     Stop after about ``seconds`` by the cost model in any case, and return the seconds spent.
     """
     rows, cols = _new_sums(padded.n_rows + (padded.pool_size > 0)), _new_sums(padded.n_cols)
-    momentum = _Momentum(beliefs.scaling.cols.copy(), beliefs.scaling.cols.copy(), np.zeros(1))
     weights, cost = scaled_weights(padded, beliefs.scaling, _LOG_RANGE), sweep_seconds(padded)
-    sweep = _Sweep(padded, beliefs, discount, weights, rows, cols, momentum)
+    sweep = _Sweep(padded, beliefs, discount, weights, rows, cols, at_rest(beliefs.scaling.cols))
     allowed = int(min(_FEWEST_SWEEPS + max(seconds, 0) / cost, _MOST_SWEEPS))
     stride = 1 + int(_SECONDS_PER_CALL / cost)
     for first in range(0, allowed, stride):
@@ -136,11 +125,12 @@ def _sweep_until(sweep: _Sweep, tolerance: float, first: int, last: int) -> int:
     for count in range(first + 1, last + 1):
         _sum_columns(padded, sweep.beliefs.offers, sweep.cols)
         _normalise(sweep.cols, scaling.cols, padded.n_cols, 1)
-        if count % _SWEEPS_PER_LEAP == 0:
-            _leap(scaling.cols, sweep.cols.shrink, sweep.momentum)
+        if count % SWEEPS_PER_LEAP == 0:
+            leap(sweep.momentum, scaling.cols, sweep.cols.shrink)
         _bid(sweep)
         _normalise(sweep.rows, scaling.rows, padded.n_rows, padded.pool_size)
-        if _offer(sweep) <= tolerance:
+        disagreement = sweep.momentum.course[0]["disagreement"] = _offer(sweep)
+        if disagreement <= tolerance:
             return count
     return 0
 
@@ -226,20 +216,3 @@ def _normalise(sums: _Sums, log_scales: Floats, pool: int, pool_size: int) -> No
         shrink = pad(broadcast(1.0), pool_size, line, pool) / whole
         store(shrink, sums.shrink, line, n_lines)
         store(load(log_scales, line, n_lines) - log(shrink), log_scales, line, n_lines)
-
-
-@hot
-def _leap(log_cols: Floats, shrink: Floats, momentum: _Momentum) -> None:
-    """Nesterov's momentum for the smooth part of the scaling, dropped whenever it overshoots."""
-    n_cols, onward, (landed, launched, _) = log_cols.size, 0.0, momentum
-    for col in range(n_cols):
-        onward += (log_cols[col] - launched[col]) * (log_cols[col] - landed[col])
-    streak = momentum.streak[0] = momentum.streak[0] + 1 if onward > 0 else 0
-    for col in range(0, n_cols, WIDTH):
-        now = load(log_cols, col, n_cols)
-        leap = max(streak - 1, 0) / (streak + 2) * (now - load(landed, col, n_cols))
-        leap = where_less(leap, _LONGEST_LEAP, maximum(leap, -_LONGEST_LEAP), _LONGEST_LEAP)
-        store(now, landed, col, n_cols)
-        store(now + leap, launched, col, n_cols)
-        store(now + leap, log_cols, col, n_cols)
-        store(load(shrink, col, n_cols) * exp(0.0 - leap), shrink, col, n_cols)

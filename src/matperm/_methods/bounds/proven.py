@@ -24,7 +24,8 @@ from matperm._runtime.compile import jitable
 
 # Soules' bound is not least at Sinkhorn's scaling in any case.
 _SINKHORN_TOLERANCE = 1e-4
-_TOLERANCE = 5e-8
+# The lower bound errs by the square of the disagreement, and the upper ones by its first power.
+_LOWER_TOLERANCE, _UPPER_TOLERANCE = 4e-7, 5e-8
 _HALF_TOLERANCE = 2e-6
 _FEW_SWEEPS = 16
 # Lowering Soules' bound costs about this many sweeps, and narrows its gap by this factor at most.
@@ -64,7 +65,7 @@ def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, f
     # Beliefs that have had only a few sweeps take many repairs, and lose to given marginals.
     lower, is_unsettled = 0.0, True
     if not marginals.size or left > _FEW_SWEEPS * sweep:
-        spent = settle(padded, beliefs, BETHE, _TOLERANCE, left * 2 / 3)
+        spent = settle(padded, beliefs, BETHE, _LOWER_TOLERANCE, left * 2 / 3)
         lower, is_unsettled = lower_bound(padded, beliefs.of_rows), spent > left / 2
         left -= spent
     if marginals.size and is_unsettled:
@@ -72,7 +73,7 @@ def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, f
 
     upper, slack = soules, padded.n_rows * math.log(2) / 2
     if lower + slack < upper:
-        left -= settle(padded, beliefs, BETHE, _TOLERANCE, 0.0)
+        left -= settle(padded, beliefs, BETHE, _UPPER_TOLERANCE, left / 2)
         upper = min(upper, fractional_bound(padded, beliefs, 1.0) + slack)
     # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
     if lower - complement_terms(padded, beliefs.of_rows) / 2 < upper:
