@@ -50,6 +50,15 @@ def test_the_last_resort_is_the_modified_bethe_permanent():
     assert result.sweeps > 0
 
 
+def test_the_last_resort_does_not_wait_for_convergence(monkeypatch):
+    monkeypatch.setattr("matperm._methods.estimate.marginals._LEAST_NEWTON_SECONDS", 0.0)
+    weights = families.particles(np.random.default_rng(0), 1000, 0.45)
+    result, settled = permanent(weights, Auto(seconds=1e-4)), permanent(weights, "modified_bethe")
+    assert 0 < result.sweeps < settled.sweeps
+    assert result.log_value == pytest.approx(settled.log_value, abs=0.002 * 1000)
+    assert result.log_interval[0] < settled.log_value < result.log_interval[1]
+
+
 def test_blocks_get_different_methods():
     matrix = sparse.block_diag([np.ones((3, 3)), 1 - np.eye(24), 1 - np.eye(60)])
     result = permanent(matrix)
@@ -157,14 +166,14 @@ def test_marginals_give_the_right_mean_square_move():
 def test_marginals_run_each_bethe_method_at_most_once(monkeypatch, step, expected):
     block = known.largest_block(families.particles(np.random.default_rng(0), 200, step))
     runs, converge = [], Propagation.converge
-    monkeypatch.setattr(Propagation, "converge", lambda run: runs.append(run) or converge(run))
+    monkeypatch.setattr(Propagation, "converge", lambda *call: runs.append(call) or converge(*call))
     best_effort(Task(block, 0, 0.01, 0.05, 0, True), SERIAL)
     assert len(runs) == expected
 
 
 @pytest.mark.parametrize("failing", [[Bethe], [ModifiedBethe], [Bethe, ModifiedBethe]])
 def test_marginals_set_aside_a_run_that_did_not_converge(monkeypatch, failing):
-    def fail(method, block):
+    def fail(method, block, seconds):
         return Answer(math.nan, 0, unconverged=True, marginals=np.full(slot_count(block), np.nan))
 
     for method in failing:

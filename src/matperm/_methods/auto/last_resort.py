@@ -9,7 +9,7 @@ from matperm._methods.bounds.many import batches_of, bound_each, packed
 from matperm._methods.estimate.block import MARGINALS_SHARE
 from matperm._methods.estimate.budget import Task
 from matperm._methods.estimate.costs import least_seconds
-from matperm._methods.estimate.marginals import can_sample, modified_share
+from matperm._methods.estimate.marginals import can_sample, modified_share, propagate
 from matperm._methods.method import ANSWER, Answer, Answers, Solver
 from matperm._problem.blocks import Block, Blocks, block_at, slot_range
 from matperm._runtime.arrays import Floats
@@ -42,7 +42,7 @@ def approximate_many(tasks: Sequence[Task], runner: Runner) -> list[Answer | Non
 
 def _approximate(tasks: list[Task]) -> list[Answer]:
     blocks = packed([task.block for task in tasks])
-    modified = _propagate(ModifiedBethe(), blocks)
+    modified = _propagate_each(ModifiedBethe(), blocks)
     seconds = _SWEEP_SHARE * np.array([task.seconds for task in tasks])
     answers = [
         ends.around(log_value, Solver.MODIFIED_BETHE, sweeps)
@@ -59,7 +59,7 @@ def _approximate(tasks: list[Task]) -> list[Answer]:
 
 
 def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
-    plain, spans = _propagate(Bethe(), blocks), blocks.spans
+    plain, spans = _propagate_each(Bethe(), blocks), blocks.spans
     gains = modified.records["log_value"] - plain.records["log_value"]
     shares = modified_share(gains / np.minimum(spans["n_rows"], spans["n_cols"]))
     shares[modified.records["unconverged"] > 0] = 0
@@ -68,11 +68,11 @@ def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
     return plain.marginals + by_slot * (modified.marginals - plain.marginals)
 
 
-def _propagate(method: Bethe | ModifiedBethe, blocks: Blocks) -> Answers:
+def _propagate_each(method: Bethe | ModifiedBethe, blocks: Blocks) -> Answers:
     answers = Answers(np.zeros(blocks.spans.size, ANSWER), np.empty(blocks.logs.size))
     method.solve_quickly(blocks, answers, 0, blocks.spans.size)
     for index in np.flatnonzero(answers.records["solver"] == 0).tolist():
-        answer = method.solve_block(block_at(blocks, index))
+        answer = propagate(method, block_at(blocks, index), 0.0)
         answers.records[index] = answer[:-1]
         answers.marginals[slice(*slot_range(blocks, index))] = answer.marginals
     return answers

@@ -13,7 +13,7 @@ from matperm._methods.estimate.budget import Effort, Task
 from matperm._methods.estimate.costs import setup_seconds
 from matperm._methods.estimate.guide import make_guide
 from matperm._methods.estimate.interval import Estimated, Mean, with_interval
-from matperm._methods.estimate.marginals import blended_marginals
+from matperm._methods.estimate.marginals import blended_marginals, propagate
 from matperm._methods.estimate.order import row_order
 from matperm._methods.estimate.pilot import choose_design
 from matperm._methods.estimate.runs import Runs
@@ -45,7 +45,7 @@ class Estimation:
 
     @functools.cached_property
     def modified(self) -> Answer:
-        return ModifiedBethe().solve_block(self.task.block)
+        return propagate(ModifiedBethe(), self.task.block, self.task.seconds / 2)
 
     def mean(self) -> Mean:
         padded, beliefs = self.padded, starting_beliefs(self.padded)

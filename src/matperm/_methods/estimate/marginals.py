@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.belief.settings import Bethe
+from matperm._methods.belief.settings import Bethe, ModifiedBethe
 from matperm._methods.bounds.beliefs import BETHE, settle, starting_beliefs
 from matperm._methods.bounds.padded import Padded
 from matperm._methods.bounds.upper import fractional_bound
@@ -34,8 +34,8 @@ _START_SECONDS = 1e-4  # For each chain
 _GAINS, _SHARES = (0.001, 0.003, 0.03, 0.06), (0.0, 0.85, 0.85, 1.0)
 # Past this gain the plain marginals add nothing. A few cheap sweeps can show that it is passed.
 _LARGE_GAIN, _GAIN_TOLERANCE, _GAIN_SHARE = 0.04, 1e-3, 0.05
-# The plain run gets twice the modified one's sweeps, these, and what the time allows at the worst.
-_SPARE_SWEEPS, _SLOWEST_SECONDS_PER_ENTRY = 40, 5e-7
+# Enough for a Bethe method to converge on all but large geometric blocks.
+_LEAST_NEWTON_SECONDS = 0.25
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
 
@@ -46,6 +46,11 @@ class Guess(NamedTuple):
     plain: Floats
     gap: Floats
     share: float
+
+
+def propagate(method: Bethe | ModifiedBethe, block: Block, seconds: float) -> Answer:
+    """A run that gives up if its Newton steps would take much longer than this."""
+    return method.solve_block(block, seconds=max(seconds, _LEAST_NEWTON_SECONDS))
 
 
 def modified_share(gain_per_row: float | Floats) -> Floats:
@@ -83,8 +88,7 @@ def _first_guess(block: Block, padded: Padded, modified: Answer, seconds: float)
     alone = None if modified.unconverged else Guess(modified.marginals, 0 * modified.marginals, 0)
     if alone and _least_gain(padded, modified, _GAIN_SHARE * seconds) > _LARGE_GAIN:
         return alone
-    sweeps = _SPARE_SWEEPS + int(seconds / (_SLOWEST_SECONDS_PER_ENTRY * padded.logs.size))
-    plain = Bethe(max_sweeps=min(2 * modified.sweeps + sweeps, Bethe.max_sweeps)).solve_block(block)
+    plain = propagate(Bethe(), block, seconds / 2)
     assert plain.marginals is not None
     if plain.unconverged:
         return alone
