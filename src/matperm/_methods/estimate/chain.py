@@ -55,7 +55,8 @@ def make_chain(padded: Padded, seconds: float) -> Chain:
 
 def round_seconds(n_entries: int, n_cols: int) -> float:
     """The cost model. A step slows as the table outgrows each cache."""
-    return _STEPS_PER_ROUND * n_cols * min(1e-8 * (1 + math.sqrt(n_entries / 1e5)), 1e-7)
+    step = 6e-9 * (1 + math.sqrt(n_entries / 1e5) + n_entries / 1.6e5)
+    return _STEPS_PER_ROUND * n_cols * min(step, 1e-7)
 
 
 class _State(NamedTuple):
@@ -63,6 +64,8 @@ class _State(NamedTuple):
     owner: Indices  # By column: that entry's row
     visits: Indices  # By entry: the rounds at whose end it was held
     trail: Records  # What a worm has changed
+    # By row: its next pick. Drawn a turn ahead, so that no step waits for the table.
+    ready: Records
 
 
 class _Pace(NamedTuple):
@@ -96,7 +99,8 @@ class Walker:
     def walk(self, rounds: int) -> int:
         """Return the steps that long worms took."""
         stride = math.ceil(_SECONDS_PER_CALL / round_seconds(self.visits.size, self.held.size))
-        state, steps = _State(self.held, self.owner, self.visits, self._trail), 0
+        ready = np.empty(self._chain.row_start.size - 1, _STEP)
+        state, steps = _State(self.held, self.owner, self.visits, self._trail, ready), 0
         for first in range(0, rounds, stride):
             stop_if_abandoned()
             seed = draw_seeds(self._rng, 1).item()
@@ -106,7 +110,10 @@ class Walker:
 
 @hot_kernel
 def _walk(chain: Chain, state: _State, pace: _Pace, rounds: int, seed: int) -> int:
-    clock = long_steps = 0
+    clock, long_steps = state.ready.size, 0
+    for row in range(state.ready.size):
+        if chain.row_start[row] < chain.row_start[row + 1]:
+            _pick(chain, np.uint32(row), random_bits(seed, row), state.ready[row])
     for _ in range(rounds):
         for worm in range(pace.long_worms + math.ceil(_SHORT_WORMS * state.held.size)):
             is_long = worm < pace.long_worms
@@ -120,11 +127,12 @@ def _walk(chain: Chain, state: _State, pace: _Pace, rounds: int, seed: int) -> i
 @hot
 def _worm(chain: Chain, state: _State, limit: int, seed: int, clock: int) -> int:
     """Return its length."""
-    held, owner, _, trail = state
+    held, owner, _, trail, ready = state
     free = np.uint32(uniform(random_bits(seed, clock)) * held.size)
     row = np.uint32(owner[free])
     for length in range(1, limit + 1):
-        entry, col = _pick(chain.row_start, chain.picks, row, random_bits(seed, clock + length))
+        entry, col = ready[row]["entry"], ready[row]["col"]
+        _pick(chain, row, random_bits(seed, clock + length), ready[row])
         step = trail[length - 1]
         step["col"], step["entry"], step["row"] = col, held[col], owner[col]
         held[col], owner[col], row = entry, row, np.uint32(owner[col])
@@ -137,20 +145,16 @@ def _worm(chain: Chain, state: _State, limit: int, seed: int, clock: int) -> int
 
 
 @hot
-def _pick(
-    row_start: Indices, picks: Records, row: np.uint32, bits: np.uint64
-) -> tuple[np.uint32, np.uint32]:
+def _pick(chain: Chain, row: np.uint32, bits: np.uint64, step: np.void) -> None:
     """An entry of the row, and its column. Each half of ``bits`` makes one of the two choices."""
-    half, start = np.uint64(32), np.uint64(row_start[row])
-    degree = np.uint64(row_start[row + np.uint32(1)]) - start
+    half, start = np.uint64(32), np.uint64(chain.row_start[row])
+    degree = np.uint64(chain.row_start[row + np.uint32(1)]) - start
     entry = np.uint32(start + ((bits >> half) * degree >> half))
-    pick = picks[entry]
+    pick = chain.picks[entry]
     # All ones or all zeros: a branch here would be mispredicted half the time.
     kept = np.uint32(-np.int64(np.uint32(bits) * 2.0**-32 < pick["keep"]))
-    return (
-        np.uint32(pick["alias"] ^ (pick["alias"] ^ entry) & kept),
-        np.uint32(pick["alias_col"] ^ (pick["alias_col"] ^ pick["col"]) & kept),
-    )
+    step["entry"] = pick["alias"] ^ (pick["alias"] ^ entry) & kept
+    step["col"] = pick["alias_col"] ^ (pick["alias_col"] ^ pick["col"]) & kept
 
 
 @hot_kernel

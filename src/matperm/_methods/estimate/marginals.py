@@ -36,6 +36,8 @@ _GAINS, _SHARES = (0.001, 0.003, 0.03, 0.06), (0.0, 0.85, 0.85, 1.0)
 _LARGE_GAIN, _GAIN_TOLERANCE, _GAIN_SHARE = 0.04, 1e-3, 0.05
 # Enough for a Bethe method to converge on all but large geometric blocks.
 _LEAST_NEWTON_SECONDS = 0.25
+# Below this choosiness for each unit of the error aimed for, no chain would improve on the guess.
+_FLAT = 2.0
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
 
@@ -73,13 +75,20 @@ def blended_marginals(block: Block, padded: Padded, modified: Answer, effort: Ef
     guess = _first_guess(block, padded, modified, seconds)
     affordable = _affordable_rounds(padded.logs.size, padded.n_cols, seconds)
     rounds = int(min(affordable, (2 / max(error, 1e-9)) ** 2, _MOST_ROUNDS) / _CHAINS)
-    if guess and rounds < _FEWEST_ROUNDS:
+    if guess and (rounds < _FEWEST_ROUNDS or _choosiness(block, guess.plain) < _FLAT * error):
         return guess.plain + guess.share * guess.gap
     chain = make_chain(padded, seconds / 8)
     task = functools.partial(_frequencies, chain, max(rounds, _FEWEST_ROUNDS))
     samples = runner.map(task, draw_seeds(rng, _CHAINS).tolist(), "marginals")
     by_slot = (padded.by_slot(sample, slot_count(block)) for sample in samples)
     return blend(block, by_slot, guess) if guess else np.asarray(sum(by_slot) / _CHAINS)
+
+
+def _choosiness(block: Block, marginals: Floats) -> float:
+    """The largest sum of squares in a line. Bethe's relative error is a small part of that."""
+    squares = np.square(marginals[: block.logs.size])
+    by_row = np.add.reduceat(squares, block.row_start[:-1])
+    return float(max(by_row.max(), np.bincount(block.cols, squares).max()))
 
 
 def _first_guess(block: Block, padded: Padded, modified: Answer, seconds: float) -> Guess | None:
