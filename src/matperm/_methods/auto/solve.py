@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from matperm._errors import BudgetError
 from matperm._methods.auto.last_resort import approximate_many, can_estimate
 from matperm._methods.auto.schedule import schedule
-from matperm._methods.bounds.proven import proven_bounds
 from matperm._methods.estimate.block import BOUNDS_SHARE, Estimation
 from matperm._methods.estimate.budget import Task, run_tasks, share_out
 from matperm._methods.estimate.interval import Estimated, Mean, with_interval
@@ -54,8 +53,8 @@ def best_effort(task: Task, runner: Runner) -> Estimated:
     seconds = max(BOUNDS_SHARE * task.seconds, work.seconds_left / 2)
     if mean.half_width < math.inf:
         return work.answer_from(mean, seconds)
-    modified, seconds = work.modified, max(seconds, _LEAST_SECONDS if mean is _NO_MEAN else 0)
-    ends, work.seconds_left = proven_bounds(work.padded, seconds, modified.marginals), 0.0
+    modified = work.modified
+    ends = work.bounds(max(seconds, _LEAST_SECONDS if mean is _NO_MEAN else 0), modified.marginals)
     # Wild runs and the modified Bethe permanent both err low, so the larger is the better.
     if mean.log_value > modified.log_value:
         return work.finish(with_interval(mean, work.padded.rounding, ends), mean)

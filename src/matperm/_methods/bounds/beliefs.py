@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.bounds.momentum import SWEEPS_PER_LEAP, Momentum, at_rest, leap
-from matperm._methods.bounds.padded import Padded, at_cols, is_unbroken, scaled_weights
+from matperm._methods.bounds.padded import Padded, scaled_weights
 from matperm._problem.scaling import Scaling
+from matperm._problem.square import are_adjacent, at_cols
 from matperm._runtime.arrays import Floats
 from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.elementary import log
@@ -150,11 +151,9 @@ def _bid(sweep: _Sweep) -> None:
         rule = discount if row < padded.n_rows else Discount(0.0, False)
         tops = rests = broadcast(0.0)
         for entry in range(start, stop, WIDTH):
-            top, rest = (
-                at_cols(padded, cols.top, entry, stop),
-                at_cols(padded, cols.rest, entry, stop),
-            )
-            rest, shrink = pad(rest, 1.0, entry, stop), at_cols(padded, cols.shrink, entry, stop)
+            top = at_cols(cols.top, padded.cols, entry, stop)
+            rest = pad(at_cols(cols.rest, padded.cols, entry, stop), 1.0, entry, stop)
+            shrink = at_cols(cols.shrink, padded.cols, entry, stop)
             weight, offer = load(weights, entry, stop) * shrink, load(offers, entry, stop)
             bid = weight / _discount(offer, top, rest, rule)
             store(weight, weights, entry, stop)
@@ -192,7 +191,7 @@ def _sum_columns(padded: Padded, offers: Floats, cols: _Sums) -> None:
     for row in range(padded.n_rows + 1):
         stop = padded.row_start[row + 1]
         for first in range(padded.row_start[row], stop, WIDTH):
-            if is_unbroken(padded, first, stop):
+            if first + WIDTH <= stop and are_adjacent(padded.cols, first, stop):
                 col, offer = padded.cols[first], load(offers, first)
                 top = load(cols.top, col)
                 store(load(cols.rest, col) + where_less(top, offer, top, offer), cols.rest, col)

@@ -12,16 +12,14 @@ import numpy as np
 
 from matperm._problem.blocks import Block, count_finite
 from matperm._problem.scaling import Assignment, Scaling, best_assignment
-from matperm._problem.square import filled
+from matperm._problem.square import at_cols, filled
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
 from matperm._runtime.elementary import add_exactly, exp
 from matperm._runtime.lanes import (
     WIDTH,
-    Lanes,
     broadcast,
-    gather,
     largest,
     load,
     maximum,
@@ -216,20 +214,6 @@ def _drop_negligible(entries: _Entries, n_pairs: int) -> int:
     return kept
 
 
-@hot
-def is_unbroken(padded: Padded, entry: int, stop: int) -> bool:
-    """Whether the row's next entries fill the lanes from adjacent columns, and need no gather."""
-    last = entry + WIDTH - 1
-    return bool(last < stop and padded.cols[last] - padded.cols[entry] == WIDTH - 1)
-
-
-@hot
-def at_cols(padded: Padded, by_col: Floats, entry: int, stop: int) -> Lanes:
-    if is_unbroken(padded, entry, stop):
-        return load(by_col, padded.cols[entry])
-    return gather(by_col, padded.cols, entry, stop)
-
-
 @jitable
 def scaled_logs(padded: Padded, scaling: Scaling) -> Floats:
     logs = np.empty(padded.logs.size, np.float64)
@@ -243,7 +227,7 @@ def _subtract(padded: Padded, scaling: Scaling, logs: Floats) -> None:
         start, stop = padded.row_start[row], padded.row_start[row + 1]
         for entry in range(start, stop, WIDTH):
             by_row = load(padded.logs, entry, stop) - scaling.rows[row]
-            store(by_row - at_cols(padded, scaling.cols, entry, stop), logs, entry, stop)
+            store(by_row - at_cols(scaling.cols, padded.cols, entry, stop), logs, entry, stop)
 
 
 @jitable

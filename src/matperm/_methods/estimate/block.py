@@ -19,6 +19,7 @@ from matperm._methods.estimate.pilot import choose_design
 from matperm._methods.estimate.runs import Runs
 from matperm._methods.estimate.stopping import mean_of_runs
 from matperm._methods.method import Answer
+from matperm._runtime.arrays import Floats
 from matperm._runtime.work import Runner
 
 # Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
@@ -58,12 +59,17 @@ class Estimation:
         self.seconds_left = runs.seconds_left
         return mean
 
+    def bounds(self, seconds: float, marginals: Floats | None = None) -> Ends:
+        self.seconds_left -= seconds
+        return proven_bounds(self.padded, seconds, marginals)
+
     def answer_from(self, mean: Mean, bounds_seconds: float) -> Estimated:
         is_wide = mean.half_width > max(self.task.half_width, _WIDE)
-        ends = proven_bounds(self.padded, bounds_seconds) if is_wide else _UNBOUNDED
+        ends = self.bounds(bounds_seconds) if is_wide else _UNBOUNDED
         return self.finish(with_interval(mean, self.padded.rounding, ends), mean)
 
     def finish(self, answer: Answer, mean: Mean) -> Estimated:
+        """Add the marginals, if they are wanted."""
         if self.task.marginals:
             effort = self._effort._replace(seconds=MARGINALS_SHARE * self.task.seconds)
             marginals = blended_marginals(self.task.block, self.padded, self.modified, effort)
