@@ -113,6 +113,13 @@ def test_marginals_are_no_worse_than_either_bethe_methods(family):
     assert errors[0] <= errors[1:].min() * (1 + 1e-6)
 
 
+def test_flat_blocks_keep_the_bethe_marginals(monkeypatch):
+    monkeypatch.delattr("matperm._methods.estimate.marginals.make_chain")
+    matrix = 1 + np.random.default_rng(0).random((80, 80))
+    found, plain = (permanent(matrix, method, marginals=True) for method in ("auto", "bethe"))
+    np.testing.assert_allclose(found.marginals, plain.marginals, atol=1e-9)
+
+
 def test_marginals_of_a_large_board():
     result = permanent(families.board(32, 32), Auto(seconds=0.4), marginals=True)
     errors = np.abs(result.marginals.toarray() - known.board_marginals(32, 32))

@@ -1,3 +1,4 @@
+import contextlib
 import math
 import multiprocessing
 import pickle
@@ -127,6 +128,20 @@ def test_asking_for_marginals_leaves_the_value_alone():
     method = Estimate(rtol=0.05, rng=1)
     with_marginals = permanent(FORMS["sparse"], method, marginals=True)
     assert with_marginals.log_value == permanent(FORMS["sparse"], method).log_value
+
+
+def test_one_bar_follows_all_the_rounds(monkeypatch):
+    totals, spent = [], []
+
+    def bar(label, total):
+        totals.append(total)
+        return contextlib.nullcontext(spent.append)
+
+    monkeypatch.setattr("matperm._runtime.work.progress_bar", bar)
+    permanent(families.board(20, 20), Estimate(1e-4, 0.1, 0), progress=True)
+    assert len(totals) == 1
+    assert len(spent) > 10
+    assert sum(spent) == pytest.approx(totals[0], rel=0.15)
 
 
 def test_published_values(outside_data):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.bounds.momentum import SWEEPS_PER_LEAP, Momentum, at_rest, leap
-from matperm._methods.bounds.padded import Padded, scaled_weights
+from matperm._methods.bounds.padded import Padded
+from matperm._methods.bounds.scaled import scaled_weights
 from matperm._problem.scaling import Scaling
 from matperm._problem.square import are_adjacent, at_cols
 from matperm._runtime.arrays import Floats

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._problem.blocks import Block, count_finite
-from matperm._problem.scaling import Assignment, Scaling, best_assignment
-from matperm._problem.square import at_cols, filled
+from matperm._problem.scaling import Assignment, best_assignment
+from matperm._problem.square import filled
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
@@ -24,9 +24,7 @@ from matperm._runtime.lanes import (
     load,
     maximum,
     pad,
-    store,
     total,
-    where_less,
 )
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -212,40 +210,6 @@ def _drop_negligible(entries: _Entries, n_pairs: int) -> int:
             kept = row_start[row + 1] = kept + 1
     row_start[-1] = kept
     return kept
-
-
-@jitable
-def scaled_logs(padded: Padded, scaling: Scaling) -> Floats:
-    logs = np.empty(padded.logs.size, np.float64)
-    _subtract(padded, scaling, logs)
-    return logs
-
-
-@hot_kernel
-def _subtract(padded: Padded, scaling: Scaling, logs: Floats) -> None:
-    for row in range(padded.n_rows + 1):
-        start, stop = padded.row_start[row], padded.row_start[row + 1]
-        for entry in range(start, stop, WIDTH):
-            by_row = load(padded.logs, entry, stop) - scaling.rows[row]
-            store(by_row - at_cols(scaling.cols, padded.cols, entry, stop), logs, entry, stop)
-
-
-@jitable
-def scaled_weights(padded: Padded, scaling: Scaling, log_range: tuple[float, float]) -> Floats:
-    weights = scaled_logs(padded, scaling)
-    exponentiate(weights, log_range)
-    return weights
-
-
-@hot_kernel
-def exponentiate(values: Floats, log_range: tuple[float, float]) -> None:
-    """In place, with the logs clipped to this range. A NaN counts as too large."""
-    lowest, highest = log_range
-    ceiling = math.exp(highest)
-    for entry in range(0, values.size, WIDTH):
-        logs = load(values, entry, values.size)
-        weights = where_less(logs, highest, exp(maximum(logs, lowest)), ceiling)
-        store(weights, values, entry, values.size)
 
 
 @jitable

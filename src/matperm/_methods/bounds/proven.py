@@ -13,10 +13,10 @@ from matperm._methods.bounds.beliefs import (
     starting_beliefs,
     sweep_seconds,
 )
+from matperm._methods.bounds.fractional import fractional_bound
 from matperm._methods.bounds.lower import complement_terms, lower_bound
 from matperm._methods.bounds.padded import EPSILON, Padded, by_entry, size_of
 from matperm._methods.bounds.soules import lowered_soules_bound, soules_bound
-from matperm._methods.bounds.upper import fractional_bound
 from matperm._methods.method import Answer
 from matperm._problem.scaling import Scaling
 from matperm._runtime.arrays import Floats
@@ -75,6 +75,8 @@ def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, f
     if lower + slack < upper:
         left -= settle(padded, beliefs, BETHE, _UPPER_TOLERANCE, left / 2)
         upper = min(upper, fractional_bound(padded, beliefs, 1.0) + slack)
+        # Where this bound wins, the gap is to be the slack and hardly more.
+        lower = lower if is_unsettled else max(lower, lower_bound(padded, beliefs.of_rows))
     # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
     if lower - complement_terms(padded, beliefs.of_rows) / 2 < upper:
         left -= settle(padded, beliefs, HALF_BETHE, _HALF_TOLERANCE, left)

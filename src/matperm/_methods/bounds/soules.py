@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.bounds.padded import EPSILON, Padded, scaled_weights
-from matperm._methods.bounds.upper import LOG_RANGE, rounded_up, taken_out
+from matperm._methods.bounds.padded import EPSILON, Padded
+from matperm._methods.bounds.scaled import SAFE_FROM_ABOVE, rounded_up, scaled_weights, taken_out
 from matperm._problem.scaling import Scaling
 from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import hot, jitable, kernel
@@ -30,7 +30,7 @@ class _Room(NamedTuple):
 @jitable
 def soules_bound(padded: Padded, scaling: Scaling) -> float:
     """By rows, and by columns too if there is no pool."""
-    weights, no_loads = scaled_weights(padded, scaling, LOG_RANGE), np.empty(0)
+    weights, no_loads = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.empty(0)
     bound = _log_norms(padded, padded.row_start, weights, no_loads)
     if not padded.pool_size:
         col_start, entries = group_by(padded.cols, padded.n_cols)
@@ -43,7 +43,7 @@ def lowered_soules_bound(padded: Padded, scaling: Scaling) -> float:
     """The bound by rows is convex in the logs of the column scales. Move them down its slope."""
     least = math.inf
     for step in _DESCENTS:
-        weights, loads = scaled_weights(padded, scaling, LOG_RANGE), np.zeros(padded.n_cols)
+        weights, loads = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.zeros(padded.n_cols)
         bound = _log_norms(padded, padded.row_start, weights, loads)
         least = min(least, bound + taken_out(padded, scaling))
         for col in range(padded.n_cols):

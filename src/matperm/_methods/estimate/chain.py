@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.bounds.beliefs import SINKHORN, settle, starting_beliefs
-from matperm._methods.bounds.padded import Padded, scaled_logs
+from matperm._methods.bounds.padded import Padded
+from matperm._methods.bounds.scaled import scaled_logs
 from matperm._methods.estimate.random import draw_seeds, random_bits, uniform
 from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import hot, hot_kernel

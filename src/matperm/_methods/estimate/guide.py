@@ -10,7 +10,8 @@ import math
 import numpy as np
 
 from matperm._methods.bounds.beliefs import Beliefs
-from matperm._methods.bounds.padded import Padded, scaled_logs
+from matperm._methods.bounds.padded import Padded
+from matperm._methods.bounds.scaled import scaled_logs
 from matperm._methods.estimate.choice import CHOICE, WORD_BITS, Guide, describe
 from matperm._methods.estimate.costs import state_seconds
 from matperm._methods.estimate.foresight import Scaled, plan_foresight, terms_by_step
@@ -41,9 +42,8 @@ def make_guide(padded: Padded, beliefs: Beliefs, order: Indices) -> Guide:
     n_words = math.ceil(_look_ahead(scaled, closer) / WORD_BITS)
     degrees, choices = np.diff(padded.row_start)[order], np.empty(n_choices, CHOICE)
     steps = np.argsort(order)[padded.rows[:n_choices]]
-    _list_choices(
-        scaled, closer, _largest_first(steps, weights[:n_choices] / scaled.after), choices
-    )
+    entries = _largest_first(steps, weights[:n_choices] / scaled.after)
+    _list_choices(scaled, closer, entries, choices)
     foresight = plan_foresight(padded, beliefs.of_rows, scaled)
     scales = log_rows[:-1].sum() + padded.pool_size * log_rows[-1] + log_cols.sum()
     return Guide(

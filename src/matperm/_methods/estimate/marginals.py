@@ -13,8 +13,8 @@ import numpy as np
 
 from matperm._methods.belief.settings import Bethe, ModifiedBethe
 from matperm._methods.bounds.beliefs import BETHE, settle, starting_beliefs
+from matperm._methods.bounds.fractional import fractional_bound
 from matperm._methods.bounds.padded import Padded
-from matperm._methods.bounds.upper import fractional_bound
 from matperm._methods.estimate.budget import Effort
 from matperm._methods.estimate.chain import Chain, Walker, make_chain, round_seconds
 from matperm._methods.estimate.random import draw_seeds

@@ -5,23 +5,19 @@ import math
 import numpy as np
 
 from matperm._methods.bounds.beliefs import SURE, Beliefs
-from matperm._methods.bounds.padded import (
-    EPSILON,
-    Padded,
-    exact_sum,
+from matperm._methods.bounds.padded import EPSILON, Padded, exact_sum
+from matperm._methods.bounds.scaled import (
+    SAFE_FROM_ABOVE,
+    SMALLEST,
     exponentiate,
+    rounded_up,
     scaled_logs,
-    size_of,
+    taken_out,
 )
-from matperm._problem.scaling import Scaling
 from matperm._runtime.arrays import Floats
-from matperm._runtime.compile import hot, hot_kernel, kernel
+from matperm._runtime.compile import hot, kernel
 from matperm._runtime.elementary import log
 from matperm._runtime.lanes import WIDTH, broadcast, largest, load, maximum, pad, total, where_less
-
-_SMALLEST = 1e-300
-# Raising a weight keeps an upper bound valid. One that is too large becomes infinite.
-LOG_RANGE = math.log(_SMALLEST), 710.0
 
 
 @kernel
@@ -37,9 +33,9 @@ def fractional_bound(padded: Padded, beliefs: Beliefs, power: float) -> float:
         terms[2 * row], terms[2 * row + 1] = _tangent(logs, beliefs.of_rows, start, stop, power)
     if padded.pool_size:
         pooled = logs[padded.pool_start :]
-        exponentiate(pooled, LOG_RANGE)
+        exponentiate(pooled, SAFE_FROM_ABOVE)
         terms[-1] = padded.pool_size * math.log(exact_sum(pooled) / padded.pool_size)
-    # A row's beliefs sum to 1 only to rounding, and slopes reach -log(_SMALLEST).
+    # A row's beliefs sum to 1 only to rounding, and slopes reach -log(SMALLEST).
     rounding = 1e4 * EPSILON * logs.size
     return rounded_up(terms) + taken_out(padded, beliefs.scaling) + rounding
 
@@ -51,27 +47,13 @@ def _tangent(
     """The most that one row's tangent plane reaches, as two terms."""
     unsure = broadcast(0.0)
     for entry in range(start, stop, WIDTH):
-        shares = pad(load(beliefs, entry, stop) + _SMALLEST, 0.0, entry, stop)
+        shares = pad(load(beliefs, entry, stop) + SMALLEST, 0.0, entry, stop)
         unsure += where_less(SURE, shares, 0.0, shares)
-    others, steepest, log_rests = total(unsure) + _SMALLEST, broadcast(-np.inf), broadcast(0.0)
+    others, steepest, log_rests = total(unsure) + SMALLEST, broadcast(-np.inf), broadcast(0.0)
     for entry in range(start, stop, WIDTH):
-        shares = load(beliefs, entry, stop) + _SMALLEST
+        shares = load(beliefs, entry, stop) + SMALLEST
         log_rest = log(where_less(SURE, shares, others, 1.0 - shares))
         slopes = load(logs, entry, stop) - log(shares) - power * log_rest
         steepest = maximum(steepest, pad(slopes, -np.inf, entry, stop))
         log_rests += log_rest
     return largest(steepest), power * total(log_rests)
-
-
-@hot_kernel
-def taken_out(padded: Padded, scaling: Scaling) -> float:
-    """At least what these scales take out of the log permanent."""
-    rows, pool = scaling.rows[: padded.n_rows], scaling.rows[padded.n_rows :]
-    of_pool = padded.pool_size * rounded_up(pool) if padded.pool_size else 0.0
-    return rounded_up(rows) + rounded_up(scaling.cols) + of_pool
-
-
-@hot
-def rounded_up(terms: Floats) -> float:
-    bound = exact_sum(terms) + 64 * EPSILON * size_of(terms)
-    return bound if math.isfinite(bound) else math.inf
