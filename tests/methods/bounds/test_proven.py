@@ -7,7 +7,14 @@ from scipy.special import gammaln, xlogy
 
 from benchmarks import families, known
 from matperm import Bethe, Weights, permanent
-from matperm._methods.bounds.beliefs import BETHE, HALF_BETHE, SINKHORN, settle, starting_beliefs
+from matperm._methods.bounds.beliefs import (
+    BETHE,
+    HALF_BETHE,
+    SINKHORN,
+    settle,
+    starting_beliefs,
+    sweep_seconds,
+)
 from matperm._methods.bounds.fractional import fractional_bound
 from matperm._methods.bounds.lower import lower_bound
 from matperm._methods.bounds.padded import pad_block
@@ -74,6 +81,17 @@ def test_lower_bound_is_the_bethe_permanent(make):
     lower, upper = proven_bounds(padded, 1.0)
     assert lower == pytest.approx(permanent(matrix, Bethe()).log_value, abs=1e-6 * padded.n_rows)
     assert upper - lower <= padded.n_rows * (LN2 / 2 + 1e-6)
+
+
+@pytest.mark.parametrize("unmatched", [1e-3, 0.1])
+def test_rarely_unassigned_lines_take_few_sweeps(unmatched):
+    matrix = families.heavy(np.random.default_rng(0), 40)
+    weights = Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched)
+    padded = pad_block(known.largest_block(weights))
+    beliefs = starting_beliefs(padded)
+    assert settle(padded, beliefs, BETHE, 1e-7, 1.0) < 60 * sweep_seconds(padded)
+    lower = padded.log_scale + lower_bound(padded, beliefs.of_rows)
+    assert lower == pytest.approx(permanent(weights, "bethe").log_value, abs=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(30, 30), (20, 45), (45, 20)])

@@ -6,12 +6,13 @@ Sinkhorn's method, and with ``1 - belief`` it is belief propagation. The pool is
 since each of its many rows holds next to nothing.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from matperm._methods.bounds.momentum import SWEEPS_PER_LEAP, Momentum, at_rest, leap
-from matperm._methods.bounds.padded import Padded
+from matperm._methods.bounds.padded import NO_SLOT, Padded
 from matperm._methods.bounds.scaled import scaled_weights
 from matperm._problem.scaling import Scaling
 from matperm._problem.square import are_adjacent, at_cols
@@ -127,6 +128,8 @@ def _sweep_until(sweep: _Sweep, tolerance: float, first: int, last: int) -> int:
     for count in range(first + 1, last + 1):
         _sum_columns(padded, sweep.beliefs.offers, sweep.cols)
         _normalise(sweep.cols, scaling.cols, padded.n_cols, 1)
+        if count > 1 and padded.slots[-1] == NO_SLOT:
+            _balance_unassigned(sweep)
         if count % SWEEPS_PER_LEAP == 0:
             leap(sweep.momentum, scaling.cols, sweep.cols.shrink)
         _bid(sweep)
@@ -216,3 +219,25 @@ def _normalise(sums: _Sums, log_scales: Floats, pool: int, pool_size: int) -> No
         shrink = pad(broadcast(1.0), pool_size, line, pool) / whole
         store(shrink, sums.shrink, line, n_lines)
         store(load(log_scales, line, n_lines) - log(shrink), log_scales, line, n_lines)
+
+
+@hot
+def _balance_unassigned(sweep: _Sweep) -> None:
+    """Scale the spare columns all together, so that as many rows are unassigned as must be.
+
+    Where few are, sweeps take long to find that one factor. This is half of Newton's step.
+    """
+    padded, (beliefs, _, scaling), shrink = sweep.padded, sweep.beliefs, sweep.cols.shrink
+    first_spare, excess, slope = padded.n_cols, 0.0, 1e-300
+    for entry in range(padded.pool_start, beliefs.size):
+        if padded.slots[entry] == NO_SLOT:
+            first_spare, excess = first_spare - 1, excess + (beliefs[entry] - 1)
+        else:
+            slope += beliefs[entry]
+    for stop in padded.row_start[1:-1]:
+        unassigned = beliefs[stop - 1] if padded.cols[stop - 1] >= first_spare else 0.0
+        excess, slope = excess + unassigned, slope + unassigned
+    step = min(max(excess / (2 * slope), -1.0), 1.0)
+    for col in range(first_spare, padded.n_cols):
+        scaling.cols[col] += step
+        shrink[col] *= math.exp(-step)
