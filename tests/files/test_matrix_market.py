@@ -88,9 +88,9 @@ def test_a_stored_zero_is_an_allowed_pair_only_among_logs(read, entries):
 
 
 @pytest.mark.parametrize("large", [2**53 + 1, 10**30 + 1])
-def test_large_integers_keep_every_digit(entries, large):
+def test_large_integers_keep_every_digit(read, large):
     text = SYMMETRIC.replace("real", "integer") + f"2 2 1\n2 1 {large}\n"
-    assert [[int(value) for value in row] for row in entries(text)] == [[0, large], [large, 0]]
+    assert read(text).matrix.data.tolist() == [large, large]
 
 
 @given(st.text("0123456789.eE+-", min_size=1, max_size=8) | st.floats().map(repr))
@@ -101,7 +101,7 @@ def test_a_number_reads_the_same_however_its_line_is_spaced(number):
     def outcome(gap):
         text = f"{GENERAL}1 2 2\n1 1 5\n1 2{gap}{number}\n"
         try:
-            return matperm.read(io.BytesIO(text.encode())).matrix[0, 1]
+            return matperm.read(io.BytesIO(text.encode())).matrix.data[1]
         except WeightsError as error:
             return str(error)
 

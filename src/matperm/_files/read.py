@@ -29,7 +29,6 @@ _SUFFIXES = {
     ".json": "json",
 }
 _JSON_START = re.compile(r'\s*(\[\s*\[|\{\s*")')
-_MOST_EXACT_CELLS = 1_000_000
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
@@ -120,11 +119,6 @@ def weights_of(
     if contents.pairs is None:
         return Weights(contents.values, **common)
     rows, cols, shape = contents.pairs
-    if contents.values.dtype.kind == "O" and not log and shape[0] * shape[1] <= _MOST_EXACT_CELLS:
-        # SciPy would round integers past 64 bits, which count needs whole.
-        matrix = np.zeros(shape, object)
-        matrix[rows, cols] = contents.values
-        return Weights(matrix, **common)
     return Weights.from_pairs(rows, cols, contents.values, shape, **common)
 
 
