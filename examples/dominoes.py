@@ -57,6 +57,7 @@ def main(picture):
     right.set(xlabel="side of the board", ylabel="estimate / Kasteleyn's count", xticks=sides)
     right.set(title="Estimates, with 95% intervals")
     figure.savefig(picture)
+    print(f"Wrote {picture}")
 
 
 if __name__ == "__main__":

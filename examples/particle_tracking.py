@@ -13,7 +13,7 @@ import matperm
 
 # Moves longer than this many standard deviations are left out.
 REACH = 6
-BRIEFLY = matperm.Auto(seconds=0.3)
+METHODS = {"modified_bethe": "modified_bethe", "bethe": "bethe", "auto": matperm.Auto(seconds=1)}
 
 
 class Motion(NamedTuple):
@@ -39,25 +39,14 @@ def likely_moves(before, after, weights, method):
     return after[pairs.col] - before[pairs.row], pairs.data
 
 
-def implied_variance(before, after, variance, method):
-    """The mean square move along an axis, over matchings weighted as ``variance`` says."""
-    weights = move_weights(before, after, variance)
-    if method == "permanent":
-        draws = matperm.sample(weights, 100, BRIEFLY, rng=0)
-        return np.mean((after[draws.columns] - before) ** 2)
-    moves, chances = likely_moves(before, after, weights, method)
-    return np.average(moves**2, axis=0, weights=chances).mean()
-
-
 def most_likely_variance(before, after, method, guess):
-    """The permanent is largest where the variance equals the one that it implies."""
+    """The permanent is largest where the variance equals the mean square move that it implies."""
 
     def slope(log_variance):
-        return np.log(implied_variance(before, after, np.exp(log_variance), method)) - log_variance
+        weights = move_weights(before, after, np.exp(log_variance))
+        moves, chances = likely_moves(before, after, weights, method)
+        return np.log(np.average(moves**2, axis=0, weights=chances).mean()) - log_variance
 
-    if method == "permanent":  # Its slope is noisy, so fit a line around a close guess.
-        grid = np.log(guess) + np.array([-0.3, -0.1, 0.1])
-        return np.exp(np.roots(np.polyfit(grid, [slope(point) for point in grid], 1)).item())
     return np.exp(newton(slope, np.log(guess), x1=np.log(1.2 * guess), tol=0.03))
 
 
@@ -71,13 +60,13 @@ def recovered_shares(n, step, rng):
     before, moves = np.sqrt(n) * rng.random((n, 2)), step * rng.standard_normal((n, 2))
     after = rng.permutation(before + moves)
     found = {"best matching": best_matching_variance(before, after)}
-    for method in ("modified_bethe", "bethe", "permanent"):
+    for name, method in METHODS.items():
         guess = found.get("modified_bethe", found["best matching"])
-        found[method] = most_likely_variance(before, after, method, guess)
+        found[name] = most_likely_variance(before, after, method, guess)
     return {name: variance / np.mean(moves**2) for name, variance in found.items()}
 
 
-def fit_table(table, method=BRIEFLY):
+def fit_table(table, method=METHODS["auto"]):
     """Fit a table with columns frame, x and y, in which particles come and go, by EM."""
     frame, places = np.asarray(table["frame"]), np.c_[table["x"], table["y"]]
     frames = [
@@ -126,6 +115,7 @@ def report_bias(picture):
     axes.set(title="Diffusion of 2,000 particles, from two frames", xticks=steps)
     axes.legend()
     figure.savefig(picture)
+    print(f"Wrote {picture}")
 
 
 if __name__ == "__main__":

@@ -64,6 +64,7 @@ def main(picture):
     panels[0].set(ylabel="probability")
     panels[0].legend()
     figure.savefig(picture)
+    print(f"Wrote {picture}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Infinite-swap replica exchange: where each path would be after endless swap moves."""
 
 import argparse
-import time
+import timeit
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -37,9 +37,9 @@ def after_swaps(weights, swaps, rng):
 def main(picture):
     rng = np.random.default_rng(0)
     weights = staircase(30, rng)
-    start = time.perf_counter()
-    exact = swap_probabilities(weights)
-    print(f"exact 30×30 swap probabilities in {time.perf_counter() - start:.2g} s")
+    exact = swap_probabilities(weights)  # The first call compiles, so time a second.
+    seconds = timeit.timeit(lambda: swap_probabilities(weights), number=1)
+    print(f"exact 30×30 swap probabilities in {seconds:.2g} s")
     swaps = [10**power for power in range(2, 7)]
     errors = [np.abs(after_swaps(weights, count, rng) - exact).max() for count in swaps]
     for count, error in zip(swaps, errors, strict=True):
@@ -55,6 +55,7 @@ def main(picture):
     panels[2].set(title="Finite swapping", xlabel="swap moves")
     panels[2].set(ylabel="largest error in a probability")
     figure.savefig(picture)
+    print(f"Wrote {picture}")
 
 
 if __name__ == "__main__":

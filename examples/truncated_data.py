@@ -75,6 +75,7 @@ def main(table, picture):
     for (title, data), panels in zip(cases.items(), rows, strict=True):
         report(title, data, panels, rng)
     figure.savefig(picture)
+    print(f"Wrote {picture}")
 
 
 if __name__ == "__main__":

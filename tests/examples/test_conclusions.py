@@ -18,8 +18,8 @@ def rng():
 def test_the_permanent_recovers_diffusion_where_the_best_matching_does_not(rng):
     shares = particle_tracking.recovered_shares(500, 0.8, rng)
     assert shares["best matching"] < 0.6
-    assert shares["permanent"] == pytest.approx(1, abs=0.2)
-    assert shares["permanent"] < shares["modified_bethe"] < shares["bethe"] < 1.5
+    assert shares["auto"] == pytest.approx(1, abs=0.2)
+    assert shares["auto"] < shares["modified_bethe"] < shares["bethe"] < 1.5
 
 
 def test_a_table_with_drift_and_turnover(rng):
