@@ -109,6 +109,19 @@ def test_bounds(cli):
     assert float(fields["lower"]) <= math.factorial(60) <= float(fields["upper"])
 
 
+def test_the_columns_of_a_table_line_up(cli):
+    heading, *rows = cli("bounds a.csv named.csv").out.splitlines()
+    assert [row.index("proven") for row in rows] == [heading.index("trust")] * 2
+
+
+def test_a_sparse_file_keeps_every_digit(cli):
+    top = "%%MatrixMarket matrix coordinate integer general\n2000 2000 2000\n"
+    lines = (f"{k} {k} {10**30 + 1 if k == 1 else 1}\n" for k in range(1, 2001))
+    Path("large.mtx").write_text(top + "".join(lines))
+    assert cli("count large.mtx").out == f"{10**30 + 1}\n"
+    assert cli("marginals large.mtx").out.split()[1] == "1,1,1.0"
+
+
 @pytest.mark.parametrize("log", [-800.3, -1.0, 14.69, 709.9, 1e5])
 def test_printed_bounds_round_outwards(log):
     low, high = (Decimal(outward(log, 4, up)) for up in (False, True))

@@ -10,7 +10,7 @@ from matperm._cli.report import Report
 from matperm._cli.terminal import printable
 from matperm._files.write import as_json
 
-_COLUMN_WIDTH = 21
+_LEAST_WIDTH = 21
 
 
 def _json_object(fields: dict[str, Any]) -> str:
@@ -28,7 +28,7 @@ class Printer:
         self._is_several = len(arguments.files) > 1
         self._stream: TextIO = sys.stderr if prints_table(arguments) else sys.stdout
         self._name_width = max(4, *(len(printable(file)) for file in arguments.files))
-        self._has_headings = False
+        self._widths: list[int] = []  # Of the table's columns, once its headings are printed
 
     def success(self, file: str, report: Report) -> None:
         sys.stdout.flush()
@@ -60,10 +60,10 @@ class Printer:
     def _table(self, rows: dict[str, dict[str, str]], name_width: int) -> list[str]:
         headings = [heading for heading in next(iter(rows.values()), ()) if heading != "method"]
         table = [(name, [row[heading] for heading in headings]) for name, row in rows.items()]
-        if table and not self._has_headings:
+        if table and not self._widths:
+            self._widths = [max(_LEAST_WIDTH, len(cell) + 2) for cell in table[0][1]]
             table.insert(0, ("file", headings))
-            self._has_headings = True
         return [
-            "  ".join([name.ljust(name_width), *(c.ljust(_COLUMN_WIDTH) for c in cells)]).rstrip()
+            "  ".join([name.ljust(name_width), *map(str.ljust, cells, self._widths)]).rstrip()
             for name, cells in table
         ]
