@@ -240,7 +240,7 @@ def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape:
         pair = f"({rows[outside[0]]}, {cols[outside[0]]})"
         raise WeightsError(f"pair {pair} lies outside shape {tuple(shape)}; indices start at 0")
     pairs = rows.astype(np.int32), cols.astype(np.int32)
-    places = csr_array((np.arange(rows.size), pairs), shape=tuple(shape))
+    places: Any = csr_array((np.arange(rows.size), pairs), shape=tuple(shape))
     if places.nnz < rows.size:  # SciPy has added up the repeats.
         counts = csr_array((np.ones(rows.size, int), pairs), shape=tuple(shape))
         row, col = (lines[0] for lines in (counts > 1).nonzero())

@@ -5,12 +5,16 @@ import pytest
 from scipy import sparse
 from scipy.special import xlogy
 
-from benchmarks import families
+from benchmarks import families, forms
 from benchmarks.hard_cases import hard_case, transposed
-from matperm import ModifiedBethe, Weights, permanent, read
+from matperm import Bethe, ModifiedBethe, Weights, permanent, read
+from matperm._problem.blocks import block_at
+from matperm._problem.problem import problem_of
+from matperm._problem.split import split
 
 # Seeds with a lull or a dip in the gap, a saturated cycle, or a hidden surplus of unassigned rows.
 TRAPS = [638, 868, 1391, 1450, 1663, 1960, 2001, 4680, 6126]
+TIED_RINGS = [179, 531, 1411]
 
 
 def dense(matrix):
@@ -76,6 +80,75 @@ def test_geometric_input_takes_few_sweeps(method, make):
     result = permanent(make(np.random.default_rng(0)), method, marginals=True)
     assert result.sweeps < 80
     np.testing.assert_allclose(result.marginals.sum(axis=1), 1, 1e-6)
+
+
+@pytest.mark.parametrize("seed", TIED_RINGS)
+def test_a_tied_ring_settles_from_a_random_start(seed):
+    weights = transposed(hard_case(seed))
+    result = permanent(weights, ModifiedBethe(reorder=False, init="random", rng=0))
+    assert result.sweeps < 100
+    assert result.log_value == pytest.approx(permanent(weights, "bethe").log_value, abs=1e-7)
+
+
+@pytest.mark.parametrize("step", [0.3, 0.45])
+def test_sparse_newton_steps_reach_the_optimum(step):
+    weights = Weights(families.particles(np.random.default_rng(1), 1500, step))
+    plain, modified = (permanent(weights, m, marginals=True) for m in ("bethe", "modified_bethe"))
+    assert bethe_objective(weights, plain) == pytest.approx(plain.log_value, abs=1e-5)
+    for result in (plain, modified):
+        assert result.sweeps < 200
+        np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
+
+
+def test_near_ties_inside_an_expander():
+    # Its factors would be dense, so Newton steps must find the few slow cycles.
+    matrix = sparse.lil_array(families.regular(np.random.default_rng(0), 3000))
+    for first in range(0, 300, 5):
+        matrix[first : first + 2, first : first + 2] = [[1e9, 1e9], [1e9, 1.001e9]]
+        cycle = np.arange(first + 2, first + 5)
+        matrix[cycle, cycle], matrix[cycle, np.roll(cycle, 1)] = 1e9, 1.001e9
+    result = permanent(matrix, Bethe(max_sweeps=300), marginals=True)
+    assert bethe_objective(Weights(matrix), result) == pytest.approx(result.log_value, abs=1e-3)
+    np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
+    assert permanent(matrix, ModifiedBethe(max_sweeps=300)).log_value > result.log_value
+
+
+def test_small_blocks_finish_near_a_vertex():
+    # Of a 2x2 matrix, the Bethe permanent is the heavier assignment. Sweeps need 1 / log(ratio).
+    ratios = 1 + np.logspace(-5, -1, 50)
+    stack = np.ones((50, 2, 2))
+    stack[:, 0, 0] = ratios
+    result = permanent(stack, "bethe", marginals=True)
+    assert result.sweeps.max() < 100
+    np.testing.assert_allclose(result.log_value, np.log(ratios), 0, 1e-9)
+    np.testing.assert_allclose(result.marginals[:, 0, 0], 1, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["modified_bethe", "bethe"])
+@pytest.mark.parametrize("form", ["rectangular", "partial"])
+@pytest.mark.parametrize("n", [60, 300])
+def test_dense_partial_blocks_take_few_sweeps(method, form, n):
+    result = permanent(forms.FORMS[form].make(np.random.default_rng(0), n), method, marginals=True)
+    assert result.sweeps <= 15
+    np.testing.assert_allclose(result.marginals.sum(axis=0) + result.unmatched_cols, 1, 1e-7)
+
+
+@pytest.mark.parametrize("method", [Bethe(), ModifiedBethe(), ModifiedBethe(init="random", rng=0)])
+@pytest.mark.parametrize("n", [100, 300])
+def test_entries_that_underflow_count_as_absent(method, n):
+    logs = forms.underflow(np.random.default_rng(0), n).matrix
+    whole = permanent(Weights(logs, log=True), method, marginals=True)
+    cut = permanent(Weights(np.where(logs > -200, logs, -np.inf), log=True), method, marginals=True)
+    assert whole.log_value == pytest.approx(cut.log_value, abs=1e-7)
+    np.testing.assert_allclose(whole.marginals, cut.marginals, atol=1e-6)
+
+
+def test_a_budget_ends_newton_steps():
+    weights = Weights(forms.ring(np.random.default_rng(0), 500))
+    block = block_at(split(problem_of(weights)), 0)
+    none, some, enough = (ModifiedBethe().solve_block(block, seconds=s) for s in (0, 3e-3, 10))
+    assert [answer.unconverged for answer in (none, some, enough)] == [True, True, False]
+    assert none.sweeps < some.sweeps < enough.sweeps
 
 
 def test_damped_marginals_have_converged():

@@ -14,6 +14,7 @@ from matperm._methods.belief.flow import (
 from matperm._methods.belief.graph import Graph, marginals_of
 from matperm._methods.belief.messages import new_messages
 from matperm._methods.belief.newton.active import active_part
+from matperm._methods.belief.newton.fill import Pruner
 from matperm._methods.belief.newton.linear import solve
 from matperm._methods.belief.newton.step import system_of, take_step
 from matperm._methods.belief.stopping import (
@@ -79,7 +80,7 @@ class Propagation:
         """Sweep until the beliefs settle or the sweeps run out; return whether they settled.
 
         Each stage costs more than the last, and runs only if that one crawls. Newton steps end
-        once a fixed cost model says that they have taken ``seconds``.
+        where, by a fixed cost model, they would take more than ``seconds``.
         """
         while self._sweep_plainly() or self._balance() or self._finish_by_newton(seconds):
             if not self.damping and is_plausible(self.read_out()[0]):
@@ -121,17 +122,20 @@ class Propagation:
 
     def _finish_by_newton(self, seconds: float) -> bool:
         graph, messages, steps = self.graph, self.messages, 0
-        while self._can_go_on() and seconds > 0:
-            previous = self.read_out()[1]
-            active = active_part(graph, messages, abs(self.gaps[-1]), steps)
-            take_step(graph, messages, active, solve(system_of(graph, messages, active)))
+        pruner, moved = Pruner(graph), np.zeros(graph.weights.size)
+        while self._can_go_on():
+            active = pruner.prune(active_part(graph, messages, abs(self.gaps[-1]), steps), moved)
             seconds -= _SECONDS_PER_STEP + _SECONDS_PER_EDGE * graph.upper.size
             seconds -= _SECONDS_PER_ACTIVE_EDGE * active.edges.size
+            if seconds < 0:
+                break
+            moved = self.read_out()[1]
+            take_step(graph, messages, active, solve(system_of(graph, messages, active)))
             steps, stepped_at = steps + 1, self.sweeps
             while self._can_go_on() and needs_a_sweep(self.sweeps - stepped_at, *self._last_gaps):
                 self.sweep()
-            previous -= self.read_out()[1]
-            if self._has_settled(max(previous.max(), -previous.min())):
+            moved -= self.read_out()[1]
+            if self._has_settled(np.abs(moved, out=moved).max()):
                 return True
         return False
 

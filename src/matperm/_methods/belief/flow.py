@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._methods.belief.bandwidth import bandwidth
 from matperm._methods.belief.graph import COL_ALONE, DOWN, ROW_ALONE, UP, Graph
 from matperm._methods.belief.messages import (
     Messages,
@@ -46,6 +47,8 @@ _LEAST_VARIANCE_PER_NODE = 0.1
 _LONGEST_STEP = 1.0
 _STALE = 0.5
 _COARSEST_NODES = 300
+# Past this bandwidth, as a share of the nodes, smoothing would make the coarse levels dense.
+_EXPANDER_BANDWIDTH = 0.2
 # Keeps a factor finite, so that an absent entry stays 0.
 _LOG_RANGE = 700.0
 
@@ -214,11 +217,12 @@ def _laplacian(graph: Graph, flow: _Flow) -> tuple[Indices, Callable[[Floats], F
     diagonal = links.sum(axis=1) * (1 + _GROUNDING / n_nodes) + flow.alone
     # A node that the sample missed is left to the sweeps.
     laplacian = sparse.diags_array(np.where(diagonal > _NO_FLOW, diagonal, 1.0)) - links
+    is_expander = bandwidth(ends, n_nodes) > max(_COARSEST_NODES, _EXPANDER_BANDWIDTH * n_nodes)
     solver = pyamg.smoothed_aggregation_solver(
         laplacian.tocsr(),
         strength=("symmetric", {"theta": 0.04}),
         # The default weighting draws from NumPy's global random state.
-        smooth=("jacobi", {"weighting": "local"}),
+        smooth=None if is_expander else ("jacobi", {"weighting": "local"}),
         improve_candidates=None,
         max_coarse=_COARSEST_NODES,
         coarse_solver="splu",

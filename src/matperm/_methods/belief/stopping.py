@@ -60,7 +60,8 @@ def is_crawling(trend: Trend, patience: int, tol: float) -> bool:
     """Whether plain sweeps do not promise to finish within ``patience`` more."""
     if trend.sweeps < 2 * _WINDOW or trend.sweeps % _WINDOW:
         return False
-    return trend.sweeps >= 3 * patience or not abs(trend.gap) * trend.rate**patience <= tol
+    remaining = abs(trend.gap) / max(1 - trend.rate, _SLOWEST_RATE)
+    return trend.sweeps >= 3 * patience or not remaining * trend.rate**patience <= tol
 
 
 @jitable

@@ -57,15 +57,18 @@ class _Merit(NamedTuple):
 @jitable
 def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Active:
     """``gap`` is the size of the disagreement that the last sweep found, after so many steps."""
-    by_edge, merits = np.empty((4, graph.upper.size), np.int32), np.empty((2, graph.upper.size))
-    sums, unknown = np.empty(messages.whole.size), np.empty(messages.whole.size, np.int32)
-    found = Active(by_edge[0], by_edge[1], by_edge[2], sums, unknown)
-    count = _find(graph, messages, gap, found, _Merit(merits[0], merits[1], by_edge[3]))
-    merit = _Merit(merits[0, :count], merits[1, :count], by_edge[3, :count])
+    n_edges, n_sums = graph.upper.size, messages.whole.size
+    edges, lower = np.empty(n_edges, np.int32), np.empty(n_edges, np.int32)
+    is_bypassed, weakness = np.empty(n_edges, np.int32), np.empty(n_edges, np.int32)
+    disagreement, importance = np.empty(n_edges, np.float64), np.empty(n_edges, np.float64)
+    sums, unknown = np.empty(n_sums, np.float64), np.empty(n_sums, np.int32)
+    found = Active(edges, lower, is_bypassed, sums, unknown)
+    count = _find(graph, messages, gap, found, _Merit(importance, disagreement, weakness))
+    merit = _Merit(importance[:count], disagreement[:count], weakness[:count])
     _drop_unaffordable(merit, graph.edge_start.size - 1)
     strongest_first = group_by(merit.weakness, _WEAKEST + 1)[1]
     count = _narrow(graph, found, merit, strongest_first, _MARGIN + steps // _STEPS_PER_DOUBLING)
-    return Active(by_edge[0, :count], by_edge[1, :count], by_edge[2, :count], sums, unknown)
+    return Active(edges[:count], lower[:count], is_bypassed[:count], sums, unknown)
 
 
 @hot_kernel

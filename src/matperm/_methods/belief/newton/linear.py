@@ -1,6 +1,6 @@
 """Solving a Newton step's equations: small ones in compiled code, and large ones with SciPy."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,14 +8,9 @@ from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, kernel
 from matperm._runtime.lanes import WIDTH, load, store
 
-# Each row's terms in its own node's sums, which come first in a System.
-OWN_TERMS = 3
 # Up to here, elimination costs less than setting up a sparse factorisation.
 MOST_DENSE_UNKNOWNS = 300
-# What keeps the factors affordable: the bandwidth of a planar-like graph. Past it, terms are left
-# out, first those below this share of their row.
-_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE, _WEAK = 1000, 10, 1e-6
-_HUB_TERMS = 300
+_LONGEST_PIVOT_ROW = 1000
 
 
 class System(NamedTuple):
@@ -82,12 +77,14 @@ def solve(system: System) -> Floats:
     if size <= MOST_DENSE_UNKNOWNS:
         solve_densely(system)
         return system.pushed
+    from scipy.sparse import csc_array
     from scipy.sparse.linalg import splu
 
     _equilibrate(system, np.empty(size))
-    matrix, is_hub = _affordable(system)
+    matrix = csc_array((system.terms, (system.rows, system.cols)), shape=(size, size))
     # An early pivot in a hub's long row would fill the factors; scaled down, it is chosen last.
-    scale = np.where(is_hub, 1 / _HUB_TERMS**3, 1.0)
+    length = np.bincount(system.rows)
+    scale = np.where(length > _LONGEST_PIVOT_ROW, 1 / length**2, 1.0)
     matrix.data *= scale[matrix.indices]
     try:
         factors = splu(matrix, diag_pivot_thresh=0.01, relax=1, panel_size=2)
@@ -95,33 +92,3 @@ def solve(system: System) -> Floats:
         return np.zeros(size)
     change: Floats = factors.solve(system.pushed * scale)
     return change
-
-
-def _affordable(system: System) -> tuple[Any, Any]:
-    """The matrix, less its weakest terms if they would fill in its factors; and its hubs.
-
-    Clusters that this cuts apart each take their own step, as in block Jacobi.
-    """
-    from scipy.sparse import csc_array
-
-    (rows, cols, terms, _), size, least = system, system.pushed.size, _WEAK
-    widest = max(_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE * size**0.5)
-    while True:
-        matrix = csc_array((terms, (rows, cols)), shape=(size, size))
-        is_hub = np.maximum(np.diff(matrix.indptr), np.bincount(rows)) > _HUB_TERMS
-        # A hub is eliminated last, and adds only one to the bandwidth.
-        local = matrix[~is_hub][:, ~is_hub] if is_hub.any() else matrix
-        if size <= widest or _bandwidth(local) + is_hub.sum() <= widest:
-            return matrix, is_hub
-        is_kept = abs(terms) >= least
-        is_kept[: OWN_TERMS * size] = True
-        rows, cols, terms, least = rows[is_kept], cols[is_kept], terms[is_kept], 4 * least
-
-
-def _bandwidth(matrix: Any) -> int:
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    rank = np.empty(matrix.shape[0], np.int32)
-    if rank.size:
-        rank[reverse_cuthill_mckee(matrix)] = np.arange(rank.size)
-    return int(abs(rank[matrix.indices] - rank.repeat(np.diff(matrix.indptr))).max(initial=0))

@@ -5,7 +5,7 @@ import numpy as np
 from matperm._methods.belief.graph import Graph
 from matperm._methods.belief.messages import Messages
 from matperm._methods.belief.newton.active import Active, number_unknowns
-from matperm._methods.belief.newton.linear import OWN_TERMS, System
+from matperm._methods.belief.newton.linear import System
 from matperm._methods.belief.newton.response import (
     CONSTANT,
     STRIDE,
@@ -26,13 +26,15 @@ from matperm._runtime.lanes import WIDTH, load, store
 
 _LONGEST_STEP = 3 * STRIDE
 _NEGLIGIBLE = 1e-16
+# Each row's terms in its own node's sums, which come first in a System.
+_OWN_TERMS = 3
 
 
 @jitable
 def system_of(graph: Graph, messages: Messages, active: Active) -> System:
     """A sum changes by its messages' changes, weighted by their shares."""
     size = number_unknowns(graph, active)
-    room = OWN_TERMS * size + 18 * active.edges.size
+    room = _OWN_TERMS * size + 18 * active.edges.size
     rows, cols = np.empty(room, np.int32), np.empty(room, np.int32)
     terms, pushed = np.empty(room, np.float64), np.empty(size, np.float64)
     count = _assemble(graph, messages, active, System(rows, cols, terms, pushed))
@@ -53,10 +55,10 @@ def _assemble(graph: Graph, messages: Messages, active: Active, system: System) 
             if row != FREE:
                 system.pushed[row] = 0.0
                 for part, col in enumerate(_unknowns(active, node)):
-                    term = OWN_TERMS * row + part
+                    term = _OWN_TERMS * row + part
                     system.rows[term], system.cols[term] = row, row if col == FREE else col
                     system.terms[term] = col == row
-    count, response = OWN_TERMS * system.pushed.size, new_response()
+    count, response = _OWN_TERMS * system.pushed.size, new_response()
     for first in range(0, active.edges.size, WIDTH):
         respond(graph, messages, active, first, response)
         count = _add_edges(active, response, first, system, count)
@@ -90,7 +92,7 @@ def _add_edges(active: Active, response: Response, first: int, system: System, c
                 for part, rescaling in enumerate((along, -along, 0.0)):
                     if here[part] != FREE:
                         own = equations[index, near + part, lane] + rescaling
-                        system.terms[OWN_TERMS * row + part] -= own
+                        system.terms[_OWN_TERMS * row + part] -= own
                     term = 0.0 if is_bypassed else equations[index, far + part, lane]
                     if there[part] != FREE and abs(term) > _NEGLIGIBLE:
                         system.rows[count], system.cols[count] = row, there[part]

@@ -1,0 +1,45 @@
+"""Keeping a large step's factors sparse. On an expander they would be nearly dense."""
+
+import numpy as np
+
+from matperm._methods.belief.bandwidth import bandwidth
+from matperm._methods.belief.graph import Graph
+from matperm._methods.belief.newton.active import Active
+from matperm._runtime.arrays import Floats
+
+# The bandwidth of a planar-like graph.
+_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE = 500, 6
+_MEMORY = 0.5
+
+
+class Pruner:
+    """Where all the active edges would fill in the factors, keeps those around the slow modes.
+
+    Those are where beliefs move most. A slow cycle can move as a pulse that takes many sweeps to go
+    round, so past moves are remembered.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._unrest = graph, np.zeros(graph.edge_start.size - 1)
+
+    def prune(self, active: Active, moved: Floats) -> Active:
+        """``moved`` is the last change in the belief in each of the graph's weights."""
+        graph, n_nodes = self._graph, self._unrest.size
+        widest = max(_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE * n_nodes**0.5)
+        if min(n_nodes, active.edges.size) <= widest:
+            return active
+        ends = np.stack([active.lower, graph.upper[active.edges]])
+        if bandwidth(ends[:, active.is_bypassed == 0], n_nodes) <= widest:
+            return active
+        by_edge = moved[active.edges] + moved[graph.upper.size + active.edges]
+        self._unrest *= _MEMORY
+        for nodes in ends:
+            np.maximum.at(self._unrest, nodes, by_edge / (by_edge.max() or 1.0))
+        kept = np.argsort(-self._unrest[ends].max(axis=0), kind="stable")
+        while kept.size > widest and bandwidth(ends[:, kept], n_nodes) > widest:
+            kept = kept[: kept.size // 2]
+        kept.sort()
+        none_bypassed = np.zeros(kept.size, np.int32)  # Their paths may have been cut.
+        return active._replace(
+            edges=active.edges[kept], lower=active.lower[kept], is_bypassed=none_bypassed
+        )
