@@ -1,6 +1,5 @@
 """The numbers and labels of a grid whose layout is known: a table, or a list of pairs."""
 
-import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +20,6 @@ def read_body(grid: Grid, layout: Layout, options: Options, remedy: Remedy) -> B
     if (mark == "," or grid.doubts_points) and (body := grid.read_plain(layout, mark)):
         return body
 
-    @functools.lru_cache(maxsize=1024, typed=True)
     def number_in(cell: str) -> Any:
         if options.empty is not None and is_missing(cell):
             return float(options.empty)
