@@ -1,29 +1,59 @@
 """Data flows one way: a part imports only from the parts before it."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "matperm"
-LAYERS = ["_version", "_errors", "_runtime", "_problem", "_methods", "_solve", "_files"]
+METHODS = ["method", "table", "belief", "exact", "bounds", "estimate", "auto"]
+LAYERS = [
+    *("_version", "_errors", "_runtime", "_problem"),
+    *(f"_methods.{name}" for name in METHODS),
+    "_methods",  # Any further method
+    *("_solve", "_files", "_gradients"),
+]
 
 
-def layer(name):
+def layer(module):
     """Everything else (theory, adapters, the command line) stands on top."""
-    return LAYERS.index(name) if name in LAYERS else len(LAYERS)
+    places = [k for k, name in enumerate(LAYERS) if f"{module}.".startswith(f"{name}.")]
+    return min(places, default=len(LAYERS))
+
+
+def imports(nodes):
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+    return {name.removeprefix("matperm.") for name in names if name.split(".")[0] == "matperm"}
+
+
+TREES = {
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts): ast.parse(path.read_text("utf-8"))
+    for path in SOURCE.rglob("*.py")
+}
 
 
 @pytest.mark.parametrize("part", LAYERS[2:])
 def test_imports_point_down(part):
+    modules = [module for module in TREES if layer(module) == layer(part)]
     upward = [
-        f"{path.relative_to(SOURCE)} imports {module}"
-        for path in (SOURCE / part).rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8")))
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for module in (
-            [node.module] if isinstance(node, ast.ImportFrom) else [n.name for n in node.names]
-        )
-        if module.split(".")[0] == "matperm" and layer([*module.split("."), ""][1]) > layer(part)
+        f"{module} imports {name}"
+        for module in modules
+        for name in imports(ast.walk(TREES[module]))
+        if layer(name) > layer(module)
     ]
+    assert modules
     assert not upward
+
+
+def test_no_modules_import_each_other_at_the_top():
+    needs = {
+        module: {name if name in TREES else name.rpartition(".")[0] for name in imports(tree.body)}
+        for module, tree in TREES.items()
+    }
+    assert set(graphlib.TopologicalSorter(needs).static_order()) >= set(TREES)

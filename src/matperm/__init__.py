@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from matperm._errors import BudgetError, ConvergenceError, InfeasibleError, WeightsError
+from matperm._methods.table import METHODS as _METHODS
 from matperm._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -26,12 +27,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that importing the package, and --help, need not wait for Numba.
 _HOMES = {
-    "Auto": "_methods.auto.settings",
-    "Bethe": "_methods.belief.settings",
     "Bounds": "_solve.bounds",
-    "Estimate": "_methods.estimate.settings",
-    "Exact": "_methods.exact.settings",
-    "ModifiedBethe": "_methods.belief.settings",
     "Plan": "_solve.plan",
     "Result": "_solve.result",
     "Samples": "_solve.sample",
@@ -42,7 +38,7 @@ _HOMES = {
     "plan": "_solve.plan",
     "read": "_files.read",
     "sample": "_solve.sample",
-}
+} | {name: f"_methods.{home}" for home, name in _METHODS.values()}
 
 __all__ = ["BudgetError", "ConvergenceError", "InfeasibleError", "WeightsError"]
 

@@ -32,7 +32,7 @@ _JSON_START = re.compile(r'\s*(\[\s*\[|\{\s*")')
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
-def read(
+def read(  # noqa: PLR0913
     source: Source,
     *,
     format: Literal["mtx", "table", "edges", "json"] | None = None,

@@ -13,20 +13,19 @@ from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.work import Runner
 
 
-class Solver(enum.IntFlag):
-    """What produced an answer. A member's solvers are the union of its blocks'."""
+class Kind(enum.IntFlag):
+    """What sort of answer a block has, from the strongest. A member has all of its blocks'."""
 
     EXACT = enum.auto()
     ESTIMATE = enum.auto()
-    MODIFIED_BETHE = enum.auto()
-    BETHE = enum.auto()
+    APPROXIMATION = enum.auto()
 
 
 class Answer(NamedTuple):
     """One block's answer. The true log permanent lies in ``log_value + [-below, above]``."""
 
     log_value: float
-    solver: int  # A Solver; 0 in a record that is still open
+    kind: int  # A Kind; 0 in a record that is still open
     below: float = np.inf
     above: float = np.inf
     sweeps: int = 0
@@ -38,7 +37,7 @@ class Answer(NamedTuple):
 ANSWER = np.dtype(
     [
         ("log_value", np.float64),
-        ("solver", np.int64),
+        ("kind", np.int64),
         ("below", np.float64),
         ("above", np.float64),
         ("sweeps", np.int64),
@@ -98,13 +97,17 @@ class Method(ABC):
     """
 
     name: ClassVar[str]
-    # The result's kind; None for the weakest among the blocks' solvers.
+    # The result's kind; None for the weakest among the blocks'.
     kind: ClassVar[str | None]
 
     @property
     def keeps_diagonal(self) -> bool:
         """Whether row i and column i must stay in one block."""
         return False
+
+    def name_for(self, kinds: int) -> str:
+        """What the result says ran, when the blocks' answers are of these kinds."""
+        return self.name
 
     def prepare(self, job: Job) -> "Method":
         """Check the settings against the problem, and fix whatever all chunks must share."""
@@ -114,12 +117,12 @@ class Method(ABC):
         """A rough time in seconds for one slot of the quick pass. It sets the size of chunks."""
         return 5e-9
 
-    @abstractmethod
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
         """Answer those of ``blocks.spans[first:last]`` that take a few milliseconds at most.
 
         It runs on many ranges at once, and maybe in another process.
         """
+        return  # Leaving all to ``solve`` is only slower.
 
     @abstractmethod
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> Iterable[Answer]:

@@ -1,4 +1,4 @@
-"""The methods by name."""
+"""The one table of methods. The package's exports and the command line are made from it."""
 
 import functools
 import importlib
@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from matperm._methods.method import Method
 
-# Each name's settings class. Only the method that is asked for is loaded.
+# Each name's settings class, as its module and its name. Only the one that is asked for is loaded.
 METHODS = {
-    "auto": "auto.settings.Auto",
-    "exact": "exact.settings.Exact",
-    "estimate": "estimate.settings.Estimate",
-    "modified_bethe": "belief.settings.ModifiedBethe",
-    "bethe": "belief.settings.Bethe",
+    "auto": ("auto.settings", "Auto"),
+    "exact": ("exact.settings", "Exact"),
+    "estimate": ("estimate.settings", "Estimate"),
+    "modified_bethe": ("belief.settings", "ModifiedBethe"),
+    "bethe": ("belief.settings", "Bethe"),
 }
 
 
 @functools.cache
 def _default(name: str) -> "Method":
-    module, settings = f"matperm._methods.{METHODS[name]}".rsplit(".", 1)
-    method: Method = getattr(importlib.import_module(module), settings)()
+    home, settings = METHODS[name]
+    method: Method = getattr(importlib.import_module(f"matperm._methods.{home}"), settings)()
     return method
 
 

@@ -36,7 +36,7 @@ class Weights:
 
     __slots__ = ("col_labels", "log", "matrix", "row_labels", "unmatched_cols", "unmatched_rows")
 
-    def __init__(
+    def __init__(  # noqa: PLR0913
         self,
         matrix: Matrix,
         *,
@@ -66,7 +66,7 @@ class Weights:
         self.col_labels = _labels(col_labels, cols, "col_labels")
 
     @classmethod
-    def from_pairs(
+    def from_pairs(  # noqa: PLR0913
         cls,
         rows: ArrayLike,
         cols: ArrayLike,

@@ -48,7 +48,7 @@ def _combine(blocks: Blocks, answers: Answers, totals: Totals) -> None:
             size += abs(answer["log_value"])
             total["below"] += answer["below"]
             total["above"] += answer["above"]
-            total["solver"] |= answer["solver"]
+            total["kind"] |= answer["kind"]
             total["unconverged"] |= answer["unconverged"]
             total["sweeps"] = max(total["sweeps"], answer["sweeps"])
             if totals.marginals.size:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from matperm._errors import ConvergenceError
-from matperm._methods.method import Job, Method, Solver
+from matperm._methods.method import Job, Kind, Method
 from matperm._methods.table import as_method
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.problem import Problem, member_name, problem_of
@@ -16,17 +16,9 @@ from matperm._solve.combine import Totals
 from matperm._solve.pipeline import solve
 from matperm._solve.result import Marginals, Result
 
-
-def _describe(solvers: Solver) -> tuple[str, str, float]:
-    """The weakest kind among these solvers, their names, and the confidence of their interval."""
-    kind = "estimate" if Solver.ESTIMATE in solvers else "exact"
-    if solvers & (Solver.MODIFIED_BETHE | Solver.BETHE):
-        kind = "approximation"
-    names = "+".join(str(solver.name).lower() for solver in solvers) or "exact"
-    return kind, names, 0.95 if Solver.ESTIMATE in solvers else 1.0
-
-
-_DESCRIPTIONS = [_describe(Solver(bits)) for bits in range(1 << len(Solver))]
+# By the highest bit among the blocks' kinds. A problem with no blocks is solved exactly.
+_WEAKEST = ["exact", *(str(kind.name).lower() for kind in Kind)]
+_ESTIMATED = Kind.ESTIMATE.value
 
 
 def permanent(
@@ -59,22 +51,21 @@ def permanent(
     records: Any = totals.records
     stack = weights.matrix.shape[:-2]
     if stack:
-        log_value, solvers, below, above, sweeps, unconverged = (
+        log_value, kinds, below, above, sweeps, unconverged = (
             records[name].reshape(stack).copy() for name in records.dtype.names or ()
         )
-        solvers, unconverged = np.bitwise_or.reduce(solvers, axis=None), unconverged.any()
+        kinds, unconverged = int(np.bitwise_or.reduce(kinds, axis=None)), unconverged.any()
     else:
-        log_value, solvers, below, above, sweeps, unconverged = records.item()
+        log_value, kinds, below, above, sweeps, unconverged = records.item()
     if marginals and (log_value.min(initial=0) if stack else log_value) == -np.inf:
         raise infeasible_error(weights, int(records["log_value"].argmin()))
-    kind, names, confidence = _DESCRIPTIONS[solvers]
     has_interval = method.kind != "approximation"
     result = Result(
         log_value=log_value,
-        kind=method.kind or kind,
-        method=method.name if method.kind else names,
+        kind=method.kind or _WEAKEST[kinds.bit_length()],
+        method=method.name_for(kinds),
         log_interval=(log_value - below, log_value + above) if has_interval else None,
-        confidence=confidence if has_interval else None,
+        confidence=(0.95 if kinds & _ESTIMATED else 1.0) if has_interval else None,
         sweeps=sweeps,
         _marginals=_shaped_marginals(weights, problem, totals) if marginals else None,
     )

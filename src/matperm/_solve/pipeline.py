@@ -92,7 +92,7 @@ def _quick_pass(
             lambda r: method.solve_quickly(blocks, answers, *r), ranges, "blocks"
         ):
             pass
-    if np.count_nonzero(answers.records["solver"]) < count:
+    if np.count_nonzero(answers.records["kind"]) < count:
         return _Unfinished(blocks, answers)
     return combine(problem, blocks, answers, marginals)
 
@@ -101,7 +101,7 @@ def _finish(parts: dict[int, _Unfinished], method: Method, job: Job) -> None:
     """Fill in the open blocks of these parts, which are keyed by their first member."""
     opened, places = [], []
     for first_member, (blocks, answers) in parts.items():
-        indices = np.flatnonzero(answers.records["solver"] == 0).tolist()
+        indices = np.flatnonzero(answers.records["kind"] == 0).tolist()
         opened += open_blocks(blocks, indices, first_member)
         places += [(answers, index, slice(*slot_range(blocks, index))) for index in indices]
     if not opened:

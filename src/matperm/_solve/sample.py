@@ -54,7 +54,7 @@ class Samples:
         return f"<{size:,} draw{'s' * (size != 1)} of {n_rows:,} rows' columns{each}, {how}>"
 
 
-def sample(
+def sample(  # noqa: PLR0913
     weights: WeightsLike,
     size: int,
     method: str | Method = "auto",

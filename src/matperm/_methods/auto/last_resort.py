@@ -10,7 +10,7 @@ from matperm._methods.estimate.block import MARGINALS_SHARE
 from matperm._methods.estimate.budget import Task
 from matperm._methods.estimate.costs import least_seconds
 from matperm._methods.estimate.marginals import can_sample, modified_share, propagate
-from matperm._methods.method import ANSWER, Answer, Answers, Solver
+from matperm._methods.method import ANSWER, Answer, Answers, Kind
 from matperm._problem.blocks import Block, Blocks, block_at, slot_range
 from matperm._runtime.arrays import Floats
 from matperm._runtime.batches import map_batches
@@ -45,7 +45,7 @@ def _approximate(tasks: list[Task]) -> list[Answer]:
     modified = _propagate_each(ModifiedBethe(), blocks)
     seconds = _SWEEP_SHARE * np.array([task.seconds for task in tasks])
     answers = [
-        ends.around(log_value, Solver.MODIFIED_BETHE, sweeps)
+        ends.around(log_value, Kind.APPROXIMATION, sweeps)
         for ends, (log_value, sweeps) in zip(
             bound_each(blocks, seconds, modified.marginals),
             modified.records[["log_value", "sweeps"]].tolist(),
@@ -71,7 +71,7 @@ def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
 def _propagate_each(method: Bethe | ModifiedBethe, blocks: Blocks) -> Answers:
     answers = Answers(np.zeros(blocks.spans.size, ANSWER), np.empty(blocks.logs.size))
     method.solve_quickly(blocks, answers, 0, blocks.spans.size)
-    for index in np.flatnonzero(answers.records["solver"] == 0).tolist():
+    for index in np.flatnonzero(answers.records["kind"] == 0).tolist():
         answer = propagate(method, block_at(blocks, index), 0.0)
         answers.records[index] = answer[:-1]
         answers.marginals[slice(*slot_range(blocks, index))] = answer.marginals

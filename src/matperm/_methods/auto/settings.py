@@ -7,11 +7,15 @@ from typing import ClassVar
 from matperm._methods.estimate.random import Seed
 from matperm._methods.estimate.settings import Budgeted
 from matperm._methods.exact.quick import QUICK_SECONDS, solve_cheap_blocks
-from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock
+from matperm._methods.method import Answer, Answers, Job, Kind, Method, OpenBlock
 from matperm._problem.blocks import Blocks
 
 # No other method answers a block in less than this.
 _CHEAP_SECONDS = 1e-4
+_SOURCES = {Kind.EXACT: "exact", Kind.ESTIMATE: "estimate", Kind.APPROXIMATION: "modified_bethe"}
+_NAMES = [
+    "+".join(map(_SOURCES.__getitem__, Kind(bits))) or "exact" for bits in range(1 << len(Kind))
+]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,9 @@ class Auto(Budgeted):
 
     name: ClassVar[str] = "auto"
     kind: ClassVar[str | None] = None
+
+    def name_for(self, kinds: int) -> str:
+        return _NAMES[kinds]
 
     def prepare(self, job: Job) -> Method:
         members = len(job.problem.values)

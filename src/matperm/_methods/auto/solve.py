@@ -12,7 +12,7 @@ from matperm._methods.estimate.budget import Task, run_tasks, share_out
 from matperm._methods.estimate.interval import Estimated, Mean, with_interval
 from matperm._methods.estimate.settings import Budgeted
 from matperm._methods.exact.forecast import Forecast
-from matperm._methods.method import Answer, Job, OpenBlock, Solver
+from matperm._methods.method import Answer, Job, Kind, OpenBlock
 from matperm._runtime.batches import fill_in, side_by_side
 from matperm._runtime.work import Runner
 
@@ -58,5 +58,5 @@ def best_effort(task: Task, runner: Runner) -> Estimated:
     # Wild runs and the modified Bethe permanent both err low, so the larger is the better.
     if mean.log_value > modified.log_value:
         return work.finish(with_interval(mean, work.padded.rounding, ends), mean)
-    answer = ends.around(modified.log_value, Solver.MODIFIED_BETHE, modified.sweeps)
+    answer = ends.around(modified.log_value, Kind.APPROXIMATION, modified.sweeps)
     return work.finish(answer, mean)

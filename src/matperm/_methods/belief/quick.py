@@ -10,7 +10,6 @@ from matperm._methods.belief.messages import Messages, new_messages
 from matperm._methods.belief.newton.active import active_part
 from matperm._methods.belief.newton.linear import MOST_DENSE_UNKNOWNS, solve_densely
 from matperm._methods.belief.newton.step import system_of, take_step
-from matperm._methods.belief.nodes import NO_JOINING
 from matperm._methods.belief.stopping import (
     Stopping,
     Trend,
@@ -22,7 +21,7 @@ from matperm._methods.belief.stopping import (
     needs_a_sweep,
 )
 from matperm._methods.belief.sweep import read_out, start, sweep
-from matperm._methods.method import Answers, Solver
+from matperm._methods.method import Answers, Kind
 from matperm._problem.blocks import Block, Blocks, block_at, is_partial, slot_range
 from matperm._runtime.compile import helper, hot, inlined, kernel
 
@@ -39,7 +38,6 @@ class _Run(NamedTuple):
     graph: Graph
     messages: Messages
     log_scale: float
-    solver: int
     trend: Trend
 
 
@@ -76,7 +74,7 @@ def _by_newton(
 ) -> None:
     for index in range(*span):
         record = answers.records[index]
-        if record["sweeps"] and not record["solver"]:
+        if record["sweeps"] and not record["kind"]:
             run = _swept(block_at(blocks, index), joining, stopping)
             record["sweeps"] = _finish(run, stopping)
             if record["sweeps"]:
@@ -89,9 +87,8 @@ def _swept(block: Block, joining: int, stopping: Stopping) -> _Run:
     graph, log_scale = graph_of(block, joining)
     messages = new_messages(graph)
     start(graph, graph.weights, True, messages)
-    solver = Solver.BETHE.value if joining == NO_JOINING else Solver.MODIFIED_BETHE.value
     trend = _sweep_plainly(graph, messages, is_partial(block), stopping)
-    return _Run(graph, messages, log_scale, solver, trend)
+    return _Run(graph, messages, log_scale, trend)
 
 
 @hot
@@ -142,6 +139,6 @@ def _answer(run: _Run, blocks: Blocks, answers: Answers, index: int) -> None:
     believed = run.graph.weights[: run.graph.weights.size * (answers.marginals.size > 0)]
     log_value = read_out(run.graph, run.messages, believed)
     if is_plausible(log_value):
-        record["log_value"], record["solver"] = run.log_scale + log_value, run.solver
+        record["log_value"], record["kind"] = run.log_scale + log_value, Kind.APPROXIMATION.value
         record["below"], record["above"] = np.inf, np.inf
         by_slot(run.graph, believed, answers.marginals[first_slot:last_slot])

@@ -5,7 +5,7 @@ import functools
 import math
 import numbers
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from matperm._methods.belief.graph import Graph, graph_of, marginals_of
 from matperm._methods.belief.nodes import ALONG_DIAGONAL, BY_BEST_ASSIGNMENT, NO_JOINING
 from matperm._methods.belief.quick import propagate_quickly
 from matperm._methods.belief.stopping import Stopping
-from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock, Solver
+from matperm._methods.method import Answer, Answers, Job, Kind, Method, OpenBlock
 from matperm._problem.blocks import Block, Blocks
 from matperm._problem.structure import FREE
 from matperm._runtime.arrays import Floats
@@ -31,7 +31,6 @@ class _Belief(Method):
     damping: float = 0.0
 
     kind = "approximation"
-    solver: ClassVar[Solver]
 
     def __post_init__(self) -> None:
         if not (isinstance(self.tol, numbers.Real) and 0 < self.tol < 1):
@@ -87,7 +86,7 @@ class _Belief(Method):
         del run  # The messages need not be in memory beside the marginals.
         return Answer(
             log_scale + log_value,
-            self.solver,
+            Kind.APPROXIMATION,
             sweeps=sweeps,
             unconverged=not converged,
             marginals=marginals_of(graph, believed) if marginals else None,
@@ -119,7 +118,6 @@ class Bethe(_Belief):
     """
 
     name = "bethe"
-    solver = Solver.BETHE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,7 +139,6 @@ class ModifiedBethe(_Belief):
     rng: int | np.random.Generator | None = None
 
     name = "modified_bethe"
-    solver = Solver.MODIFIED_BETHE
 
     def __post_init__(self) -> None:
         super().__post_init__()

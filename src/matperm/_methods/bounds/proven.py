@@ -38,10 +38,10 @@ class Ends(NamedTuple):
     lower: float
     upper: float
 
-    def around(self, log_value: float, solver: int, sweeps: int = 0) -> Answer:
+    def around(self, log_value: float, kind: int, sweeps: int = 0) -> Answer:
         """An answer with this interval, into which its value is moved."""
         inside = min(max(self.lower, log_value), self.upper)
-        return Answer(inside, solver, inside - self.lower, self.upper - inside, sweeps)
+        return Answer(inside, kind, inside - self.lower, self.upper - inside, sweeps)
 
 
 def proven_bounds(padded: Padded, seconds: float, marginals: Floats | None = None) -> Ends:

@@ -11,7 +11,7 @@ from matperm._methods.bounds.many import batches_of, bound_each, packed
 from matperm._methods.bounds.padded import pad_block
 from matperm._methods.bounds.proven import Ends, proven_bounds
 from matperm._methods.exact.forecast import forecast
-from matperm._methods.method import Answer, Solver
+from matperm._methods.method import Answer, Kind
 from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.batches import fill_in, map_batches, side_by_side
 from matperm._runtime.work import Runner
@@ -51,7 +51,10 @@ def _bound_all(runner: Runner, blocks: list[Block]) -> list[Answer]:
         return side_by_side(_bound, others, list(map(_cheap_seconds, others)), runner)
 
     together = map_batches(_bound_batch, blocks, batches_of(dict(enumerate(blocks))), runner)
-    return [ends.around(ends.lower, Solver.BETHE) for ends in fill_in(together, blocks, one_by_one)]
+    return [
+        ends.around(ends.lower, Kind.APPROXIMATION)
+        for ends in fill_in(together, blocks, one_by_one)
+    ]
 
 
 def _bound(block: Block, runner: Runner) -> Ends:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.bounds.proven import Ends
-from matperm._methods.method import Answer, Solver
+from matperm._methods.method import Answer, Kind
 from matperm._runtime.arrays import Floats
 
 _NORMAL_QUANTILE = 1.959964
@@ -78,7 +78,7 @@ def with_interval(mean: Mean, rounding: float, ends: Ends) -> Answer:
     high = mean.log_value + mean.half_width + _drift(mean.half_width) + rounding
     lower, upper = ends
     inside = Ends(low if lower < low < upper else lower, high if lower < high < upper else upper)
-    return inside.around(mean.log_value, Solver.ESTIMATE)
+    return inside.around(mean.log_value, Kind.ESTIMATE)
 
 
 def share_intervals(members: Sequence[int], estimates: Sequence[Estimated]) -> list[Answer]:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from matperm._methods.estimate.random import Seed, generator_for
 from matperm._methods.exact.quick import QUICK_SECONDS, cost_per_slot, solve_cheap_blocks
-from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock, Solver
+from matperm._methods.method import Answer, Answers, Job, Kind, Method, OpenBlock
 from matperm._problem.blocks import Blocks
 
 
@@ -49,8 +49,8 @@ class Estimate(Budgeted):
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
         # An exact value is an estimate with no variance, and for these blocks the faster one too.
         solve_cheap_blocks(blocks, answers, first, last, QUICK_SECONDS)
-        solvers = answers.records["solver"][first:last]
-        solvers *= Solver.ESTIMATE.value // Solver.EXACT.value
+        kinds = answers.records["kind"][first:last]
+        kinds *= Kind.ESTIMATE.value // Kind.EXACT.value
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> list[Answer]:
         # Imported here, so that a small call in a fresh process does not load the estimator.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from matperm._methods.exact.dense import Dense, Shape, collect, new_dense, spread
-from matperm._methods.method import Answer, Solver
+from matperm._methods.method import Answer, Kind
 from matperm._problem.blocks import Block, slot_count
 from matperm._problem.scaling import best_assignment
 from matperm._runtime.compile import hot, hot_kernel, jitable
@@ -168,4 +168,4 @@ def answer_of(
     by_slot = np.empty(slot_count(block)) if marginals else None
     if by_slot is not None:
         collect(block, shape, dense, by_slot)
-    return Answer(log_value, Solver.EXACT, error, error, marginals=by_slot)
+    return Answer(log_value, Kind.EXACT, error, error, marginals=by_slot)

@@ -11,7 +11,7 @@ from matperm._methods.exact.balance import EPS
 from matperm._methods.exact.offer import PYTHON_SECONDS, Goal, Offer
 from matperm._methods.exact.quick import solve_cheap_blocks
 from matperm._methods.exact.simplify import Simpler
-from matperm._methods.method import ANSWER, Answer, Answers, Solver
+from matperm._methods.method import ANSWER, Answer, Answers, Kind
 from matperm._problem.blocks import Block, Blocks, block_at, slot_count, slot_range
 from matperm._problem.problem import Problem
 from matperm._problem.split import split
@@ -46,7 +46,7 @@ def pieces_offer(
     left, probed = {}, 0.0
     # The largest first, since it decides whether the others matter.
     by_size = np.argsort(-pieces.spans["n_entries"], kind="stable")
-    for index in by_size[answers.records["solver"][by_size] == 0].tolist():
+    for index in by_size[answers.records["kind"][by_size] == 0].tolist():
         stop_if_abandoned()
         left[index] = option = forecast(block_at(pieces, index), probe=probe - probed)
         probed += option.probed
@@ -96,7 +96,7 @@ class PiecesOffer(Offer):
         taken_out = self.simpler.taken_out, pieces.members[0]["offset"]
         logs = np.concatenate([records["log_value"], pieces.logs[self._forced], taken_out])
         error = float(self.simpler.error + records["above"].sum() + 2 * EPS * np.abs(logs).sum())
-        return Answer(math.fsum(logs), Solver.EXACT, error, error, marginals=marginals)
+        return Answer(math.fsum(logs), Kind.EXACT, error, error, marginals=marginals)
 
     def draw(self, seed: np.random.SeedSequence, runner: Runner, limit: float) -> Indices:
         block, pieces = self.block, self.pieces

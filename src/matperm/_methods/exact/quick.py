@@ -18,7 +18,7 @@ from matperm._methods.exact.dense import (
 )
 from matperm._methods.exact.glynn import signs, square
 from matperm._methods.exact.subsets import layers as subsets
-from matperm._methods.method import Answers, Job, Solver
+from matperm._methods.method import Answers, Job, Kind
 from matperm._problem.blocks import Block, Blocks, block_at
 from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import hot, hot_kernel, kernel
@@ -137,7 +137,7 @@ def _solve_in(
         if error < np.inf:
             record = answers.records[index]
             record["log_value"], record["below"] = unscaled(shape, dense, value, error)
-            record["above"], record["solver"] = record["below"], Solver.EXACT.value
+            record["above"], record["kind"] = record["below"], Kind.EXACT.value
             if marginals:
                 collect(block, shape, dense, answers.marginals[blocks.spans[index]["slot"] :])
     return span[1]

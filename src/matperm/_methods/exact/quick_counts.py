@@ -25,7 +25,7 @@ def count_cheap_blocks(blocks: Blocks, integers: NDArray[Any]) -> NDArray[Any]:
     for first in range(0, blocks.spans.size, _BLOCKS_PER_SLICE):
         last = min(first + _BLOCKS_PER_SLICE, blocks.spans.size)
         solve_cheap_blocks(blocks, answers, first, last, _FLOAT_SECONDS)
-    logs, errors, is_solved = (answers.records[name] for name in ("log_value", "above", "solver"))
+    logs, errors, is_solved = (answers.records[name] for name in ("log_value", "above", "kind"))
     values = np.exp(np.minimum(logs, 40))
     is_sure = (is_solved != 0) & (values * (errors + 1e-14) < 0.25)
     counts: NDArray[Any] = (np.rint(values) * is_sure).astype(np.int64).astype(object)

@@ -28,7 +28,7 @@ from matperm._methods.exact.tree.run import TreeRun, expected_size
 from matperm._methods.exact.tree.steps import steps_of
 from matperm._methods.exact.tree.tables import GRAIN
 from matperm._methods.exact.tree.twins import entries_left
-from matperm._methods.method import Answer, Solver
+from matperm._methods.method import Answer, Kind
 from matperm._problem.blocks import Block
 from matperm._runtime.arrays import Floats, Indices
 from matperm._runtime.lanes import WIDTH
@@ -93,7 +93,7 @@ class TreeOffer(Offer):
             sizes += lines * GRAIN + 2 * orderings
         error = float(EPS * (run.tables.cursor[0]["roundings"] + 2 * sizes + GRAIN))
         marginals = run.marginals() if self.goal.marginals else None
-        return Answer(log_value, Solver.EXACT, error, error, marginals=marginals)
+        return Answer(log_value, Kind.EXACT, error, error, marginals=marginals)
 
     def draw(self, seed: np.random.SeedSequence, runner: Runner, limit: float) -> Indices:
         self.run.finish(runner, limit)
