@@ -36,10 +36,12 @@ def measure(suite: ModuleType) -> str:
         f"Measured on {usable_cores()} `{get_host_cpu_name()}` cores, with Python "
         f"{platform.python_version()}, {libraries}."
     )
-    lines = ["| work | measured | target |", "|---|---|---|"]
+    columns = getattr(suite, "COLUMNS", ("work", "measured", "target"))
+    lines = [f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
     for row in suite.rows():
         verdict = " (**missed**)" if row.met is not None and not row.met else ""
-        lines.append(f"| {row.work} | {row.measured} | {row.target}{verdict} |")
+        target = f" {row.target}{verdict} |" if "target" in columns else ""
+        lines.append(f"| {row.work} | {row.measured} |{target}")
         print(lines[-1], flush=True)
     return f"{method}\n\n{machine}\n\n" + "\n".join(lines) if len(lines) > 2 else ""
 

@@ -8,7 +8,7 @@ from matperm._methods.method import ANSWER, Answers
 from matperm._problem.blocks import Blocks, slot_range
 from matperm._problem.problem import Problem
 from matperm._runtime.arrays import Floats, Records
-from matperm._runtime.compile import kernel
+from matperm._runtime.compile import hot_kernel
 from matperm._runtime.elementary import add_exactly
 
 # Allowed for each log weight of a forced slot: an ulp for taking it, and as much again for the sum.
@@ -31,7 +31,7 @@ def combine(problem: Problem, blocks: Blocks, answers: Answers, marginals: bool)
     return totals
 
 
-@kernel
+@hot_kernel
 def _combine(blocks: Blocks, answers: Answers, totals: Totals) -> None:
     index = 0
     for member in range(blocks.members.size):
