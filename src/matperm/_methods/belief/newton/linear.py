@@ -1,6 +1,6 @@
 """Solving a Newton step's equations: small ones in compiled code, and large ones with SciPy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from matperm._runtime.lanes import WIDTH, load, store
 # Up to here, elimination costs less than setting up a sparse factorisation.
 MOST_DENSE_UNKNOWNS = 300
 _LONGEST_PIVOT_ROW = 1000
+_TERMS_FOR_MINIMUM_DEGREE = 15
 
 
 class System(NamedTuple):
@@ -86,8 +87,11 @@ def solve(system: System) -> Floats:
     length = np.bincount(system.rows)
     scale = np.where(length > _LONGEST_PIVOT_ROW, 1 / length**2, 1.0)
     matrix.data *= scale[matrix.indices]
+    # Minimum degree halves the fill where rows are long, but takes quadratic time on a hub.
+    pays = matrix.nnz > _TERMS_FOR_MINIMUM_DEGREE * size and length.max() <= _LONGEST_PIVOT_ROW
+    order: Any = "MMD_AT_PLUS_A" if pays else "COLAMD"
     try:
-        factors = splu(matrix, diag_pivot_thresh=0.01, relax=1, panel_size=2)
+        factors = splu(matrix, order, diag_pivot_thresh=0.01, relax=1, panel_size=2)
     except RuntimeError:  # Singular by a chance of rounding, which the next sweeps will change.
         return np.zeros(size)
     change: Floats = factors.solve(system.pushed * scale)
