@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from matperm._cli.terminal import printable
 from matperm._files.write import UNMATCHED, Labels, framed, names_of, replacing
-from matperm._solve.result import Result
+from matperm._solve.result import Result, provenance
 
 _MOST_CELLS_ACROSS = 200
 _MOST_NAMED = 40
@@ -39,8 +39,7 @@ def plot(
             marks = _heat_map(axes, pairs, unmatched, labels)
         else:
             marks = _large_plot(axes, pairs)
-        how = result.kind if result.kind == result.method else f"{result.kind} by {result.method}"
-        axes.set(title=f"Marginals ({how})", xlabel="column", ylabel="row")
+        axes.set(title=f"Marginals ({provenance(result)})", xlabel="column", ylabel="row")
         figure.colorbar(marks, label="probability", shrink=0.8)
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower())

@@ -7,10 +7,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from matperm._problem.blocks import Block, Blocks, block_at, slot_range
+from matperm._problem.blocks import Block, Blocks, block_at, slot_counts, slot_range
 from matperm._problem.problem import Problem
 from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.work import Runner
+
+# For a method that makes a few dozen passes over a block, as belief propagation usually does.
+USUAL_SECONDS_PER_SLOT, USUAL_BYTES_PER_SLOT = 3e-7, 100
 
 
 class Kind(enum.IntFlag):
@@ -78,6 +81,21 @@ class Job(NamedTuple):
     problem: Problem  # The whole stack
     marginals: bool
     runner: Runner
+    is_plan: bool = False  # A job may be planned far from its GPU and its files.
+
+
+class Cost(NamedTuple):
+    method: str
+    seconds: float  # On one core
+    bytes: float
+
+
+class Prices(NamedTuple):
+    """What ``plan`` shows."""
+
+    seconds: Floats  # By block; infinite where its size alone does not tell
+    others: Sequence[Cost] = ()  # For those blocks, in order
+    refusal: str | None = None
 
 
 class BlockError(Exception):
@@ -116,6 +134,10 @@ class Method(ABC):
     def cost_per_slot(self, job: Job) -> float:
         """A rough time in seconds for one slot of the quick pass. It sets the size of chunks."""
         return 5e-9
+
+    def price(self, blocks: Blocks, job: Job) -> Prices:
+        """The cost of both passes, without running them. By default, it is linear."""
+        return Prices(USUAL_SECONDS_PER_SLOT * slot_counts(blocks))
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
         """Answer those of ``blocks.spans[first:last]`` that take a few milliseconds at most.

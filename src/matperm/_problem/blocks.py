@@ -7,6 +7,9 @@ import numpy as np
 from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import hot_kernel, jitable
 
+# On a block this large, one assignment or one factorisation can keep Ctrl-C waiting for a second.
+FEWEST_SLOTS_FOR_LONG_STEPS = 100_000
+
 
 class Block(NamedTuple):
     """Log weights in CSR form, each row's columns in ascending order.
@@ -51,6 +54,11 @@ class Blocks(NamedTuple):
 @jitable
 def slot_count(block: Block) -> int:
     return block.logs.size + block.row_unmatched.size + block.col_unmatched.size
+
+
+def slot_counts(blocks: Blocks) -> Floats:
+    spans = blocks.spans
+    return np.asarray(spans["n_entries"] + spans["n_rows"] + spans["n_cols"], np.float64)
 
 
 @jitable

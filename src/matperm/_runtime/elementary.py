@@ -11,7 +11,7 @@ _LN2_LOW = 1.90821492927058770002e-10
 _MANTISSA_BITS = 52
 _BIAS = 1023
 # Adding this to a small number rounds it, and leaves the integer in the low bits.
-_ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
+ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
 _ROUNDER_BITS = 0x4338000000000000
 # Adding this to a bit pattern moves the exponent's step from mantissa 2 to mantissa √2.
 _STEP_AT_ROOT_TWO = 0x3FF0000000000000 - 0x3FE6A09E667F3BCD
@@ -45,14 +45,14 @@ def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
 
 @hot
 def _power_of_two(exponent: Lanes) -> Lanes:
-    return shift_bits(exponent + (_ROUNDER + _BIAS), _MANTISSA_BITS)
+    return shift_bits(exponent + (ROUNDER + _BIAS), _MANTISSA_BITS)
 
 
 @hot
 def exp(x: Lanes) -> Lanes:
     """For x up to 709. Results too small for a normal float are 0."""
     finite = maximum(_LOG_SMALLEST, x)
-    exponent = (finite * (1 / math.log(2)) + _ROUNDER) - _ROUNDER
+    exponent = (finite * (1 / math.log(2)) + ROUNDER) - ROUNDER
     rest = finite - exponent * _LN2_HIGH - exponent * _LN2_LOW
     value = _polynomial(rest, _EXP_SERIES) * _power_of_two(exponent)
     return where_less(x, _LOG_SMALLEST, 0.0, value)
@@ -65,7 +65,7 @@ def log(x: Lanes) -> Lanes:
     lift = where_less(x, _SMALLEST_NORMAL, 64.0, where_less(x, 2.0**1000, 0.0, -64.0))
     lifted = x * _power_of_two(lift)
     biased = shift_bits(add_bits(lifted, _STEP_AT_ROOT_TWO), -_MANTISSA_BITS)
-    exponent = add_bits(biased, _ROUNDER_BITS) - (_ROUNDER + _BIAS)
+    exponent = add_bits(biased, _ROUNDER_BITS) - (ROUNDER + _BIAS)
     excess = lifted * _power_of_two(0.0 - exponent) - 1.0
     # log(1 + excess) = 2 atanh(ratio), arranged so that the leading term is exact.
     ratio = excess / (2.0 + excess)

@@ -7,12 +7,12 @@ import numpy as np
 from matperm._methods.method import ANSWER, Answers
 from matperm._problem.blocks import Blocks, slot_range
 from matperm._problem.problem import Problem
-from matperm._runtime.arrays import Floats, Records
+from matperm._runtime.arrays import EPSILON, Floats, Records
 from matperm._runtime.compile import hot_kernel
 from matperm._runtime.elementary import add_exactly
 
 # Allowed for each log weight of a forced slot: an ulp for taking it, and as much again for the sum.
-_ROUNDING = 2 * np.finfo(np.float64).eps
+_ROUNDING = 2 * EPSILON
 NO_MARGINALS = np.empty((0, 0))
 
 

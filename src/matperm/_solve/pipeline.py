@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._methods.method import ANSWER, Answers, BlockError, Job, Method, open_blocks
-from matperm._problem.blocks import Blocks, slot_range
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Blocks, slot_range
 from matperm._problem.problem import Problem, bad_entry_error, member_name
 from matperm._problem.split import BadEntry, split
 from matperm._problem.weights import Weights
@@ -17,8 +17,6 @@ from matperm._solve.combine import Totals, combine
 # Long enough to hide Python and a thread's wake-up, short enough to stay in cache and share evenly.
 _CHUNK_SECONDS = 1e-3
 _FEWEST_SLOTS_PER_CHUNK = 512
-# On a block this large, one assignment or one factorisation can take a second.
-_FEWEST_SLOTS_FOR_LONG_STEPS = 100_000
 _NO_SLOTS = np.empty(0)
 
 
@@ -107,13 +105,13 @@ def _finish(parts: dict[int, _Unfinished], method: Method, job: Job) -> None:
     if not opened:
         return
 
-    def fill_in() -> None:
+    def solve_opened() -> None:
         for (answers, index, slots), answer in zip(places, method.solve(opened, job), strict=True):
             answers.records[index] = answer[:-1]
             if job.marginals:
                 answers.marginals[slots] = answer.marginals
 
-    if max(block.positions.size for block in opened) < _FEWEST_SLOTS_FOR_LONG_STEPS:
-        fill_in()
+    if max(block.positions.size for block in opened) < FEWEST_SLOTS_FOR_LONG_STEPS:
+        solve_opened()
     else:
-        interruptibly(fill_in)
+        interruptibly(solve_opened)

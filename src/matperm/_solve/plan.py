@@ -5,23 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matperm._methods.auto import costs
-from matperm._methods.auto.settings import Auto
-from matperm._methods.estimate.settings import Estimate
-from matperm._methods.exact.budget import Budget
-from matperm._methods.exact.forecast import PROBE_SECONDS, describe_seconds, forecast
+from matperm._methods.exact.forecast import describe_seconds
 from matperm._methods.exact.memory import describe_bytes
-from matperm._methods.exact.offer import Goal
-from matperm._methods.exact.quick import QUICK_SECONDS, cheap_seconds
-from matperm._methods.exact.settings import Exact
-from matperm._methods.method import Job, Method, OpenBlock, open_blocks
+from matperm._methods.method import USUAL_BYTES_PER_SLOT, Job, Kind, Method
 from matperm._methods.table import as_method
-from matperm._problem.blocks import Blocks
+from matperm._problem.blocks import slot_counts
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
 from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.arrays import Floats, Integers
-from matperm._runtime.work import SERIAL, Runner
+from matperm._runtime.work import Runner
 from matperm._solve.pipeline import named_errors
 
 _MOST_LINES = 20
@@ -110,47 +103,21 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
     None of it is run, beyond under a second's probing of how sparse blocks could be solved exactly.
     """
     weights, method = as_weights(weights), as_method(method)
-    problem, marginals = problem_of(weights), bool(marginals)
+    job = Job(problem_of(weights), bool(marginals), Runner(None), is_plan=True)
     with named_errors(weights):
-        # A job may be planned far from its GPU and its checkpoint.
-        if not isinstance(method, Exact):
-            method = method.prepare(Job(problem, marginals, SERIAL))
-        blocks = split(problem, method.keeps_diagonal)
-    sizes = np.column_stack([blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")])
-    seconds, names = _quick_seconds(method, blocks, sizes, marginals), [method.name]
-    if isinstance(method, Auto):
-        names = ["exact", "estimate", "modified_bethe"]
-    memory = costs.BELIEF_BYTES_PER_SLOT * sizes.sum(axis=1, dtype=float)
-    chosen, indices = np.zeros(len(sizes), np.int64), np.flatnonzero(seconds == math.inf)
-    opened, refusal = open_blocks(blocks, indices.tolist()), None
-    if isinstance(method, Exact):
-        goal, probe = Goal(marginals, device=method.device), PROBE_SECONDS / max(len(opened), 1)
-        forecasts = [forecast(block, goal, probe) for block, _, _ in opened]
-        quick = seconds.sum(where=seconds < math.inf)
-        refusal = Budget(method.seconds, Runner(None)).objection(forecasts, quick)
-        open_costs = [costs.Cost("exact", option.seconds, option.bytes) for option in forecasts]
-    else:
-        open_costs = _open_costs(method, opened, marginals) if opened else []
-    for index, cost in zip(indices.tolist(), open_costs, strict=True):
+        method = method.prepare(job)
+        blocks = split(job.problem, method.keeps_diagonal)
+    seconds, others, refusal = method.price(blocks, job)
+    names = list(dict.fromkeys([method.name_for(Kind.EXACT), *(cost.method for cost in others)]))
+    chosen, memory = (
+        np.zeros(seconds.size, np.int64),
+        USUAL_BYTES_PER_SLOT * slot_counts(blocks),
+    )
+    for index, cost in zip(np.flatnonzero(seconds == math.inf).tolist(), others, strict=True):
         chosen[index], seconds[index], memory[index] = names.index(cost.method), *cost[1:]
-    steps = _steps(np.column_stack((sizes, chosen)), names, seconds, memory)
+    sizes = [blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")]
+    steps = _steps(np.column_stack((*sizes, chosen)), names, seconds, memory)
     return Plan(steps, float(seconds.sum()), float(memory.max(initial=0)), refusal)
-
-
-def _quick_seconds(method: Method, blocks: Blocks, sizes: Integers, marginals: bool) -> Floats:
-    """Each block's time; infinite where its size alone does not tell."""
-    seconds: Floats = costs.BELIEF_SECONDS_PER_SLOT * sizes.sum(axis=1, dtype=float)
-    if isinstance(method, Auto | Estimate | Exact):
-        limit = method.quick_seconds(blocks) if isinstance(method, Auto) else QUICK_SECONDS
-        cheap_seconds(blocks, marginals, limit, seconds)
-    return seconds
-
-
-def _open_costs(method: Method, blocks: list[OpenBlock], marginals: bool) -> list[costs.Cost]:
-    if isinstance(method, Auto):
-        return costs.auto_costs(blocks, marginals, method.seconds)
-    assert isinstance(method, Estimate)
-    return costs.estimate_costs(blocks, marginals, method.seconds)
 
 
 def _steps(keys: Integers, names: list[str], seconds: Floats, memory: Floats) -> tuple[Step, ...]:

@@ -91,7 +91,7 @@ class Result:
         return self._marginals
 
     def __repr__(self) -> str:
-        how = self.kind if self.kind == self.method else f"{self.kind} by {self.method}"
+        how = provenance(self)
         if not isinstance(self.log_value, float):
             return f"<permanents of a stack of shape {self.log_value.shape}, {how}>"
         if self.log_interval is not None and self.kind != "exact":
@@ -99,6 +99,10 @@ class Result:
             how += f"; {'proven' if self.confidence == 1 else '95%'} interval {low} to {high}"
         value = format_value(self.log_value, 10 if self.kind == "exact" else 6)
         return f"<permanent {value} (log {self.log_value:.10g}), {how}>"
+
+
+def provenance(result: Result) -> str:
+    return result.kind if result.kind == result.method else f"{result.kind} by {result.method}"
 
 
 def format_value(log_value: float, digits: int = 6) -> str:

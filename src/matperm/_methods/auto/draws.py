@@ -10,7 +10,7 @@ from matperm._errors import BudgetError
 from matperm._methods.auto.schedule import Schedule, schedule
 from matperm._methods.auto.settings import Auto
 from matperm._methods.estimate.budget import shares_of
-from matperm._methods.estimate.draws import draw_by_chain, least_seconds
+from matperm._methods.estimate.draws import draw_by_chain, least_drawing_seconds
 from matperm._methods.estimate.settings import Budgeted
 from matperm._methods.exact.forecast import Forecast
 from matperm._methods.exact.jobs import draw_all
@@ -45,7 +45,9 @@ def draw_blocks(
     if isinstance(method, Exact):
         return [Drawn(columns, True) for columns in draw_all(method, blocks, size, seeds, runner)]
     # All the draws must be made in any case, so exact ones may cost as much as the others would.
-    seconds = max(method.seconds, sum(least_seconds(opened.block, size) for opened in blocks))
+    seconds = max(
+        method.seconds, sum(least_drawing_seconds(opened.block, size) for opened in blocks)
+    )
     exact, left, overrun = (
         schedule(blocks, seconds, draws=size) if isinstance(method, Auto) else Schedule({}, seconds)
     )

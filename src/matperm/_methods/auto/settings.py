@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from matperm._methods.estimate.random import Seed
 from matperm._methods.estimate.settings import Budgeted
-from matperm._methods.exact.quick import QUICK_SECONDS, solve_cheap_blocks
-from matperm._methods.method import Answer, Answers, Job, Kind, Method, OpenBlock
+from matperm._methods.exact.quick import QUICK_SECONDS, cheap_prices, solve_cheap_blocks
+from matperm._methods.method import Answer, Answers, Job, Kind, Method, OpenBlock, Prices
 from matperm._problem.blocks import Blocks
 
 # No other method answers a block in less than this.
@@ -47,6 +47,12 @@ class Auto(Budgeted):
 
     def _seconds_for(self, blocks: Blocks) -> float:
         return max(float(self.seconds), QUICK_SECONDS)
+
+    def price(self, blocks: Blocks, job: Job) -> Prices:
+        from matperm._methods.auto.costs import auto_costs
+
+        quick, others = cheap_prices(blocks, job.marginals, self.quick_seconds(blocks))
+        return Prices(quick, auto_costs(others, job.marginals, self.seconds) if others else ())
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
         solve_cheap_blocks(blocks, answers, first, last, self.quick_seconds(blocks))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from matperm._methods.bounds.beliefs import SURE, Beliefs
-from matperm._methods.bounds.padded import EPSILON, Padded, exact_sum
+from matperm._methods.bounds.padded import Padded, exact_sum
 from matperm._methods.bounds.scaled import (
     SAFE_FROM_ABOVE,
     SMALLEST,
@@ -14,7 +14,7 @@ from matperm._methods.bounds.scaled import (
     scaled_logs,
     taken_out,
 )
-from matperm._runtime.arrays import Floats
+from matperm._runtime.arrays import EPSILON, Floats
 from matperm._runtime.compile import hot, kernel
 from matperm._runtime.elementary import log
 from matperm._runtime.lanes import WIDTH, broadcast, largest, load, maximum, pad, total, where_less

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from matperm._methods.bounds.padded import EPSILON, Padded, exact_sum, size_of
+from matperm._methods.bounds.padded import Padded, exact_sum, size_of
 from matperm._problem.square import filled
-from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.arrays import EPSILON, Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, inlined, jitable, kernel
 from matperm._runtime.elementary import add_exactly, log
 from matperm._runtime.lanes import WIDTH, Lanes, broadcast, load, maximum, total

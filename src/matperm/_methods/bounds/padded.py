@@ -14,7 +14,7 @@ from matperm._problem.blocks import Block, count_finite
 from matperm._problem.scaling import Assignment, best_assignment
 from matperm._problem.square import filled
 from matperm._problem.structure import FREE
-from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.arrays import EPSILON, Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, jitable, kernel
 from matperm._runtime.elementary import add_exactly, exp
 from matperm._runtime.lanes import (
@@ -27,7 +27,6 @@ from matperm._runtime.lanes import (
     total,
 )
 
-EPSILON = float(np.finfo(np.float64).eps)
 # The slot of the pool's entries in spare columns, which the block does not have.
 NO_SLOT = -1
 

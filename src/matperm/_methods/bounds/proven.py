@@ -15,11 +15,11 @@ from matperm._methods.bounds.beliefs import (
 )
 from matperm._methods.bounds.fractional import fractional_bound
 from matperm._methods.bounds.lower import complement_terms, lower_bound
-from matperm._methods.bounds.padded import EPSILON, Padded, by_entry, size_of
+from matperm._methods.bounds.padded import Padded, by_entry, size_of
 from matperm._methods.bounds.soules import lowered_soules_bound, soules_bound
 from matperm._methods.method import Answer
 from matperm._problem.scaling import Scaling
-from matperm._runtime.arrays import Floats
+from matperm._runtime.arrays import EPSILON, Floats
 from matperm._runtime.compile import jitable
 
 # Soules' bound is not least at Sinkhorn's scaling in any case.

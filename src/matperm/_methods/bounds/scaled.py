@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from matperm._methods.bounds.padded import EPSILON, Padded, exact_sum, size_of
+from matperm._methods.bounds.padded import Padded, exact_sum, size_of
 from matperm._problem.scaling import Scaling
 from matperm._problem.square import at_cols
-from matperm._runtime.arrays import Floats
+from matperm._runtime.arrays import EPSILON, Floats
 from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.elementary import exp
 from matperm._runtime.lanes import WIDTH, load, maximum, store, where_less

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.bounds.padded import EPSILON, Padded
+from matperm._methods.bounds.padded import Padded
 from matperm._methods.bounds.scaled import SAFE_FROM_ABOVE, rounded_up, scaled_weights, taken_out
 from matperm._problem.scaling import Scaling
-from matperm._runtime.arrays import Floats, Indices, Records
+from matperm._runtime.arrays import EPSILON, Floats, Indices, Records
 from matperm._runtime.compile import hot, jitable, kernel
 from matperm._runtime.grouping import group_by
 from matperm._runtime.lanes import WIDTH, broadcast, largest, load, maximum

@@ -10,7 +10,7 @@ from matperm._methods.bounds.beliefs import Discount, settle, starting_beliefs
 from matperm._methods.bounds.padded import pad_block
 from matperm._methods.bounds.proven import Ends, proven_bounds
 from matperm._methods.estimate.budget import Effort, Task
-from matperm._methods.estimate.costs import setup_seconds
+from matperm._methods.estimate.costs import least_seconds, most_bytes, setup_seconds
 from matperm._methods.estimate.guide import make_guide
 from matperm._methods.estimate.interval import Estimated, Mean, with_interval
 from matperm._methods.estimate.marginals import blended_marginals, propagate
@@ -18,7 +18,7 @@ from matperm._methods.estimate.order import row_order
 from matperm._methods.estimate.pilot import choose_design
 from matperm._methods.estimate.runs import Runs
 from matperm._methods.estimate.stopping import mean_of_runs
-from matperm._methods.method import Answer
+from matperm._methods.method import Answer, Cost
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import Runner
 
@@ -80,3 +80,12 @@ class Estimation:
 def estimate_block(task: Task, runner: Runner) -> Estimated:
     work = Estimation(task, runner)
     return work.answer_from(work.mean(), max(BOUNDS_SHARE * task.seconds, _LEAST_BOUNDS_SECONDS))
+
+
+def cost_of(task: Task) -> Cost:
+    seconds = max(task.seconds, least_seconds(task.block)) + marginals_seconds(task)
+    return Cost("estimate", seconds, most_bytes(task.block, task.seconds))
+
+
+def marginals_seconds(task: Task) -> float:
+    return MARGINALS_SHARE * task.seconds if task.marginals else 0.0

@@ -23,7 +23,7 @@ _CHUNK_SECONDS = 0.25
 _FEWEST_DRAWS_PER_BURN_IN = 8
 
 
-def least_seconds(block: Block, size: int) -> float:
+def least_drawing_seconds(block: Block, size: int) -> float:
     n_lines = block.row_unmatched.size + block.col_unmatched.size
     return (_MOST_BURN_IN + size * _FEWEST_ROUNDS) * round_seconds(slot_count(block), n_lines // 2)
 

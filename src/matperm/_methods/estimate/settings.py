@@ -7,8 +7,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from matperm._methods.estimate.random import Seed, generator_for
-from matperm._methods.exact.quick import QUICK_SECONDS, cost_per_slot, solve_cheap_blocks
-from matperm._methods.method import Answer, Answers, Job, Kind, Method, OpenBlock
+from matperm._methods.exact.quick import (
+    QUICK_SECONDS,
+    cheap_prices,
+    cost_per_slot,
+    solve_cheap_blocks,
+)
+from matperm._methods.method import Answer, Answers, Job, Kind, Method, OpenBlock, Prices
 from matperm._problem.blocks import Blocks
 
 
@@ -50,7 +55,15 @@ class Estimate(Budgeted):
         # An exact value is an estimate with no variance, and for these blocks the faster one too.
         solve_cheap_blocks(blocks, answers, first, last, QUICK_SECONDS)
         kinds = answers.records["kind"][first:last]
-        kinds *= Kind.ESTIMATE.value // Kind.EXACT.value
+        kinds[kinds > 0] = Kind.ESTIMATE.value
+
+    def price(self, blocks: Blocks, job: Job) -> Prices:
+        from matperm._methods.estimate.block import cost_of
+        from matperm._methods.estimate.budget import share_out
+
+        quick, others = cheap_prices(blocks, job.marginals, QUICK_SECONDS)
+        tasks = share_out(others, self.rtol, self.seconds, 0, job.marginals) if others else []
+        return Prices(quick, [cost_of(task) for task in tasks])
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> list[Answer]:
         # Imported here, so that a small call in a fresh process does not load the estimator.

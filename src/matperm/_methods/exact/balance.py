@@ -8,6 +8,7 @@ from matperm._methods.exact.dense import Dense, Shape, collect, new_dense, sprea
 from matperm._methods.method import Answer, Kind
 from matperm._problem.blocks import Block, slot_count
 from matperm._problem.scaling import best_assignment
+from matperm._runtime.arrays import EPSILON
 from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.elementary import add_exactly, exp, log
 from matperm._runtime.lanes import (
@@ -23,7 +24,6 @@ from matperm._runtime.lanes import (
     total,
 )
 
-EPS = float(np.finfo(np.float64).eps)
 _SECONDS_PER_ENTRY = 4e-9
 _TOLERANCE = 2e-3
 # Sinkhorn's rounds, times the matrix's entries: a few tenths of a second.
@@ -138,7 +138,9 @@ def balance(shape: Shape, dense: Dense, tolerance: float, rounds: int) -> bool:
 def unscaled(shape: Shape, dense: Dense, value: float, error: float) -> tuple[float, float]:
     """The block's log permanent and its error, from the balanced matrix's value and error."""
     log_value = dense.taken_out[0] + (dense.taken_out[1] + math.log(value))
-    return log_value, error + EPS * (4 * dense.taken_out[2] + 32 * (shape.n_rows + shape.n_cols))
+    return log_value, error + EPSILON * (
+        4 * dense.taken_out[2] + 32 * (shape.n_rows + shape.n_cols)
+    )
 
 
 def balance_closely(shape: Shape, dense: Dense) -> bool:

@@ -21,7 +21,7 @@ from matperm._methods.exact.subsets.offer import subsets_offers
 from matperm._methods.exact.tree.offer import guess_seconds, tree_offer
 from matperm._methods.exact.tree.twins import entries_left, twins_of
 from matperm._methods.method import Answer
-from matperm._problem.blocks import Block, slot_count
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Block, slot_count
 from matperm._runtime.arrays import Indices
 from matperm._runtime.work import Runner, interruptibly
 
@@ -31,7 +31,6 @@ PROBE_SECONDS = 0.6
 # Of the best dense time, the share worth spending to look for a sparse way.
 _LOOKING_SHARE = 0.25
 _WIDEST_GENERIC = 40
-_FEWEST_SLOTS_FOR_LONG_STEPS = 100_000
 _SIMPLIFICATIONS = {"rescaled": with_proportional_lines_equal, "pruned": without_negligible}
 _rank = operator.attrgetter("rank")
 
@@ -124,7 +123,7 @@ def forecast(
             linear time; it is made if it fits in this, even if not in ``probe``.
         doubted: The names of algorithms and simplifications to leave out.
     """
-    if slot_count(block) < _FEWEST_SLOTS_FOR_LONG_STEPS:
+    if slot_count(block) < FEWEST_SLOTS_FOR_LONG_STEPS:
         return _choose(block, goal, probe, limit, doubted)
     return interruptibly(_choose, block, goal, probe, limit, doubted)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from matperm._runtime.arrays import Floats
 from matperm._runtime.compile import hot
+from matperm._runtime.elementary import ROUNDER
 from matperm._runtime.lanes import Lanes, fma
 
 # One of Python's ints, or an array of them.
@@ -18,7 +19,6 @@ Whole = TypeVar("Whole", int, NDArray[Any])
 # Centred residues of 64 rows then sum to no more than _LARGEST_FACTOR.
 PRIME_BITS = 45
 _LARGEST_FACTOR = 2**50
-_ROUNDER = 1.5 * 2.0**52
 # These witnesses decide primality below 3.4e14 (Jaeschke, 1993).
 _WITNESSES = (2, 3, 5, 7, 11, 13, 17)
 
@@ -26,7 +26,7 @@ _WITNESSES = (2, 3, 5, 7, 11, 13, 17)
 @hot
 def reduce(x: Lanes, prime: Lanes, inverse: Lanes) -> Lanes:
     """A residue of x, of either sign and smaller than the prime."""
-    return fma(_ROUNDER - fma(x, inverse, _ROUNDER), prime, x)
+    return fma(ROUNDER - fma(x, inverse, ROUNDER), prime, x)
 
 
 @hot

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from matperm._methods.exact.balance import EPS
 from matperm._methods.exact.offer import PYTHON_SECONDS, Goal, Offer
 from matperm._methods.exact.quick import solve_cheap_blocks
 from matperm._methods.exact.simplify import Simpler
@@ -16,7 +15,7 @@ from matperm._problem.blocks import Block, Blocks, block_at, slot_count, slot_ra
 from matperm._problem.problem import Problem
 from matperm._problem.split import split
 from matperm._problem.structure import FREE
-from matperm._runtime.arrays import Indices
+from matperm._runtime.arrays import EPSILON, Indices
 from matperm._runtime.work import Runner, stop_if_abandoned
 
 if TYPE_CHECKING:
@@ -95,7 +94,9 @@ class PiecesOffer(Offer):
             marginals[pieces.positions[self._forced]] = 1.0
         taken_out = self.simpler.taken_out, pieces.members[0]["offset"]
         logs = np.concatenate([records["log_value"], pieces.logs[self._forced], taken_out])
-        error = float(self.simpler.error + records["above"].sum() + 2 * EPS * np.abs(logs).sum())
+        error = float(
+            self.simpler.error + records["above"].sum() + 2 * EPSILON * np.abs(logs).sum()
+        )
         return Answer(math.fsum(logs), Kind.EXACT, error, error, marginals=marginals)
 
     def draw(self, seed: np.random.SeedSequence, runner: Runner, limit: float) -> Indices:

@@ -18,7 +18,7 @@ from matperm._methods.exact.dense import (
 )
 from matperm._methods.exact.glynn import signs, square
 from matperm._methods.exact.subsets import layers as subsets
-from matperm._methods.method import Answers, Job, Kind
+from matperm._methods.method import Answers, Job, Kind, OpenBlock, open_blocks
 from matperm._problem.blocks import Block, Blocks, block_at
 from matperm._runtime.arrays import Floats, Indices, Records
 from matperm._runtime.compile import hot, hot_kernel, kernel
@@ -46,9 +46,15 @@ def _seconds(block: Block, marginals: bool) -> tuple[float, float]:
     )
 
 
+def cheap_prices(blocks: Blocks, marginals: bool, seconds: float) -> tuple[Floats, list[OpenBlock]]:
+    """Each block's time if ``solve_cheap_blocks`` would try it, else infinity; and those others."""
+    prices = np.empty(blocks.spans.size)
+    _price(blocks, marginals, seconds, prices)
+    return prices, open_blocks(blocks, np.flatnonzero(prices == np.inf).tolist())
+
+
 @hot_kernel
-def cheap_seconds(blocks: Blocks, marginals: bool, seconds: float, out: Floats) -> None:
-    """Each block's cost if ``solve_cheap_blocks`` would try it, and infinity if not."""
+def _price(blocks: Blocks, marginals: bool, seconds: float, out: Floats) -> None:
     for index in range(blocks.spans.size):
         least = min(_seconds(block_at(blocks, index), marginals))
         out[index] = least if least <= seconds else np.inf

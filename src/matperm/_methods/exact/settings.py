@@ -1,5 +1,6 @@
 """The settings of the exact method."""
 
+import math
 import numbers
 import os
 from collections.abc import Sequence
@@ -10,8 +11,13 @@ from typing import ClassVar
 from matperm._methods.exact.glynn import gpu
 from matperm._methods.exact.glynn.checkpoint import Checkpoint
 from matperm._methods.exact.offer import Goal
-from matperm._methods.exact.quick import QUICK_SECONDS, cost_per_slot, solve_cheap_blocks
-from matperm._methods.method import Answer, Answers, Job, Method, OpenBlock
+from matperm._methods.exact.quick import (
+    QUICK_SECONDS,
+    cheap_prices,
+    cost_per_slot,
+    solve_cheap_blocks,
+)
+from matperm._methods.method import Answer, Answers, Cost, Job, Method, OpenBlock, Prices
 from matperm._problem.blocks import Blocks
 from matperm._runtime.lanes import WIDTH
 
@@ -49,7 +55,7 @@ class Exact(Method):
             raise ValueError(f"checkpoint must be a file's path or None, not {path!r}")
 
     def prepare(self, job: Job) -> "Exact":
-        if self.checkpoint or self.device != "cpu":
+        if (self.checkpoint or self.device != "cpu") and not job.is_plan:
             # A wrong file or a missing GPU is an error even if no block turns out to need it.
             self.goal(job)
         members, most_blocks = len(job.problem.values), min(job.problem.n_rows, job.problem.n_cols)
@@ -70,8 +76,27 @@ class Exact(Method):
     def cost_per_slot(self, job: Job) -> float:
         return cost_per_slot(job)
 
+    def quick_seconds(self, blocks: Blocks, marginals: bool) -> float:
+        """The most that the quick pass may spend on each of these blocks."""
+        return _QUICK_SECONDS[marginals]
+
+    def price(self, blocks: Blocks, job: Job) -> Prices:
+        from matperm._methods.exact.budget import Budget
+        from matperm._methods.exact.forecast import PROBE_SECONDS, forecast
+
+        quick, others = cheap_prices(
+            blocks, job.marginals, self.quick_seconds(blocks, job.marginals)
+        )
+        goal, probe = Goal(job.marginals, device=self.device), PROBE_SECONDS / max(len(others), 1)
+        forecasts = [forecast(opened.block, goal, probe) for opened in others]
+        refusal = Budget(self.seconds, job.runner).objection(
+            forecasts, quick.sum(where=quick < math.inf)
+        )
+        return Prices(quick, [Cost(self.name, f.seconds, f.bytes) for f in forecasts], refusal)
+
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
-        solve_cheap_blocks(blocks, answers, first, last, _QUICK_SECONDS[answers.marginals.size > 0])
+        seconds = self.quick_seconds(blocks, answers.marginals.size > 0)
+        solve_cheap_blocks(blocks, answers, first, last, seconds)
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> list[Answer]:
         # Imported here, so that a small call in a fresh process loads only the quick pass.
@@ -88,7 +113,6 @@ class _Rationed(Exact):
 
     seconds_per_member: float = 0.0
 
-    def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
+    def quick_seconds(self, blocks: Blocks, marginals: bool) -> float:
         share = self.seconds_per_member * blocks.members.size / (blocks.spans.size or 1)
-        seconds = min(max(share, _ALWAYS_QUICK), _QUICK_SECONDS[answers.marginals.size > 0])
-        solve_cheap_blocks(blocks, answers, first, last, seconds)
+        return min(max(share, _ALWAYS_QUICK), _QUICK_SECONDS[marginals])

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._methods.exact.balance import EPS
 from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.tree.graph import merged
 from matperm._methods.exact.tree.twins import entries_left, twins_of
 from matperm._problem.blocks import Block, is_partial, slot_count
 from matperm._problem.scaling import Scaling, best_assignment
 from matperm._problem.structure import FREE
-from matperm._runtime.arrays import Floats, Indices, Integers
+from matperm._runtime.arrays import EPSILON, Floats, Indices, Integers
 from matperm._runtime.compile import kernel
 
 _BALANCING_ROUNDS = 12
@@ -31,14 +30,14 @@ class Simpler(NamedTuple):
 
 
 def without_negligible(block: Block) -> Simpler | None:
-    """Forbid the slots whose probabilities are proven to sum to less than EPS.
+    """Forbid the slots whose probabilities are proven to sum to less than EPSILON.
 
     Scale a best assignment's slots to 1. An assignment that uses another slot differs from the best
     along one cycle or path through it, so the slot's probability is at most the weight of all such.
     That is its own times the chance of a random walk, once each line's other weights are divided by
     their sum where it passes 1.
     """
-    logs, floor = slot_logs(block), math.log(EPS / slot_count(block))
+    logs, floor = slot_logs(block), math.log(EPSILON / slot_count(block))
     if logs.min(initial=np.inf, where=logs > -np.inf) - logs.max() > floor:
         return None
     col_of_row, scaling = best_assignment(block)
@@ -56,7 +55,7 @@ def without_negligible(block: Block) -> Simpler | None:
     # One more nat covers rounding, and the steps that were too light to count.
     is_dropped = is_allowed & (scaled < floor - 1)
     logs[is_dropped] = -np.inf
-    return Simpler(logs, 0.0, EPS) if is_dropped.any() else None
+    return Simpler(logs, 0.0, EPSILON) if is_dropped.any() else None
 
 
 class _Nodes(NamedTuple):
@@ -102,7 +101,7 @@ def _balancing_shifts(steps: _Steps, n_nodes: int) -> Floats:
     """Logs that bring each node's weight out near its weight in, by Osborne's rule at half pace."""
     (tails, heads, weights), shifts = steps, np.zeros(n_nodes + 1)
     for _ in range(_BALANCING_ROUNDS):
-        out, into = (np.bincount(ends, weights, n_nodes + 1) + EPS for ends in (tails, heads))
+        out, into = (np.bincount(ends, weights, n_nodes + 1) + EPSILON for ends in (tails, heads))
         factors = (out / into) ** 0.25
         factors[n_nodes] = 1.0
         weights = weights * (factors[heads] / factors[tails])
@@ -126,7 +125,7 @@ def with_proportional_lines_equal(block: Block) -> Simpler | None:
     graph, is_allowed = merged(block, twin), logs > -np.inf
     equal = np.where(is_allowed, logs[graph.slot][graph.leaf_of], -np.inf)
     change = np.abs(equal[is_allowed] - logs[is_allowed]).max()
-    change += 2 * EPS * (np.abs(equal[is_allowed]).max() + 2 * np.abs(shifts).max())
+    change += 2 * EPSILON * (np.abs(equal[is_allowed]).max() + 2 * np.abs(shifts).max())
     is_close = change < _LARGEST_CHANGE
     return Simpler(equal, math.fsum(shifts), float(change * shifts.size)) if is_close else None
 

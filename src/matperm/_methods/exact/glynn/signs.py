@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from matperm._methods.exact.balance import EPS
 from matperm._methods.exact.dense import Shape, aligned
-from matperm._runtime.arrays import Floats
+from matperm._runtime.arrays import EPSILON, Floats
 from matperm._runtime.compile import hot, jitable
 from matperm._runtime.elementary import add_exactly
 from matperm._runtime.lanes import WIDTH, Lanes, broadcast, load, magnitude, store, total
@@ -83,8 +82,8 @@ def error_bound(shape: Shape, value: float, size: float) -> float:
     n = shape.n_rows
     if not 0 < size <= value * (2e3 if n < 22 else 0.4 * math.exp(0.4 * n)):
         return np.inf
-    # Products round once for each column. The grid moves each entry by EPS / 2, times its minor.
-    return EPS * shape.n_cols * (size / value + 16 * n)
+    # Products round once a column. The grid moves each entry by EPSILON / 2, times its minor.
+    return EPSILON * shape.n_cols * (size / value + 16 * n)
 
 
 @hot

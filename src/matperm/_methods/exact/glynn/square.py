@@ -36,7 +36,7 @@ def block_seconds(block: Block, minors: bool) -> float:
 
 @hot_kernel
 def snap(shape: Shape, entries: Floats, snapped: Floats) -> None:
-    """Round to multiples of EPS. Columns sum to 1, so their signed sums are then exact."""
+    """Round to multiples of EPSILON. Columns sum to 1, so their signed sums are then exact."""
     for start in range(0, shape.n_rows * shape.stride, WIDTH):
         store((load(entries, start) + 1.0) - 1.0, snapped, start)
 

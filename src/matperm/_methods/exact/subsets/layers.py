@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from matperm._methods.exact.balance import EPS, balance_seconds
+from matperm._methods.exact.balance import balance_seconds
 from matperm._methods.exact.dense import Dense, Shape
-from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.arrays import EPSILON, Floats, Indices
 from matperm._runtime.compile import hot, hot_kernel, jitable
 from matperm._runtime.lanes import WIDTH, broadcast, load, store, total
 
@@ -61,7 +61,7 @@ def result(layers: Layers) -> tuple[float, float]:
     """The value and its relative error, once all rows are added."""
     n_rows, n_cols, _ = shape = layers.shape
     value = layers.weights[layer_start(shape, n_rows % layers.n_layers) + (1 << n_cols) - 1]
-    return value, EPS * (n_rows + 1) * (n_cols + 2) if value > _SMALLEST_VALUE else np.inf
+    return value, EPSILON * (n_rows + 1) * (n_cols + 2) if value > _SMALLEST_VALUE else np.inf
 
 
 @hot_kernel

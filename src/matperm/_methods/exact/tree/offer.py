@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 
 from matperm._methods.exact import modular
-from matperm._methods.exact.balance import EPS
 from matperm._methods.exact.integers import WholeWeights
 from matperm._methods.exact.offer import (
     PYTHON_SECONDS,
@@ -30,7 +29,7 @@ from matperm._methods.exact.tree.tables import GRAIN
 from matperm._methods.exact.tree.twins import entries_left
 from matperm._methods.method import Answer, Kind
 from matperm._problem.blocks import Block
-from matperm._runtime.arrays import Floats, Indices
+from matperm._runtime.arrays import EPSILON, Floats, Indices
 from matperm._runtime.lanes import WIDTH
 from matperm._runtime.work import Runner
 
@@ -53,17 +52,17 @@ def tree_offer(block: Block, goal: Goal, twin: Indices, probe: float) -> Offer:
         tree, searched = search.improve(tree, (1 - _TRIAL_SHARE) * probe)
     if not tree or (steps := steps_of(tree)) is None:
         return Offer(block, goal, probed=guessed + searched)
-    slowdown = _DRAWS_SLOWDOWN if goal.draws else _MARGINALS_SLOWDOWN if goal.marginals else 1.0
+    passes = _DRAWS_SLOWDOWN if goal.draws else _MARGINALS_SLOWDOWN if goal.marginals else 1.0
     if goal.whole:
-        slowdown = _batch_count(tree, goal.whole)
-        primes = modular.primes(math.ceil(goal.whole.n_primes / slowdown))
+        passes = _batch_count(tree, goal.whole)
+        primes = modular.primes(math.ceil(goal.whole.n_primes / passes))
         leaves = residue_leaves(tree.graph, goal.whole, primes)
     else:
         leaves = wide_leaves(block, tree.graph)
     run = TreeRun(tree, steps, leaves, goal.marginals or goal.draws > 0)
     run.work_until(min(probe - searched, _TRIAL_SHARE * probe))
     seconds, size = run.forecast()
-    seconds = slowdown * seconds + goal.draws * steps.nodes.size * SECONDS_PER_CHOICE / 4
+    seconds = passes * seconds + goal.draws * steps.nodes.size * SECONDS_PER_CHOICE / 4
     spent = guessed + searched
     return TreeOffer(block, goal, spent + seconds, size, spent + run.spent, run=run)
 
@@ -91,7 +90,7 @@ class TreeOffer(Offer):
         sizes = lines * (2 * max(logs.max(), 0) + math.log(logs.size)) + abs(log_value)
         if run.graph.most.max() > 1:
             sizes += lines * GRAIN + 2 * orderings
-        error = float(EPS * (run.tables.cursor[0]["roundings"] + 2 * sizes + GRAIN))
+        error = float(EPSILON * (run.tables.cursor[0]["roundings"] + 2 * sizes + GRAIN))
         marginals = run.marginals() if self.goal.marginals else None
         return Answer(log_value, Kind.EXACT, error, error, marginals=marginals)
 
