@@ -1,12 +1,14 @@
 """Refusals, and forecasts."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.linalg import block_diag
 
 from benchmarks.families import board, regular
-from matperm import BudgetError, Exact, Weights, count, permanent
+from matperm import Auto, BudgetError, Exact, Weights, count, permanent
 from matperm._methods.exact import memory
 from matperm._methods.exact.budget import Budget
 from matperm._methods.exact.forecast import forecast
@@ -36,6 +38,25 @@ RNG = np.random.default_rng(0)
 def test_a_job_past_a_limit_is_refused_with_its_cost(weights, seconds, message):
     with pytest.raises(BudgetError, match=message):
         permanent(weights, Exact(seconds))
+
+
+@pytest.mark.parametrize("side", [63, 64, 65])
+@pytest.mark.parametrize("unmatched", [None, 1])
+def test_sides_at_the_width_of_a_word_are_out_of_reach(side, unmatched):
+    matrix = np.random.default_rng(side).random((side, side + 6))
+    weights = Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched)
+    with pytest.raises(BudgetError, match="would take about"):
+        permanent(weights, "exact")
+    assert permanent(weights, Auto(seconds=0.05)).kind != "exact"
+
+
+@pytest.mark.parametrize("side", [30, 60])
+def test_equal_rows_with_one_spare_column_take_the_time_forecast(side):
+    row = np.random.default_rng(side).random(side + 1)
+    chosen = forecast(block_at(split(problem_of(Weights(np.tile(row, (side, 1))))), 0))
+    expected = math.lgamma(side + 1) + np.log(row).sum() + math.log((1 / row).sum())
+    assert chosen.seconds < 0.01
+    assert chosen.run(SERIAL, limit=0.01).log_value == pytest.approx(expected, abs=1e-10)
 
 
 def test_a_refusal_gives_the_cost_of_the_whole_call(monkeypatch):

@@ -52,7 +52,7 @@ def seconds(shape: Shape, optional_rows: int, minors: bool) -> float:
     for col in range(shape.n_cols):
         lowest, highest = _degrees(shape, optional_rows, col)
         coefficients += highest - lowest + 4
-    return coefficients * (3.5 if minors else 1) * 3e-10 / WIDTH * (1 << (shape.n_rows - 1))
+    return coefficients * (3.5 if minors else 1) * 3e-10 / WIDTH * 2.0 ** (shape.n_rows - 1)
 
 
 @hot

@@ -192,7 +192,7 @@ def add_terms(running: Running, terms: Tile) -> Running:
 @hot
 def finish(shape: Shape, running: Running, sums: Floats) -> None:
     """Set ``sums[:2]`` to these tiles' share of the mean term, and of the mean magnitude."""
-    share = 1 / (1 << (shape.n_rows - 1))
+    share = 0.5 ** (shape.n_rows - 1)
     sums[0], sums[1] = total(running.value + running.lost) * share, total(running.size) * share
 
 
@@ -238,4 +238,4 @@ def finish_minors(tiles: Tiles, moments: Floats, sums: Floats) -> None:
                 terms -= 2 * moment
             else:
                 terms = terms * _sign(tiles.last, row) + moment
-            sums[2 + row * stride + col] = total(terms) / (1 << (n_rows - 1))
+            sums[2 + row * stride + col] = total(terms) * 0.5 ** (n_rows - 1)

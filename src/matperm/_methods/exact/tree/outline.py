@@ -107,10 +107,11 @@ def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: in
             line,
             from_left + from_right,
         )
-        low, high = _usage(graph, line, from_left + from_right)
-        width, ways, span = width + 1, ways * (high - low + 1), span + (high - low)
-        mean += sign * (low + high) * 0.5
-        variance += (high - low) * (high - low + 2) * (1 / 12)
+        # A run keeps the states that use too few of a line's copies, until the line closes.
+        high = min(graph.copies[line], from_left + from_right)
+        width, ways, span = width + 1, ways * (high + 1), span + high
+        mean += sign * high * 0.5
+        variance += high * (high + 2) * (1 / 12)
         fitting *= 0.75 if in_left and in_right else 1.0
     # The states are those ways whose balance of rows and columns lies in range: a normal tail,
     # bent to match the binomial's far out.
