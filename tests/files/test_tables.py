@@ -62,6 +62,13 @@ def test_the_same_matrix_however_it_is_saved(read, resave):
     assert (labelled.row_labels, labelled.col_labels) == (("Zoë", "José M", "z"), ("a", "b", "c"))
 
 
+@pytest.mark.parametrize("label", ["gi|52", "run;7"])
+@pytest.mark.parametrize("delimiter", [",", ", ", " "])
+def test_a_bar_or_a_semicolon_in_a_label_is_no_delimiter(read, label, delimiter):
+    weights = read(f"a,0.5,2\n{label},0.25,3\n".replace(",", delimiter))
+    assert (weights.row_labels, weights.matrix.tolist()) == (("a", label), [[0.5, 2], [0.25, 3]])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 def test_encodings(read, encoding):
     assert read(BARE.encode(encoding)).matrix.tolist() == MATRIX

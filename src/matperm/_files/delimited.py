@@ -62,11 +62,18 @@ def _detect_delimiter(sample: list[str]) -> str:
 def _plausible_marks(row: str) -> list[str]:
     """Commas and spaces also stand in labels and numbers, where they mislead CleverCSV."""
     numbers = _LETTERS.split(row)[-1]
-    if marks := [mark for mark in ";|\t" if mark in numbers]:
+    if marks := [mark for mark in ";|\t" if _ends_a_cell(mark, numbers)]:
         return marks
     if (_SPACED_NUMBERS if numbers == row else _SPACED_DECIMAL_COMMAS).search(numbers):
         return [" "]
     return [","] if numbers.count(",") > 1 else list(",;|\t ")
+
+
+def _ends_a_cell(mark: str, numbers: str) -> bool:
+    """Not if a whole row follows it, as in ``gi|52,0.5,0.2``: it then stands in the label."""
+    rest = numbers.partition(mark)[2].strip(' "')
+    is_row = mark not in rest and rest.count(",") + rest.count(" ") > 1 and not is_number(rest)
+    return mark in numbers and not is_row
 
 
 def _labels_have_spaces(sample: list[str]) -> bool:
