@@ -100,6 +100,12 @@ def test_sparse_newton_steps_reach_the_optimum(step):
         np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
 
 
+def test_faint_flows_between_sharp_particles_settle():
+    weights = Weights(families.particles(np.random.default_rng(0), 8000, 0.26))
+    result = permanent(weights, Bethe(max_sweeps=250), marginals=True)
+    np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
+
+
 def test_near_ties_inside_an_expander():
     # Its factors would be dense, so Newton steps must find the few slow cycles.
     matrix = sparse.lil_array(families.regular(np.random.default_rng(0), 3000))

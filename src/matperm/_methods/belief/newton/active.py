@@ -36,6 +36,9 @@ _MARGIN, _STEPS_PER_DOUBLING = 7, 6
 # A node's strongest edges are never bypassed: in a thin graph the path may lead all round a ring.
 _KEPT_DEGREE = 4
 _WEAKEST = 100
+# A floor on the rest of a sum keeps rounding out of the step, but also freezes nodes whose flow is
+# below it. So it fades in a long run, and comes back if that does not help.
+_FIRST_REST, _LAST_REST, _STEPS_BEFORE_FADE, _STEPS_PER_FADE = 1e-9, 1e-13, 15, 80
 
 
 class Active(NamedTuple):
@@ -44,6 +47,7 @@ class Active(NamedTuple):
     is_bypassed: Indices  # Whether a path of far stronger edges joins its ends
     sums: Floats  # Laid out as ``Messages.whole``, with every reply up to date
     unknown: Indices  # Each sum's number in the linear system; FREE if it cannot move
+    least_rest: float  # A message within this share of a whole sum is taken to leave this much
 
 
 class _Merit(NamedTuple):
@@ -62,13 +66,15 @@ def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Act
     is_bypassed, weakness = np.empty(n_edges, np.int32), np.empty(n_edges, np.int32)
     disagreement, importance = np.empty(n_edges, np.float64), np.empty(n_edges, np.float64)
     sums, unknown = np.empty(n_sums, np.float64), np.empty(n_sums, np.int32)
-    found = Active(edges, lower, is_bypassed, sums, unknown)
+    faded = _FIRST_REST * 0.5 ** max(0, steps % _STEPS_PER_FADE - _STEPS_BEFORE_FADE)
+    least_rest = max(faded, _LAST_REST)
+    found = Active(edges, lower, is_bypassed, sums, unknown, least_rest)
     count = _find(graph, messages, gap, found, _Merit(importance, disagreement, weakness))
     merit = _Merit(importance[:count], disagreement[:count], weakness[:count])
     _drop_unaffordable(merit, graph.edge_start.size - 1)
     strongest_first = group_by(merit.weakness, _WEAKEST + 1)[1]
     count = _narrow(graph, found, merit, strongest_first, _MARGIN + steps // _STEPS_PER_DOUBLING)
-    return Active(edges[:count], lower[:count], is_bypassed[:count], sums, unknown)
+    return Active(edges[:count], lower[:count], is_bypassed[:count], sums, unknown, least_rest)
 
 
 @hot_kernel

@@ -34,8 +34,6 @@ from matperm._runtime.lanes import (
 STRIDE = 4.0
 # The least friction: scaling all rows against all columns would otherwise be a singular mode.
 _LEAST_FRICTION = 1e-10
-# A message within this share of a whole sum hides the rest of the sum in rounding.
-_LEAST_REST = 1e-9
 # Among an edge's six messages, the one that multiplies each in a belief.
 _FACING = (4, 3, 5, 1, 0, 2)
 # The columns of an edge's equations: six messages, then six sums, then a constant.
@@ -103,7 +101,7 @@ def respond(graph: Graph, messages: Messages, active: Active, first: int, out: R
         _put(message(others, giving, taking), out.drift, 1 - end)
     for place in range(0, 6 * WIDTH, WIDTH):
         store(finite(log(load(out.drift, place) / load(out.arriving, place))), out.drift, place)
-    _write_equations(out)
+    _write_equations(out, active.least_rest)
     _eliminate(out.equations)
 
 
@@ -114,7 +112,7 @@ def share_of(response: Response, index: int) -> Lanes:
 
 
 @hot
-def _write_equations(response: Response) -> None:
+def _write_equations(response: Response, least_rest: float) -> None:
     equations = response.equations
     for place in range(0, equations.size, WIDTH):
         store(broadcast(0.0), equations, place)
@@ -125,8 +123,8 @@ def _write_equations(response: Response) -> None:
         store(drift, equations, cell(index, CONSTANT))
         rest = finite(load(response.others, index * WIDTH) / load(response.whole, index * WIDTH))
         rest = where_less(0.0, rest, rest, 1.0)
-        per_message = share_of(response, index) / maximum(rest, _LEAST_REST)
-        per_sum = 1 / maximum(rest, _LEAST_REST) + LEAK / rest
+        per_message = share_of(response, index) / maximum(rest, least_rest)
+        per_sum = 1 / maximum(rest, least_rest) + LEAK / rest
         in_weight = finite(load(response.slope, index * WIDTH))
         for part in range(3):
             # A message's closed part is divided by its sender's weight twice.
