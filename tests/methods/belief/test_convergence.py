@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial import KDTree
 from scipy.special import xlogy
 
 from benchmarks import families, forms
@@ -104,6 +105,17 @@ def test_faint_flows_between_sharp_particles_settle():
     weights = Weights(families.particles(np.random.default_rng(0), 8000, 0.26))
     result = permanent(weights, Bethe(max_sweeps=250), marginals=True)
     np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
+
+
+def test_particles_in_three_dimensions_settle():
+    # Slow modes lie everywhere, so steps on a few edges at a time would crawl.
+    rng, n, step = np.random.default_rng(0), 3500, 0.36
+    before = rng.random((n, 3)) * n ** (1 / 3)
+    after = before + step * rng.standard_normal((n, 3))
+    matrix = KDTree(before).sparse_distance_matrix(KDTree(after), 5.5 * step).tocsr()
+    matrix.data = np.exp(-0.5 * (matrix.data / step) ** 2)
+    result = permanent(matrix, Bethe(max_sweeps=150), marginals=True)
+    assert bethe_objective(Weights(matrix), result) == pytest.approx(result.log_value, abs=1e-4)
 
 
 def test_near_ties_inside_an_expander():

@@ -124,7 +124,8 @@ class Propagation:
         graph, messages, steps = self.graph, self.messages, 0
         pruner, moved = Pruner(graph), np.zeros(graph.weights.size)
         while self._can_go_on():
-            active = pruner.prune(active_part(graph, messages, abs(self.gaps[-1]), steps), moved)
+            gap = abs(self.gaps[-1])
+            active = pruner.prune(active_part(graph, messages, gap, steps), gap, moved)
             seconds -= _SECONDS_PER_STEP + _SECONDS_PER_EDGE * graph.upper.size
             seconds -= _SECONDS_PER_ACTIVE_EDGE * active.edges.size
             if seconds < 0:

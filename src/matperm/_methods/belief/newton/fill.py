@@ -7,8 +7,11 @@ from matperm._methods.belief.graph import Graph
 from matperm._methods.belief.newton.active import Active
 from matperm._runtime.arrays import Floats
 
-# The bandwidth of a planar-like graph.
-_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE = 500, 6
+# At first, the bandwidth of a planar-like graph.
+_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE = 500, 6
+# It doubles when this many pruned steps have not halved the gap, as where slow modes fill a volume,
+# until the factors could take gigabytes.
+_PATIENCE, _MOST_BANDWIDTH = 3, 4000
 _MEMORY = 0.5
 
 
@@ -20,17 +23,23 @@ class Pruner:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._unrest = graph, np.zeros(graph.edge_start.size - 1)
+        n_nodes = graph.edge_start.size - 1
+        self._graph, self._unrest = graph, np.zeros(n_nodes)
+        self._widest = max(_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE * n_nodes**0.5)
+        self._gaps: list[float] = []  # Before each pruned step
 
-    def prune(self, active: Active, moved: Floats) -> Active:
+    def prune(self, active: Active, gap: float, moved: Floats) -> Active:
         """``moved`` is the last change in the belief in each of the graph's weights."""
-        graph, n_nodes = self._graph, self._unrest.size
-        widest = max(_MOST_BANDWIDTH, _MOST_BANDWIDTH_PER_SIDE * n_nodes**0.5)
+        is_stalled = len(self._gaps) >= _PATIENCE and gap > self._gaps[-_PATIENCE] / 2
+        if is_stalled and 2 * self._widest <= _MOST_BANDWIDTH:
+            self._widest, self._gaps = 2 * self._widest, []
+        graph, n_nodes, widest = self._graph, self._unrest.size, self._widest
         if min(n_nodes, active.edges.size) <= widest:
             return active
         ends = np.stack([active.lower, graph.upper[active.edges]])
         if bandwidth(ends[:, active.is_bypassed == 0], n_nodes) <= widest:
             return active
+        self._gaps.append(gap)
         by_edge = moved[active.edges] + moved[graph.upper.size + active.edges]
         self._unrest *= _MEMORY
         for nodes in ends:
