@@ -59,6 +59,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, _dispatcher(function, no_cpython_wrapper=True, forceinline=True))
 
 
+def spliced(function: Function) -> Function:
+    """A helper that calls large ones. Compiled by itself, it would optimise them all once more."""
+    return cast(Function, njit(inline="always")(function))
+
+
 def hot(function: Function) -> Function:
     """An inlined helper that neither makes nor returns arrays, and so counts no references.
 

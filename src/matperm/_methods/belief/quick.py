@@ -23,14 +23,12 @@ from matperm._methods.belief.stopping import (
 from matperm._methods.belief.sweep import read_out, start, sweep
 from matperm._methods.method import Answers, Kind
 from matperm._problem.blocks import Block, Blocks, block_at, is_partial, slot_range
-from matperm._runtime.compile import helper, hot, inlined, kernel
+from matperm._runtime.compile import hot, kernel, spliced
 
 # Larger blocks go straight to the driver in Python, whose overhead they hide.
 _MOST_SLOTS = 30_000
 # Newton steps cost about this many sweeps in all.
 _PATIENCE = 200
-# Edge visits after which a block is better served by balancing: a few milliseconds.
-_MOST_VISITS, _VISITS_PER_NODE = 1_000_000, 8
 _MOST_ACTIVE_EDGES, _MOST_NEWTON_STEPS = 3000, 40
 
 
@@ -81,7 +79,7 @@ def _by_newton(
                 _answer(run, blocks, answers, index)
 
 
-@helper
+@spliced
 def _swept(block: Block, joining: int, stopping: Stopping) -> _Run:
     """A run whose plain sweeps have converged or begun to crawl."""
     graph, log_scale = graph_of(block, joining)
@@ -93,9 +91,8 @@ def _swept(block: Block, joining: int, stopping: Stopping) -> _Run:
 
 @hot
 def _sweep_plainly(graph: Graph, messages: Messages, partial: bool, stopping: Stopping) -> Trend:
-    visits = graph.upper.size + _VISITS_PER_NODE * graph.edge_start.size
     trend = Trend(0, 1.0, 0.0, 1.0, 1.0, 0.0)
-    for _ in range(min(stopping.max_sweeps, _MOST_VISITS // visits)):
+    for _ in range(stopping.max_sweeps):
         if partial and trend.sweeps:
             balance_unassigned(graph, messages)
         trend = follow(trend, sweep(graph, messages))
@@ -106,7 +103,7 @@ def _sweep_plainly(graph: Graph, messages: Messages, partial: bool, stopping: St
     return trend
 
 
-@inlined
+@spliced
 def _finish(run: _Run, stopping: Stopping) -> int:
     """Return the sweeps in all, or 0 if Newton steps are too large here or do not soon settle."""
     graph, messages, sweeps, gap = run.graph, run.messages, run.trend.sweeps, run.trend.gap
@@ -133,7 +130,7 @@ def _finish(run: _Run, stopping: Stopping) -> int:
     return 0
 
 
-@hot
+@spliced
 def _answer(run: _Run, blocks: Blocks, answers: Answers, index: int) -> None:
     record, (first_slot, last_slot) = answers.records[index], slot_range(blocks, index)
     believed = run.graph.weights[: run.graph.weights.size * (answers.marginals.size > 0)]
