@@ -60,7 +60,7 @@ def _within(work: str, call: Callable[[], object], target: float | None) -> Row:
     return Row(work, duration(seconds), duration(target), seconds <= target)
 
 
-def _dense_rows(rng: np.random.Generator) -> Iterator[Row]:
+def dense_rows(rng: np.random.Generator) -> Iterator[Row]:
     for n, target in ((28, 25), (20, 12)):
         a = families.uniform(rng, n)
         exact(a, marginals=True)
@@ -99,7 +99,7 @@ def _dense_rows(rng: np.random.Generator) -> Iterator[Row]:
     yield _at_most("`count`, dense 0/1, n = 26", *times, "the float", 6)
 
 
-def _tracking_rows() -> Iterator[Row]:
+def tracking_rows() -> Iterator[Row]:
     from pyehm.core import EHM2
 
     for density, target in ((0.3, 50), (0.03, 2)):
@@ -162,8 +162,8 @@ def _public_rows(folder: Path) -> Iterator[Row]:
 
 def rows() -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    yield from _dense_rows(rng)
-    yield from _tracking_rows()
+    yield from dense_rows(rng)
+    yield from tracking_rows()
     yield from _structured_rows(rng)
     if folder := os.environ.get("MATPERM_TEST_DATA"):
         yield from _public_rows(Path(folder))
