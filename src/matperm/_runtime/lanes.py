@@ -43,6 +43,9 @@ class _Call:
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         self.context, self.builder = context, builder
         self.kinds, self.values = signature.args, values
+        # Left alone, LLVM spills vectors across cache lines and pages, at up to half the speed.
+        builder.function.attributes.alignstack = 8 * WIDTH
+        builder.function.attributes.add("nounwind")  # llvmlite drops an alignment that is alone.
 
     def scalar(self, position: int, kind: Any) -> Any:
         return self.context.cast(self.builder, self.values[position], self.kinds[position], kind)
