@@ -13,7 +13,7 @@ from matperm import Weights, permanent
 from matperm._methods.exact.glynn.offer import glynn_offers
 from matperm._methods.exact.integers import whole_weights
 from matperm._methods.exact.offer import Goal
-from matperm._methods.exact.quick import Draws, cheap_seconds, draw_cheap_blocks
+from matperm._methods.exact.quick import Draws, cheap_prices, draw_cheap_blocks
 from matperm._methods.exact.slots import slot_logs
 from matperm._methods.exact.subsets.offer import SubsetsOffer, subsets_offers
 from matperm._methods.exact.tree import search, twins
@@ -148,9 +148,8 @@ def test_cheap_blocks_are_priced_and_drawn_in_one_loop():
     rng = np.random.default_rng(4)
     small = rng.random((2, 3))
     blocks = split(problem_of(Weights(block_diag(rng.random((30, 30)), small))))
-    costs, drawn = np.empty(2), np.zeros(2, bool)
+    costs, drawn = cheap_prices(blocks, False, 1e-3)[0], np.zeros(2, bool)
     columns = np.empty((40_000, blocks.row_start.size), np.int32)
-    cheap_seconds(blocks, False, 1e-3, costs)
     draw_cheap_blocks(blocks, (0, 2), 1e-3, rng, Draws(drawn, columns))
     assert drawn.tolist() == np.isfinite(costs).tolist() == [False, True]
     ours = columns[:, blocks.spans[1]["row"] :][:, :2]
