@@ -18,6 +18,7 @@ from matperm._methods.belief.newton.fill import Pruner
 from matperm._methods.belief.newton.linear import solve
 from matperm._methods.belief.newton.step import system_of, take_step
 from matperm._methods.belief.stopping import (
+    PATIENCE,
     Stopping,
     Trend,
     follow,
@@ -31,8 +32,6 @@ from matperm._methods.belief.sweep import add_up, read_out, start, sweep
 from matperm._runtime.arrays import Floats
 from matperm._runtime.work import stop_if_abandoned
 
-# Plain sweeps go on while they promise to finish within this many more.
-_PATIENCE = 100
 _SWEEPS_PER_BALANCING = 2
 # Balancing has done what it can when this many steps have not shrunk the gap by this factor.
 _BALANCING_PATIENCE, _BALANCING_GAIN = 6, 2
@@ -91,7 +90,7 @@ class Propagation:
 
     def _sweep_plainly(self) -> bool:
         trend, tol = Trend(), self.stopping.tol
-        while self._can_go_on() and not is_crawling(trend, _PATIENCE, tol):
+        while self._can_go_on() and not is_crawling(trend, PATIENCE, tol):
             if trend.sweeps:
                 balance_unassigned(self.graph, self.messages)
             trend = follow(trend, self.sweep())

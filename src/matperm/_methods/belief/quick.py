@@ -11,6 +11,7 @@ from matperm._methods.belief.newton.active import active_part
 from matperm._methods.belief.newton.linear import MOST_DENSE_UNKNOWNS, solve_densely
 from matperm._methods.belief.newton.step import system_of, take_step
 from matperm._methods.belief.stopping import (
+    PATIENCE,
     Stopping,
     Trend,
     follow,
@@ -27,8 +28,6 @@ from matperm._runtime.compile import hot, kernel, spliced
 
 # Larger blocks go straight to the driver in Python, whose overhead they hide.
 _MOST_SLOTS = 30_000
-# Newton steps cost about this many sweeps in all.
-_PATIENCE = 200
 _MOST_ACTIVE_EDGES, _MOST_NEWTON_STEPS = 3000, 40
 
 
@@ -91,6 +90,8 @@ def _swept(block: Block, joining: int, stopping: Stopping) -> _Run:
 
 @hot
 def _sweep_plainly(graph: Graph, messages: Messages, partial: bool, stopping: Stopping) -> Trend:
+    # A small block has no balancing to turn to, and Newton steps cost more than that does.
+    patience = PATIENCE * (2 if graph.upper.size <= _MOST_ACTIVE_EDGES else 1)
     trend = Trend(0, 1.0, 0.0, 1.0, 1.0, 0.0)
     for _ in range(stopping.max_sweeps):
         if partial and trend.sweeps:
@@ -98,7 +99,7 @@ def _sweep_plainly(graph: Graph, messages: Messages, partial: bool, stopping: St
         trend = follow(trend, sweep(graph, messages))
         if has_converged(trend.gap, trend.remaining, stopping.tol):
             break
-        if is_crawling(trend, _PATIENCE, stopping.tol):
+        if is_crawling(trend, patience, stopping.tol):
             break
     return trend
 

@@ -19,6 +19,8 @@ _STEEPEST_FALL = 0.01
 _FALL_IN_ALL = 20
 # Far more than any sound tolerance leaves, and far less than a false fixed point lacks.
 _SHORTFALL = 0.01
+# Plain sweeps go on while they promise to finish within this many more.
+PATIENCE = 100
 # Sweeps over which the rate of convergence is judged.
 _WINDOW = 6
 _SWEEPS_PER_NEWTON_STEP = 4
