@@ -109,10 +109,8 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
         blocks = split(job.problem, method.keeps_diagonal)
     seconds, others, refusal = method.price(blocks, job)
     names = list(dict.fromkeys([method.name_for(Kind.EXACT), *(cost.method for cost in others)]))
-    chosen, memory = (
-        np.zeros(seconds.size, np.int64),
-        USUAL_BYTES_PER_SLOT * slot_counts(blocks),
-    )
+    chosen = np.zeros(seconds.size, np.int64)
+    memory = USUAL_BYTES_PER_SLOT * slot_counts(blocks)
     for index, cost in zip(np.flatnonzero(seconds == math.inf).tolist(), others, strict=True):
         chosen[index], seconds[index], memory[index] = names.index(cost.method), *cost[1:]
     sizes = [blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")]

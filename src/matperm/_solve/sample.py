@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from matperm._methods.estimate.random import Seed, draw_seeds, generator_for
 from matperm._methods.estimate.settings import Budgeted
 from matperm._methods.exact.memory import describe_bytes, usable_bytes
+from matperm._methods.exact.offer import SECONDS_PER_CHOICE
 from matperm._methods.exact.quick import Draws, draw_cheap_blocks
 from matperm._methods.exact.settings import Exact
 from matperm._methods.method import Method, open_blocks
@@ -27,7 +28,6 @@ from matperm._solve.pipeline import named_errors
 
 # A block is drawn from in the quick pass if it is set up in this time.
 _CHEAP_SECONDS = 3e-4
-_SECONDS_PER_CHOICE = 4e-8
 _MOST_CHEAP_LINES = 50
 _SECONDS_PER_CALL = 0.2
 _BYTES_PER_CHOICE = 13
@@ -121,7 +121,7 @@ def _draw_quickly(blocks: Blocks, problem: Problem, size: int, rng: np.random.Ge
     count = blocks.spans.size
     draws = Draws(np.full(count, size == 0), np.empty((size, blocks.row_start.size), np.int32))
     lines = min(max(problem.n_rows, problem.n_cols), _MOST_CHEAP_LINES)
-    step = int(_SECONDS_PER_CALL / (_CHEAP_SECONDS + size * lines * _SECONDS_PER_CHOICE))
+    step = int(_SECONDS_PER_CALL / (_CHEAP_SECONDS + size * lines * SECONDS_PER_CHOICE))
     # With very many draws no block is cheap, and Python's time for each no longer counts.
     for first in range(0, count, step) if size and step else ():
         draw_cheap_blocks(blocks, (first, min(first + step, count)), _CHEAP_SECONDS, rng, draws)

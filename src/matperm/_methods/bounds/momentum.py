@@ -6,8 +6,8 @@ import numpy as np
 
 from matperm._runtime.arrays import Floats, Records
 from matperm._runtime.compile import hot, jitable
-from matperm._runtime.elementary import exp
-from matperm._runtime.lanes import WIDTH, load, maximum, store, where_less
+from matperm._runtime.elementary import clamped, exp
+from matperm._runtime.lanes import WIDTH, load, store
 
 # Leaps must be far enough apart for the messages' own oscillation to fade.
 SWEEPS_PER_LEAP = 4
@@ -47,8 +47,7 @@ def leap(momentum: Momentum, log_cols: Floats, shrink: Floats) -> None:
     share = _share(momentum.course[0], onward > 0)
     for col in range(0, n_cols, WIDTH):
         now = load(log_cols, col, n_cols)
-        step = share * (now - load(landed, col, n_cols))
-        step = where_less(step, _LONGEST_LEAP, maximum(step, -_LONGEST_LEAP), _LONGEST_LEAP)
+        step = clamped(share * (now - load(landed, col, n_cols)), _LONGEST_LEAP)
         store(now, landed, col, n_cols)
         store(now + step, launched, col, n_cols)
         store(now + step, log_cols, col, n_cols)

@@ -9,7 +9,7 @@ from matperm._methods.exact import modular
 from matperm._methods.exact.quick import solve_cheap_blocks
 from matperm._methods.exact.subsets.residues import count_cheap
 from matperm._methods.method import ANSWER, Answers
-from matperm._problem.blocks import Blocks
+from matperm._problem.blocks import Blocks, slot_range
 from matperm._runtime.arrays import Integers
 from matperm._runtime.lanes import WIDTH
 
@@ -39,7 +39,7 @@ def count_cheap_blocks(blocks: Blocks, integers: NDArray[Any]) -> NDArray[Any]:
 def _with_places(blocks: Blocks, member_size: int) -> Blocks:
     """Put each allowed slot's place among the integers where its log was."""
     spans = blocks.spans
-    end = spans[-1]["slot"] + spans[-1]["n_entries"] + spans[-1]["n_rows"] + spans[-1]["n_cols"]
+    end = slot_range(blocks, spans.size - 1)[1]
     starts = np.repeat(spans["member"] * member_size, np.diff(np.r_[0, spans["slot"][1:], end]))
     places = starts + blocks.positions[:end]
     return blocks._replace(logs=np.where(blocks.logs[:end] > -np.inf, places, -np.inf))
