@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "matperm"
-METHODS = ["method", "table", "belief", "exact", "bounds", "estimate", "auto"]
+ALGORITHMS = ["method", "bethe", "exact", "scaling", "bounds", "smc", "mcmc"]
 LAYERS = [
-    *("_version", "_errors", "_runtime", "_problem"),
-    *(f"_methods.{name}" for name in METHODS),
-    "_methods",  # Any further method
-    *("_solve", "_files", "_gradients"),
+    *("_version", "_errors", "_kernels", "_runtime", "_problem"),
+    *(f"_algorithms.{name}" for name in ALGORITHMS),
+    "_algorithms",  # Any further algorithm
+    *("_planning", "_api", "_files", "_gradients"),
 ]
 
 

@@ -15,9 +15,9 @@ from scipy import sparse
 from benchmarks import families, known
 from benchmarks.timing import Row
 from matperm import Estimate, Weights, permanent
-from matperm._methods.bounds.padded import pad_block
-from matperm._methods.bounds.proven import proven_bounds
-from matperm._methods.exact.forecast import forecast
+from matperm._algorithms.bounds.proven import proven_bounds
+from matperm._algorithms.exact.forecast import forecast
+from matperm._algorithms.scaling.padded import pad_block
 from matperm._problem.weights import WeightsLike
 from matperm._runtime.work import SERIAL
 from tests.brute_force import random_problem

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks import families
 from benchmarks.timing import Row, best_time, duration, once, speedup
 from matperm import Exact, permanent
-from matperm._methods.exact.glynn import gpu
+from matperm._algorithms.exact.glynn import gpu
 from matperm._runtime.work import usable_cores
 
 ORDER = 4.5

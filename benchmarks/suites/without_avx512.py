@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.suites import adapters, belief, estimate, exact
 from benchmarks.timing import Row
-from matperm._runtime.lanes import WIDTH
+from matperm._kernels.lanes import WIDTH
 
 ORDER = 7
 HELD_TO_AVX2 = {

@@ -4,41 +4,41 @@ import importlib
 from typing import TYPE_CHECKING
 
 from matperm._errors import BudgetError, ConvergenceError, InfeasibleError, WeightsError
-from matperm._methods.table import METHODS as _METHODS
+from matperm._planning.table import METHODS as _METHODS
 from matperm._version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from matperm._algorithms.bethe.settings import Bethe as Bethe
+    from matperm._algorithms.bethe.settings import ModifiedBethe as ModifiedBethe
+    from matperm._algorithms.exact.settings import Exact as Exact
+    from matperm._api.bounds import Bounds as Bounds
+    from matperm._api.bounds import bounds as bounds
+    from matperm._api.count import count as count
+    from matperm._api.permanent import permanent as permanent
+    from matperm._api.plan import Plan as Plan
+    from matperm._api.plan import plan as plan
+    from matperm._api.result import Result as Result
+    from matperm._api.sample import Samples as Samples
+    from matperm._api.sample import sample as sample
     from matperm._files.read import read as read
-    from matperm._methods.auto.settings import Auto as Auto
-    from matperm._methods.belief.settings import Bethe as Bethe
-    from matperm._methods.belief.settings import ModifiedBethe as ModifiedBethe
-    from matperm._methods.estimate.settings import Estimate as Estimate
-    from matperm._methods.exact.settings import Exact as Exact
+    from matperm._planning.estimate_settings import Estimate as Estimate
+    from matperm._planning.settings import Auto as Auto
     from matperm._problem.weights import Weights as Weights
-    from matperm._solve.bounds import Bounds as Bounds
-    from matperm._solve.bounds import bounds as bounds
-    from matperm._solve.count import count as count
-    from matperm._solve.permanent import permanent as permanent
-    from matperm._solve.plan import Plan as Plan
-    from matperm._solve.plan import plan as plan
-    from matperm._solve.result import Result as Result
-    from matperm._solve.sample import Samples as Samples
-    from matperm._solve.sample import sample as sample
 
 # Loaded on first use, so that importing the package, and --help, need not wait for Numba.
 _HOMES = {
-    "Bounds": "_solve.bounds",
-    "Plan": "_solve.plan",
-    "Result": "_solve.result",
-    "Samples": "_solve.sample",
+    "Bounds": "_api.bounds",
+    "Plan": "_api.plan",
+    "Result": "_api.result",
+    "Samples": "_api.sample",
     "Weights": "_problem.weights",
-    "bounds": "_solve.bounds",
-    "count": "_solve.count",
-    "permanent": "_solve.permanent",
-    "plan": "_solve.plan",
+    "bounds": "_api.bounds",
+    "count": "_api.count",
+    "permanent": "_api.permanent",
+    "plan": "_api.plan",
     "read": "_files.read",
-    "sample": "_solve.sample",
-} | {name: f"_methods.{home}" for home, name in _METHODS.values()}
+    "sample": "_api.sample",
+} | {name: home for home, name in _METHODS.values()}
 
 __all__ = ["BudgetError", "ConvergenceError", "InfeasibleError", "WeightsError"]
 

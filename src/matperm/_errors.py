@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from matperm._solve.result import Result
+    from matperm._api.result import Result
 
 
 class WeightsError(ValueError):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from matperm._algorithms.method import Method
+from matperm._api.permanent import permanent
 from matperm._errors import WeightsError
-from matperm._methods.method import Method
+from matperm._kernels.arrays import Floats
 from matperm._problem.weights import Weights
-from matperm._runtime.arrays import Floats
-from matperm._solve.permanent import permanent
 
 NO_SECOND_DERIVATIVE = (
     "log_permanent has no second derivative: its gradient, the marginals, is computed outside "

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from matperm._algorithms.method import Method
 from matperm._gradients import NO_SECOND_DERIVATIVE, full_shapes, solve, unmatched_pair
-from matperm._methods.method import Method
-from matperm._methods.table import as_method
+from matperm._planning.table import as_method
 
 __all__ = ["log_permanent"]
 

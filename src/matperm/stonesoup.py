@@ -13,12 +13,12 @@ from stonesoup.types.multihypothesis import MultipleHypothesis
 from stonesoup.types.numeric import Probability
 from stonesoup.types.track import Track
 
-from matperm._methods.auto.settings import Auto
-from matperm._methods.method import Method
-from matperm._methods.table import as_method
+from matperm._algorithms.method import Method
+from matperm._api.permanent import permanent
+from matperm._api.result import Result
+from matperm._planning.settings import Auto
+from matperm._planning.table import as_method
 from matperm._problem.weights import Weights
-from matperm._solve.permanent import permanent
-from matperm._solve.result import Result
 
 __all__ = ["JPDAwithPermanent"]
 

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from matperm._algorithms.method import Method
 from matperm._gradients import NO_SECOND_DERIVATIVE, full_shapes, solve, unmatched_pair
-from matperm._methods.method import Method
-from matperm._methods.table import as_method
+from matperm._planning.table import as_method
 
 __all__ = ["log_permanent"]
 

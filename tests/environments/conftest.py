@@ -19,15 +19,15 @@ PATIENCE = 900
 class Python:
     """Runs scripts against the package in ``root``."""
 
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, **variables):
+        self.root, self.variables = root, variables
 
     def start(self, script, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "XDG_"))}
         path = os.pathsep.join([str(self.root), str(Path(__file__).parents[2])])
         return subprocess.Popen(
             [sys.executable, "-c", textwrap.dedent(script)],
-            env={**inherited, "PYTHONPATH": path, **variables},
+            env={**inherited, "PYTHONPATH": path, **self.variables, **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -48,7 +48,7 @@ class Python:
 @pytest.fixture
 def python():
     """For the package under test, whose kernels other tests have mostly compiled."""
-    return Python(PACKAGE.parent)
+    return Python(PACKAGE.parent, NUMBA_CACHE_DIR=os.environ.get("NUMBA_CACHE_DIR", ""))
 
 
 @pytest.fixture
@@ -60,10 +60,10 @@ def install(tmp_path):
     package = tmp_path / "site-packages" / "matperm"
     shutil.copytree(PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "probe_helper.py").write_text(
-        "from matperm._runtime.compile import helper\n@helper\ndef factor():\n    return 2\n"
+        "from matperm._kernels.compile import helper\n@helper\ndef factor():\n    return 2\n"
     )
     (package / "probe.py").write_text(
-        "from matperm._runtime.compile import kernel\nfrom matperm.probe_helper import factor\n"
+        "from matperm._kernels.compile import kernel\nfrom matperm.probe_helper import factor\n"
         "@kernel\ndef scaled(x):\n    return factor() * x\n"
     )
     return Python(package.parent)

@@ -20,7 +20,7 @@ def test_importing_compiles_nothing(install):
         for name in matperm.__all__:
             getattr(matperm, name)
         for module in pkgutil.walk_packages(matperm.__path__, "matperm."):
-            if module.name.split(".")[1] in ("_runtime", "_problem", "_solve"):
+            if module.name.split(".")[1] in ("_kernels", "_runtime", "_problem", "_api"):
                 importlib.import_module(module.name)
     print(len(compiles.buffer))
     """

@@ -1,9 +1,9 @@
 import numpy as np
 
-from matperm._runtime import lanes
-from matperm._runtime.compile import kernel
-from matperm._runtime.elementary import exp, log
-from matperm._runtime.lanes import WIDTH, load, store
+from matperm._kernels import lanes
+from matperm._kernels.compile import kernel
+from matperm._kernels.elementary import exp, log
+from matperm._kernels.lanes import WIDTH, load, store
 
 
 @kernel

@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 
 from matperm import Exact, permanent
-from matperm._methods.exact import settings
-from matperm._methods.exact.glynn import gpu
+from matperm._algorithms.exact import settings
+from matperm._algorithms.exact.glynn import gpu
 from tests.methods.exact.references import integer_permanent
 
 # The simulator is slow, so each place gets few rows. The last is short of one full launch.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from matperm import Exact, Weights, count, permanent, sample
-from matperm._methods.exact.glynn import partial, square
+from matperm._algorithms.exact.glynn import partial, square
 
 MATRIX = np.random.default_rng(0).random((25, 25))
 
@@ -75,7 +75,7 @@ def test_a_run_killed_while_it_writes_resumes_with_other_workers(tmp_path, pytho
         import itertools, os, signal
         import numpy as np
         import matperm
-        from matperm._methods.exact.glynn import checkpoint
+        from matperm._algorithms.exact.glynn import checkpoint
 
         checkpoint._LONGEST_PAUSE, writes = 0, itertools.count()
 

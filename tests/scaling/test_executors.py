@@ -13,8 +13,8 @@ import pytest
 
 from benchmarks.families import board
 from matperm import BudgetError, Estimate, Exact, Weights, count, permanent
-from matperm._methods.exact import budget
-from matperm._runtime.lanes import WIDTH
+from matperm._algorithms.exact import budget
+from matperm._kernels.lanes import WIDTH
 from matperm._runtime.work import Runner
 
 RNG = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from matperm import BudgetError, Exact, permanent
-from matperm._methods.exact.glynn import gpu
+from matperm._algorithms.exact.glynn import gpu
 from tests.methods.exact.references import derangements, hard_matrices
 
 

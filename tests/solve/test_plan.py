@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 
 from matperm import Auto, Exact, WeightsError, permanent, plan
-from matperm._methods.estimate import block
-from matperm._methods.exact.forecast import Forecast
+from matperm._algorithms.exact.forecast import Forecast
+from matperm._planning import estimation
 
 MIXED = sparse.block_diag([np.ones((3, 3))] * 5 + [1 - np.eye(26), 1 - np.eye(70), np.eye(4)])
 
@@ -19,7 +19,7 @@ def summary(planned):
 
 def test_lists_the_blocks_and_runs_none(monkeypatch):
     monkeypatch.delattr(Forecast, "run")
-    monkeypatch.delattr(block.Estimation, "mean")
+    monkeypatch.delattr(estimation.Estimation, "mean")
     planned = plan(MIXED)
     assert summary(planned) == {
         (5, 3, 9, "exact"),

@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 import matperm
 from matperm._cli.settings import add_settings, owners
 from matperm._files.options import CHOICES
-from matperm._methods.table import METHODS
+from matperm._planning.table import METHODS
 
 
 class UsageError(Exception):

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from matperm._api.result import Result, provenance
 from matperm._cli.terminal import printable
 from matperm._files.write import UNMATCHED, Labels, framed, names_of, replacing
-from matperm._solve.result import Result, provenance
 
 _MOST_CELLS_ACROSS = 200
 _MOST_NAMED = 40

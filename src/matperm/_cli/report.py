@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from matperm._api.result import Result, format_value
 from matperm._problem.weights import Weights
-from matperm._solve.result import Result, format_value
 
 _MOST_DIGITS = 14
 

@@ -9,10 +9,10 @@ from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from matperm._cli.terminal import flag
-from matperm._methods.table import METHODS, as_method
+from matperm._planning.table import METHODS, as_method
 
 if TYPE_CHECKING:
-    from matperm._methods.method import Method
+    from matperm._algorithms.method import Method
 
 _PREFIX = "setting "
 

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from matperm._methods.table import METHODS
+from matperm._planning.table import METHODS
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # Users' own text, which errors put in single quotes, or else a spelling that only Python has.

@@ -11,8 +11,8 @@ from matperm._files.contents import Pairs
 from matperm._files.numbers import as_array, parse_number
 from matperm._files.options import Options
 from matperm._files.table import as_labels
+from matperm._kernels.arrays import Integers
 from matperm._problem.weights import check_size
-from matperm._runtime.arrays import Integers
 
 Names: TypeAlias = list[str] | Integers
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from matperm._errors import WeightsError
 from matperm._files.contents import Contents, Pairs
 from matperm._files.options import Options
-from matperm._runtime.arrays import Floats, Integers
+from matperm._kernels.arrays import Floats, Integers
 
 Mirror = Callable[[NDArray[Any]], NDArray[Any]]
 

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._kernels.arrays import Indices
+from matperm._kernels.compile import hot, inlined
+from matperm._kernels.heap import Heap, new_heap, pop, push
 from matperm._problem.auction import improve_prices
-from matperm._problem.heap import Heap, new_heap, pop, push
 from matperm._problem.market import (
     TIE,
     Market,
@@ -17,8 +19,6 @@ from matperm._problem.market import (
 )
 from matperm._problem.square import Square, filled
 from matperm._problem.structure import FREE
-from matperm._runtime.arrays import Indices
-from matperm._runtime.compile import hot, inlined
 
 # After reading this many short lists, and this many more for each row, an auction is cheaper.
 _PATIENCE, _PATIENCE_PER_ROW = 40_000, 8

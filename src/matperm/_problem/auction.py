@@ -6,10 +6,10 @@ as in geometric and product-form weights. Bidding in coarse and then finer steps
 
 import numpy as np
 
+from matperm._kernels.compile import hot
 from matperm._problem.market import TIE, Market, listed, relist
 from matperm._problem.square import Square
 from matperm._problem.structure import FREE
-from matperm._runtime.compile import hot
 
 _REFINEMENT = 4
 # Rounds stop at this share of the first step; shortest paths then finish in a few reads a row.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import hot_kernel, jitable
+from matperm._kernels.arrays import Floats, Indices, Records
+from matperm._kernels.compile import hot_kernel, jitable
 
 # On a block this large, one assignment or one factorisation can keep Ctrl-C waiting for a second.
 FEWEST_SLOTS_FOR_LONG_STEPS = 100_000

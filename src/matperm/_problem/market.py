@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._problem.square import Square, are_adjacent, at_cols, filled
-from matperm._problem.structure import FREE
-from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import hot, inlined, jitable
-from matperm._runtime.lanes import (
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot, inlined, jitable
+from matperm._kernels.lanes import (
     WIDTH,
     broadcast,
     largest,
@@ -24,6 +22,8 @@ from matperm._runtime.lanes import (
     store,
     where_less,
 )
+from matperm._problem.square import Square, are_adjacent, at_cols, filled
+from matperm._problem.structure import FREE
 
 # A long row is dealt into this many piles, and the best two of each make its short list.
 _PILES = 8

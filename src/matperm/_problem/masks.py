@@ -6,10 +6,10 @@ out first, in whole multiples of a power of two, which subtract exactly.
 
 import math
 
+from matperm._kernels.arrays import Floats
+from matperm._kernels.compile import hot, kernel
 from matperm._problem.blocks import Block, Blocks, block_at
 from matperm._problem.scaling import Scaling, best_assignment
-from matperm._runtime.arrays import Floats
-from matperm._runtime.compile import hot, kernel
 
 # Logs up to this size keep about six digits after the point.
 HUGE_LOG = 1e10

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._errors import WeightsError
+from matperm._kernels.arrays import Floats, Indices
 from matperm._problem.weights import Weights
-from matperm._runtime.arrays import Floats, Indices
 
 # Sums of larger logs could overflow. Logs below minus this forbid, as a mask of finfo.min should.
 MAX_LOG = 1e290

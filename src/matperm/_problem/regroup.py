@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._kernels.arrays import Floats, Indices, Records
+from matperm._kernels.compile import helper, hot, inlined
 from matperm._problem.blocks import Block, Blocks, block_at, slot_range
 from matperm._problem.square import filled, square_up
 from matperm._problem.structure import FREE, match_rows, strong_components
-from matperm._runtime.arrays import Floats, Indices, Records
-from matperm._runtime.compile import helper, hot, inlined
 
 # The block number of a line that has the same fate in every assignment.
 _FORCED = -1

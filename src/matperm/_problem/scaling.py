@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot_kernel, jitable, kernel
+from matperm._kernels.elementary import exp
+from matperm._kernels.lanes import WIDTH, load, store
 from matperm._problem.assignment import best_market
 from matperm._problem.blocks import Block
 from matperm._problem.market import Shortlists, new_shortlists
 from matperm._problem.square import Square, at_cols, square_up
 from matperm._problem.structure import FREE
-from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import hot_kernel, jitable, kernel
-from matperm._runtime.elementary import exp
-from matperm._runtime.lanes import WIDTH, load, store
 
 
 class Scaling(NamedTuple):

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot, hot_kernel, kernel
+from matperm._kernels.elementary import log
+from matperm._kernels.interrupts import interruptibly
+from matperm._kernels.lanes import WIDTH, broadcast, load, magnitude, store, total, where_less
 from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at, count_finite
 from matperm._problem.masks import HUGE_LOG, take_out_huge_logs
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._problem.regroup import regroup
-from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import hot, hot_kernel, kernel
-from matperm._runtime.elementary import log
-from matperm._runtime.lanes import WIDTH, broadcast, load, magnitude, store, total, where_less
-from matperm._runtime.work import interruptibly
 
 # Splitting this many positions takes about 10 ms, far more than starting a thread.
 _LONG_SPLIT = 4_000_000

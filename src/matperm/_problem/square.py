@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot, hot_kernel, inlined, jitable
+from matperm._kernels.lanes import WIDTH, Lanes, gather, load
 from matperm._problem.blocks import Block, is_partial
-from matperm._runtime.arrays import Floats, Indices
-from matperm._runtime.compile import hot, hot_kernel, inlined, jitable
-from matperm._runtime.lanes import WIDTH, Lanes, gather, load
 
 
 class Square(NamedTuple):

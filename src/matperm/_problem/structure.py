@@ -1,8 +1,8 @@
 """Which entries lie in some assignment, and how they fall into blocks (Dulmage–Mendelsohn)."""
 
+from matperm._kernels.arrays import Indices
+from matperm._kernels.compile import helper, kernel
 from matperm._problem.square import filled
-from matperm._runtime.arrays import Indices
-from matperm._runtime.compile import helper, kernel
 
 FREE = -1
 

@@ -1,1 +1,1 @@
-"""How code is compiled and how long work is run. Knows nothing of permanents."""
+"""Long work in chunks, over threads or an executor. It knows nothing of permanents."""

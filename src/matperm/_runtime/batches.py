@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from matperm._runtime.work import SERIAL, Runner, stop_if_abandoned
+from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._runtime.work import SERIAL, Runner
 
 Work = TypeVar("Work")
 Outcome = TypeVar("Outcome")

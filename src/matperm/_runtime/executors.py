@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
 from typing import Any, TypeVar
 
-from matperm._runtime.lanes import WIDTH
-from matperm._runtime.work import outcome_of
+from matperm._kernels.interrupts import outcome_of
+from matperm._kernels.lanes import WIDTH
 from matperm._version import __version__
 
 Chunk = TypeVar("Chunk")

@@ -12,9 +12,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
+from matperm._kernels.interrupts import interruptibly, outcome_of, run_watching, stop_if_abandoned
 from matperm._runtime.progress import Advance, progress_bar
 
 Chunk = TypeVar("Chunk")
@@ -23,9 +24,6 @@ Workers = int | Executor | None
 
 # Enough chunks in flight that no thread waits for the caller.
 _CHUNKS_PER_THREAD = 4
-_SIGNAL_CHECK_SECONDS = 0.1
-
-_this_thread = threading.local()
 
 
 def usable_cores() -> int:
@@ -45,55 +43,6 @@ def _thread_pool(threads: int, process: int) -> Executor:
     )
     interruptibly(lambda: [pool.submit(all_started.wait) for _ in range(threads)])
     return pool
-
-
-def stop_if_abandoned() -> None:
-    """End the chunk that this thread is running if its caller has left, as after Ctrl-C.
-
-    Compiled code may call it too, and there it does nothing.
-    """
-    abandoned = getattr(_this_thread, "abandoned", None)
-    if abandoned is not None and abandoned.is_set():
-        raise CancelledError
-
-
-def outcome_of(future: Future[Outcome]) -> Outcome:
-    """Wait for it, but look up often: a signal that lands on another thread wakes no waiter."""
-    while True:
-        stop_if_abandoned()
-        try:
-            future.exception(_SIGNAL_CHECK_SECONDS)
-        except TimeoutError:
-            continue
-        return future.result()
-
-
-def _run_watching(
-    abandoned: threading.Event, function: Callable[..., Outcome], *arguments: Any
-) -> Outcome:
-    _this_thread.abandoned = abandoned
-    return function(*arguments)
-
-
-def interruptibly(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
-    """Run work whose steps may be long, without making Ctrl-C wait. It ends at its next chunk."""
-    if threading.current_thread() is not threading.main_thread():
-        return function(*arguments)  # Signals reach no other thread.
-    future: Future[Outcome] = Future()
-    abandoned = threading.Event()
-
-    def run() -> None:
-        try:
-            future.set_result(_run_watching(abandoned, function, *arguments))
-        except BaseException as error:
-            future.set_exception(error)
-
-    try:
-        # No daemon: one still inside a native library could crash the interpreter as it exits.
-        threading.Thread(target=run, name="matperm").start()
-        return outcome_of(future)
-    finally:
-        abandoned.set()
 
 
 class Runner(NamedTuple):
@@ -170,7 +119,7 @@ def _on_threads(
     try:
         while True:
             for chunk in itertools.islice(chunks, _CHUNKS_PER_THREAD * threads - len(in_flight)):
-                in_flight.append(pool.submit(_run_watching, abandoned, task, chunk))
+                in_flight.append(pool.submit(run_watching, abandoned, task, chunk))
             if not in_flight:
                 return
             yield outcome_of(in_flight.popleft())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from matperm._runtime.arrays import Floats
+from matperm._kernels.arrays import Floats
 from matperm.theory._inputs import square
 
 # How far outside the polytope a point may lie: a hundred times the methods' default tolerance.

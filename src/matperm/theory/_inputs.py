@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matperm._errors import WeightsError
+from matperm._kernels.arrays import Floats
 from matperm._problem.problem import bad_entry_error
 from matperm._problem.weights import Weights
-from matperm._runtime.arrays import Floats
 
 # Node beliefs are n^3 numbers: 64 MB at this size.
 MOST_NODES = 200

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matperm._methods.method import Method
+from matperm._algorithms.method import Method
+from matperm._api.permanent import permanent
+from matperm._kernels.arrays import Floats
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.weights import WeightsLike, as_weights
-from matperm._runtime.arrays import Floats
 from matperm._runtime.work import Workers
-from matperm._solve.permanent import permanent
 from matperm.theory._beliefs import Beliefs, free_energy
 from matperm.theory._inputs import square
 

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from matperm._algorithms.bethe.driver import Propagation
+from matperm._algorithms.bethe.graph import ROW_ALONE, STAY, lower_nodes
+from matperm._algorithms.bethe.rule import Offer, message, weight, without
+from matperm._algorithms.bethe.settings import Bethe, ModifiedBethe
+from matperm._algorithms.method import Job, Method, OpenBlock, open_blocks
+from matperm._api.pipeline import named_errors
 from matperm._errors import ConvergenceError, WeightsError
-from matperm._methods.belief.driver import Propagation
-from matperm._methods.belief.graph import ROW_ALONE, STAY, lower_nodes
-from matperm._methods.belief.rule import Offer, message, weight, without
-from matperm._methods.belief.settings import Bethe, ModifiedBethe
-from matperm._methods.method import Job, Method, OpenBlock, open_blocks
-from matperm._methods.table import as_method
+from matperm._kernels.arrays import Floats
+from matperm._planning.table import as_method
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.problem import problem_of
 from matperm._problem.scaling import best_assignment
 from matperm._problem.split import split
 from matperm._problem.weights import WeightsLike, as_weights
-from matperm._runtime.arrays import Floats
 from matperm._runtime.work import SERIAL
-from matperm._solve.pipeline import named_errors
 from matperm.theory._beliefs import Beliefs, node_weights
 from matperm.theory._inputs import square
 

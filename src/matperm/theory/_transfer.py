@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matperm._errors import WeightsError
-from matperm._runtime.arrays import Floats
+from matperm._kernels.arrays import Floats
 from matperm.theory._inputs import check_moderate, square
 
 # An entry of the transfer matrix is a product of up to six weights.

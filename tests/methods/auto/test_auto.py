@@ -6,11 +6,11 @@ from scipy import sparse
 
 from benchmarks import families, known
 from matperm import Auto, Bethe, BudgetError, ModifiedBethe, Weights, permanent, plan, sample
-from matperm._methods.auto.solve import best_effort
-from matperm._methods.belief.driver import Propagation
-from matperm._methods.estimate.budget import Task
-from matperm._methods.exact.forecast import Forecast
-from matperm._methods.method import Answer
+from matperm._algorithms.bethe.driver import Propagation
+from matperm._algorithms.exact.forecast import Forecast
+from matperm._algorithms.method import Answer
+from matperm._algorithms.smc.budget import Task
+from matperm._planning.solve import best_effort
 from matperm._problem.blocks import slot_count
 from matperm._runtime.work import SERIAL
 from tests.brute_force import enumerate_logs, random_problem
@@ -51,7 +51,7 @@ def test_the_last_resort_is_the_modified_bethe_permanent():
 
 
 def test_the_last_resort_does_not_wait_for_convergence(monkeypatch):
-    monkeypatch.setattr("matperm._methods.estimate.marginals._LEAST_NEWTON_SECONDS", 0.0)
+    monkeypatch.setattr("matperm._algorithms.mcmc.marginals._LEAST_NEWTON_SECONDS", 0.0)
     weights = families.particles(np.random.default_rng(0), 1000, 0.45)
     result, settled = permanent(weights, Auto(seconds=1e-4)), permanent(weights, "modified_bethe")
     assert 0 < result.sweeps < settled.sweeps
@@ -114,7 +114,7 @@ def test_marginals_are_no_worse_than_either_bethe_methods(family):
 
 
 def test_flat_blocks_keep_the_bethe_marginals(monkeypatch):
-    monkeypatch.delattr("matperm._methods.estimate.marginals.make_chain")
+    monkeypatch.delattr("matperm._algorithms.mcmc.marginals.make_chain")
     matrix = 1 + np.random.default_rng(0).random((80, 80))
     found, plain = (permanent(matrix, method, marginals=True) for method in ("auto", "bethe"))
     np.testing.assert_allclose(found.marginals, plain.marginals, atol=1e-9)
@@ -131,7 +131,7 @@ def test_marginals_of_a_large_board():
     ("shape", "unmatched"), [((21, 21), None), ((22, 19), None), ((15, 17), 0.5)]
 )
 def test_a_stack_with_no_time_gets_the_last_resort_in_one_pass(monkeypatch, shape, unmatched):
-    monkeypatch.setattr("matperm._methods.auto.solve.best_effort", None)
+    monkeypatch.setattr("matperm._planning.solve.best_effort", None)
     rng, method = np.random.default_rng(0), Auto(seconds=1e-3)
     stack = np.exp(rng.uniform(0, 3, (130, 1, 1)) * rng.standard_normal((130, *shape)))
     weights = Weights(stack, unmatched_rows=unmatched, unmatched_cols=unmatched)

@@ -7,7 +7,11 @@ from scipy.special import gammaln, xlogy
 
 from benchmarks import families, known
 from matperm import Bethe, Weights, permanent
-from matperm._methods.bounds.beliefs import (
+from matperm._algorithms.bounds.fractional import fractional_bound
+from matperm._algorithms.bounds.lower import lower_bound
+from matperm._algorithms.bounds.proven import proven_bounds
+from matperm._algorithms.bounds.soules import lowered_soules_bound, soules_bound
+from matperm._algorithms.scaling.beliefs import (
     BETHE,
     HALF_BETHE,
     SINKHORN,
@@ -15,11 +19,7 @@ from matperm._methods.bounds.beliefs import (
     starting_beliefs,
     sweep_seconds,
 )
-from matperm._methods.bounds.fractional import fractional_bound
-from matperm._methods.bounds.lower import lower_bound
-from matperm._methods.bounds.padded import pad_block
-from matperm._methods.bounds.proven import proven_bounds
-from matperm._methods.bounds.soules import lowered_soules_bound, soules_bound
+from matperm._algorithms.scaling.padded import pad_block
 from tests.brute_force import enumerate_logs
 from tests.methods.estimate.problems import logs_of_block, random_blocks
 

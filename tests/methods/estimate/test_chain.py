@@ -3,9 +3,9 @@ import pytest
 
 from benchmarks import families, known
 from matperm import Bethe, Weights, permanent
-from matperm._methods.estimate.draws import draw_by_chain
-from matperm._methods.estimate.marginals import Guess, blend
-from matperm._methods.estimate.tilt import floored_logs, tilted
+from matperm._algorithms.mcmc.draws import draw_by_chain
+from matperm._algorithms.mcmc.marginals import Guess, blend
+from matperm._algorithms.mcmc.tilt import floored_logs, tilted
 from matperm._runtime.work import SERIAL
 from tests.methods.estimate.problems import chi_square_p_value, logs_of_block, random_blocks
 

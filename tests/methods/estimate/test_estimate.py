@@ -11,7 +11,7 @@ from scipy.stats import t as student
 
 from benchmarks import families, known
 from matperm import Auto, Estimate, Weights, bounds, permanent, sample
-from matperm._methods.estimate.interval import student_quantile
+from matperm._algorithms.smc.interval import student_quantile
 
 RNG = np.random.default_rng(0)
 FORMS = {

@@ -5,17 +5,17 @@ import pytest
 
 from benchmarks import families, known
 from matperm import Weights, permanent
-from matperm._methods.bounds.beliefs import settle, starting_beliefs
-from matperm._methods.bounds.padded import pad_block
-from matperm._methods.estimate import population
-from matperm._methods.estimate.block import GUIDING
-from matperm._methods.estimate.budget import Effort
-from matperm._methods.estimate.guide import make_guide
-from matperm._methods.estimate.order import row_order
-from matperm._methods.estimate.pilot import Design, choose_design
-from matperm._methods.estimate.population import Population
-from matperm._methods.estimate.runs import Runs
-from matperm._methods.estimate.stopping import mean_of_runs
+from matperm._algorithms.scaling.beliefs import settle, starting_beliefs
+from matperm._algorithms.scaling.padded import pad_block
+from matperm._algorithms.smc import population
+from matperm._algorithms.smc.budget import Effort
+from matperm._algorithms.smc.guide import make_guide
+from matperm._algorithms.smc.order import row_order
+from matperm._algorithms.smc.pilot import Design, choose_design
+from matperm._algorithms.smc.population import Population
+from matperm._algorithms.smc.runs import Runs
+from matperm._algorithms.smc.stopping import mean_of_runs
+from matperm._planning.estimation import GUIDING
 from matperm._runtime.work import SERIAL
 from tests.brute_force import enumerate_logs
 from tests.methods.estimate.problems import logs_of_block, random_blocks

@@ -10,17 +10,17 @@ from scipy.linalg import block_diag
 from scipy.stats import chisquare
 
 from matperm import Weights, permanent
-from matperm._methods.exact.glynn.offer import glynn_offers
-from matperm._methods.exact.integers import whole_weights
-from matperm._methods.exact.offer import Goal
-from matperm._methods.exact.quick import Draws, cheap_prices, draw_cheap_blocks
-from matperm._methods.exact.slots import slot_logs
-from matperm._methods.exact.subsets.offer import SubsetsOffer, subsets_offers
-from matperm._methods.exact.tree import search, twins
-from matperm._methods.exact.tree.leaves import wide_leaves
-from matperm._methods.exact.tree.offer import TreeOffer, tree_offer
-from matperm._methods.exact.tree.run import TreeRun
-from matperm._methods.exact.tree.steps import steps_of
+from matperm._algorithms.exact.glynn.offer import glynn_offers
+from matperm._algorithms.exact.integers import whole_weights
+from matperm._algorithms.exact.offer import Goal
+from matperm._algorithms.exact.quick import Draws, cheap_prices, draw_cheap_blocks
+from matperm._algorithms.exact.slots import slot_logs
+from matperm._algorithms.exact.subsets.offer import SubsetsOffer, subsets_offers
+from matperm._algorithms.exact.tree import search, twins
+from matperm._algorithms.exact.tree.leaves import wide_leaves
+from matperm._algorithms.exact.tree.offer import TreeOffer, tree_offer
+from matperm._algorithms.exact.tree.run import TreeRun
+from matperm._algorithms.exact.tree.steps import steps_of
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split

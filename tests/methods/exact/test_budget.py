@@ -9,12 +9,12 @@ from scipy.linalg import block_diag
 
 from benchmarks.families import board, regular
 from matperm import Auto, BudgetError, Exact, Weights, count, permanent
-from matperm._methods.exact import memory
-from matperm._methods.exact.budget import Budget
-from matperm._methods.exact.forecast import forecast
-from matperm._methods.exact.offer import Goal
-from matperm._methods.exact.tree import orders
-from matperm._methods.exact.tree.graph import merged
+from matperm._algorithms.exact import memory
+from matperm._algorithms.exact.budget import Budget
+from matperm._algorithms.exact.forecast import forecast
+from matperm._algorithms.exact.offer import Goal
+from matperm._algorithms.exact.tree import orders
+from matperm._algorithms.exact.tree.graph import merged
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split

@@ -8,10 +8,10 @@ from scipy.linalg import block_diag
 
 from benchmarks.forms import underflow
 from matperm import Exact, Weights, permanent, sample
-from matperm._methods.exact.offer import Goal
-from matperm._methods.exact.simplify import with_proportional_lines_equal, without_negligible
-from matperm._methods.exact.slots import slot_logs
-from matperm._methods.exact.subsets.offer import SubsetsOffer
+from matperm._algorithms.exact.offer import Goal
+from matperm._algorithms.exact.simplify import with_proportional_lines_equal, without_negligible
+from matperm._algorithms.exact.slots import slot_logs
+from matperm._algorithms.exact.subsets.offer import SubsetsOffer
 from matperm._runtime.work import SERIAL
 from tests.methods.exact.test_algorithms import as_weights, blocks_of
 

@@ -10,10 +10,10 @@ import pytest
 import scipy.sparse
 
 from matperm import InfeasibleError, Weights, WeightsError, count, permanent
-from matperm._methods.exact.forecast import Forecast
-from matperm._methods.exact.glynn.offer import PartialOffer, SquareOffer
-from matperm._methods.exact.offer import Goal
-from matperm._methods.exact.subsets.offer import SubsetsOffer
+from matperm._algorithms.exact.forecast import Forecast
+from matperm._algorithms.exact.glynn.offer import PartialOffer, SquareOffer
+from matperm._algorithms.exact.offer import Goal
+from matperm._algorithms.exact.subsets.offer import SubsetsOffer
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
@@ -108,7 +108,7 @@ def test_derangements_by_the_dense_kernel(n, marginals):
 
 def test_the_dynamic_program_takes_over_where_the_formula_cancels(monkeypatch):
     matrix = hard_matrices(np.random.default_rng(1), 12)["nearly triangular"]
-    monkeypatch.setattr("matperm._methods.exact.balance._TOLERANCE", np.inf)
+    monkeypatch.setattr("matperm._algorithms.exact.balance._TOLERANCE", np.inf)
     block = only_block(matrix)
     assert by_glynn(block, False, SERIAL) is None
     answer = Forecast(SquareOffer(block, Goal(), 0.0)).run(SERIAL)

@@ -1,0 +1,1 @@
+"""The mathematics: blocks in, answers out."""

@@ -1,0 +1,230 @@
+"""Balance the flow of beliefs, the slow mode of sweeps on geometric input.
+
+At a fixed point each node's row leaves it as often as its column is taken from outside. Sweeps
+spread an imbalance only as heat spreads. Scaling a node's row up and its column down changes no
+answer, but moves the flow on each edge by about its variance, so one graph Laplacian solve finds
+the scaling that balances all nodes at once. Anderson mixing mends the error in "about".
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.bethe.bandwidth import bandwidth
+from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, UP, Graph
+from matperm._algorithms.bethe.messages import (
+    Messages,
+    add_at_upper,
+    at_upper,
+    edge_weights,
+    hear_from_above,
+    offer_at,
+    own_offer,
+    read_offers,
+    write_offers,
+)
+from matperm._algorithms.bethe.rule import Offer, beliefs, flow_variance, plus, weight, without
+from matperm._algorithms.bethe.sweep import add_up
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot_kernel
+from matperm._kernels.elementary import clamped, exp
+from matperm._kernels.lanes import WIDTH, broadcast, pad, store, total
+
+# The Laplacian keeps a sample of about this many of each node's upward edges.
+_EDGES_PER_NODE = 10
+# Each node is tied to its present scale by this share of its links, over the number of nodes. That
+# is too weak to hold back the smoothest mode, but bounds the steps of weakly linked clusters.
+_GROUNDING = 0.05
+_NO_FLOW = 1e-9
+_LEAST_VARIANCE_ALONE = 1e-3
+_MIXED_STEPS = 6
+# On fewer edges than this, a Newton step costs less than setting up to balance.
+_FEWEST_EDGES = 2000
+_LEAST_VARIANCE_PER_NODE = 0.1
+# In the log ratio of two neighbours' scales: the longest step, and the distance after which the
+# variances are out of date.
+_LONGEST_STEP = 1.0
+_STALE = 0.5
+_COARSEST_NODES = 300
+# Past this bandwidth, as a share of the nodes, smoothing would make the coarse levels dense.
+_EXPANDER_BANDWIDTH = 0.2
+# Keeps a factor finite, so that an absent entry stays 0.
+_LOG_RANGE = 700.0
+
+
+class _Flow(NamedTuple):
+    surplus: Floats  # By node: expected flow out, less flow in
+    alone: Floats  # By node: the variance of the part that goes to staying unassigned
+    variance: Floats  # By edge; empty when it is not wanted
+
+
+def is_worth_balancing(graph: Graph, messages: Messages) -> bool:
+    """Where few nodes carry flow it lies in separate islands, which no Laplacian describes."""
+    if graph.upper.size < _FEWEST_EDGES:
+        return False
+    flow = _flow_of(graph, messages, with_variance=True)
+    return bool(flow.variance.sum() > _LEAST_VARIANCE_PER_NODE * flow.surplus.size)
+
+
+def _flow_of(graph: Graph, messages: Messages, with_variance: bool) -> _Flow:
+    n_nodes = graph.edge_start.size - 1
+    flow = _Flow(np.zeros(n_nodes), np.zeros(n_nodes), np.empty(graph.upper.size * with_variance))
+    _measure(graph, messages, flow)
+    return flow
+
+
+class Balancer:
+    """Rescales a graph's weights in place, and remembers its last steps."""
+
+    def __init__(self, graph: Graph, messages: Messages) -> None:
+        self._graph, self._messages = graph, messages
+        self._moved = np.inf
+        self._history: list[tuple[Floats, Floats, Floats]] = []
+        self._scale = np.zeros(graph.edge_start.size - 1)
+
+    def step(self) -> float:
+        """Return the largest change in the log weight of an edge that carries flow."""
+        graph, is_stale = self._graph, self._moved > _STALE
+        flow = _flow_of(graph, self._messages, with_variance=is_stale)
+        if is_stale:
+            self._ends, self._solve = _laplacian(graph, flow)
+            self._moved, self._history = 0.0, []
+        step = -self._solve(flow.surplus)
+        self._history = [*self._history[1 - _MIXED_STEPS :], (self._scale, step, flow.surplus)]
+        if len(self._history) > 1:
+            history = np.array(self._history)
+            scales, steps, surpluses = (history[:-1] - history[-1]).swapaxes(0, 1)
+            mix = np.linalg.lstsq(surpluses @ steps.T, -surpluses @ step, rcond=1e-10)[0]
+            step = step + mix @ (scales + steps)
+        longest = float(abs(step[self._ends[0]] - step[self._ends[1]]).max(initial=0))
+        longest = max(longest, abs(step[flow.alone > _NO_FLOW]).max(initial=0))
+        if longest > _LONGEST_STEP:
+            step, longest = step * (_LONGEST_STEP / longest), _LONGEST_STEP
+        self._scale, self._moved = self._scale + step, self._moved + longest
+        rescale(graph, step)
+        return longest
+
+
+@hot_kernel
+def balance_unassigned(graph: Graph, messages: Messages) -> None:
+    """The one step that scales all nodes alike, and so touches no edge.
+
+    It makes unassigned rows as many as unassigned columns, the slow mode of dense partial blocks.
+    """
+    n_nodes, own_weights = graph.edge_start.size - 1, graph.weights[2 * graph.upper.size :]
+    surplus = variance = broadcast(0.0)
+    for node in range(0, n_nodes, WIDTH):
+        own = read_offers(own_weights, n_nodes, node, n_nodes)
+        ours = read_offers(messages.whole, n_nodes, node, n_nodes)
+        alone = beliefs(without(ours, own), own, pad(weight(ours), 1.0, node, n_nodes))
+        surplus, variance = surplus + (alone.out - alone.into), variance + flow_variance(alone)
+    if not total(variance) > _LEAST_VARIANCE_ALONE:
+        return
+    factor = exp(clamped(broadcast(-total(surplus) / total(variance)), _LONGEST_STEP))
+    for node in range(0, n_nodes, WIDTH):
+        own = read_offers(own_weights, n_nodes, node, n_nodes)
+        gain = Offer(own.out * (factor - 1), own.into * (1 / factor - 1), broadcast(0.0))
+        for sums in (own_weights, messages.above, messages.whole):
+            raised = plus(read_offers(sums, n_nodes, node, n_nodes), gain)
+            write_offers(raised, sums, n_nodes, node, n_nodes)
+
+
+def level_offers(graph: Graph, messages: Messages) -> None:
+    """Move the ratio of each node's ``out`` and ``into`` to the weights; no belief changes.
+
+    That ratio can drift without end, or grow exponentially along a staircase.
+    """
+    out, into, _ = messages.whole.reshape(3, -1)
+    has_both = (out > 0) & (into > 0)
+    factor = np.ones(out.size)
+    factor[has_both] = np.sqrt(into[has_both]) / np.sqrt(out[has_both])
+    rescale(graph, np.log(factor))
+    for offers, by in [(messages.upward, factor[graph.upper]), (messages.above, factor)]:
+        offers[: by.size] *= by
+        offers[by.size : 2 * by.size] /= by
+    add_up(graph, messages)
+
+
+@hot_kernel
+def rescale(graph: Graph, log_scale: Floats) -> None:
+    """Multiply each node's row by ``exp(log_scale)``, and divide its column by the same."""
+    n_nodes, n_edges, weights = log_scale.size, graph.upper.size, graph.weights
+    for node in range(n_nodes):
+        stop = graph.edge_start[node + 1]
+        for edge in range(graph.edge_start[node], stop, WIDTH):
+            up, down = edge_weights(weights, n_edges, edge, stop)
+            gap = log_scale[node] - at_upper(graph, log_scale, edge, stop)
+            ratio = exp(clamped(gap, _LOG_RANGE))
+            store(up * ratio, weights, UP * n_edges + edge, UP * n_edges + stop)
+            store(down / ratio, weights, DOWN * n_edges + edge, DOWN * n_edges + stop)
+        ratio = np.exp(min(max(log_scale[node], -_LOG_RANGE), _LOG_RANGE))
+        weights[2 * n_edges + ROW_ALONE * n_nodes + node] *= ratio
+        weights[2 * n_edges + COL_ALONE * n_nodes + node] /= ratio
+
+
+@hot_kernel
+def _measure(graph: Graph, messages: Messages, flow: _Flow) -> None:
+    n_nodes = flow.surplus.size
+    for node in range(n_nodes):
+        leaving, stop = broadcast(0.0), graph.edge_start[node + 1]
+        for edge in range(graph.edge_start[node], stop, WIDTH):
+            belief = hear_from_above(graph, messages, edge, stop).belief
+            leaving += belief.into - belief.out
+            add_at_upper(graph, belief.out - belief.into, flow.surplus, edge, stop)
+            if flow.variance.size:
+                store(flow_variance(belief), flow.variance, edge, stop)
+        own, ours = own_offer(graph, node), offer_at(messages.whole, node, n_nodes)
+        alone = beliefs(without(ours, own), own, weight(ours))
+        flow.surplus[node] += total(leaving) + alone.out - alone.into
+        flow.alone[node] = max(0.0, flow_variance(alone))
+
+
+@hot_kernel
+def _sample_edges(graph: Graph, variance: Floats, ends: Indices, kept: Floats) -> int:
+    """Keep each strong edge, and of the weak ones a share that stands for them all."""
+    count = 0
+    for node in range(graph.edge_start.size - 1):
+        start, stop = graph.edge_start[node], graph.edge_start[node + 1]
+        strong = 0.0
+        for edge in range(start, stop):
+            strong += max(variance[edge], 0.0) / _EDGES_PER_NODE
+        # An irrational start, so that nodes with alike edges do not all pick the same ones.
+        passed = strong * (node * 0.6180339887 % 1)
+        for edge in range(start, stop):
+            is_weak = variance[edge] < strong and stop - start > _EDGES_PER_NODE
+            passed += max(variance[edge], 0.0) * is_weak
+            if variance[edge] > 0 and (not is_weak or passed >= strong) and count < kept.size:
+                ends[0, count], ends[1, count] = node, graph.upper[edge]
+                kept[count] = strong if is_weak else variance[edge]
+                passed -= strong * is_weak
+                count += 1
+    return count
+
+
+def _laplacian(graph: Graph, flow: _Flow) -> tuple[Indices, Callable[[Floats], Floats]]:
+    """The ends of the sampled edges, and one multigrid cycle for their Laplacian."""
+    import pyamg
+    from scipy import sparse
+
+    n_nodes = flow.surplus.size
+    room = (_EDGES_PER_NODE + 1) * n_nodes
+    ends, kept = np.empty((2, room), np.int32), np.empty(room)
+    count = _sample_edges(graph, flow.variance, ends, kept)
+    ends = ends[:, :count]
+    links = sparse.csr_array((kept[:count], (ends[0], ends[1])), shape=(n_nodes, n_nodes))
+    links = links + links.T
+    diagonal = links.sum(axis=1) * (1 + _GROUNDING / n_nodes) + flow.alone
+    # A node that the sample missed is left to the sweeps.
+    laplacian = sparse.diags_array(np.where(diagonal > _NO_FLOW, diagonal, 1.0)) - links
+    is_expander = bandwidth(ends, n_nodes) > max(_COARSEST_NODES, _EXPANDER_BANDWIDTH * n_nodes)
+    solver = pyamg.smoothed_aggregation_solver(
+        laplacian.tocsr(),
+        strength=("symmetric", {"theta": 0.04}),
+        # The default weighting draws from NumPy's global random state.
+        smooth=None if is_expander else ("jacobi", {"weighting": "local"}),
+        improve_candidates=None,
+        max_coarse=_COARSEST_NODES,
+        coarse_solver="splu",
+    )
+    return ends, solver.aspreconditioner().matvec

@@ -1,0 +1,181 @@
+"""Which edges a Newton step takes in. The rest keep their messages, and are left to the sweeps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.bethe.graph import Graph
+from matperm._algorithms.bethe.messages import (
+    Messages,
+    hear_from_above,
+    no_offers,
+    offer_at,
+    own_offer,
+    set_offer,
+    summed,
+)
+from matperm._algorithms.bethe.rule import beliefs, flow_variance, plus, weight, without
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+from matperm._kernels.elementary import log
+from matperm._kernels.grouping import group_by
+from matperm._kernels.lanes import WIDTH, magnitude, maximum, store, where_less
+from matperm._problem.regroup import root_of
+from matperm._problem.square import filled
+from matperm._problem.structure import FREE
+
+# Flows, and disagreements, below these shares of the largest disagreement can wait.
+_LEAST_FLOW, _LEAST_DISAGREEMENT = 1e-4, 1e-2
+# An edge with no flow still counts while its swap is this much in doubt.
+_DOUBTFUL_SWAP = 0.01
+# What keeps a step on a dense graph affordable.
+_MOST_EDGES, _MOST_EDGES_PER_NODE = 50_000, 20
+# An edge is bypassed by a path whose every edge has 2 to this power times its variance. A smaller
+# margin can stall the steps, so it grows as they go on.
+_MARGIN, _STEPS_PER_DOUBLING = 7, 6
+# A node's strongest edges are never bypassed: in a thin graph the path may lead all round a ring.
+_KEPT_DEGREE = 4
+_WEAKEST = 100
+# A floor on the rest of a sum keeps rounding out of the step, but also freezes nodes whose flow is
+# below it. So it fades in a long run, and comes back if that does not help.
+_FIRST_REST, _LAST_REST, _STEPS_BEFORE_FADE, _STEPS_PER_FADE = 1e-9, 1e-13, 15, 80
+
+
+class Active(NamedTuple):
+    edges: Indices
+    lower: Indices  # Each one's lower node
+    is_bypassed: Indices  # Whether a path of far stronger edges joins its ends
+    sums: Floats  # Laid out as ``Messages.whole``, with every reply up to date
+    unknown: Indices  # Each sum's number in the linear system; FREE if it cannot move
+    least_rest: float  # A message within this share of a whole sum is taken to leave this much
+
+
+class _Merit(NamedTuple):
+    """By candidate edge."""
+
+    importance: Floats  # At least 1
+    disagreement: Floats
+    weakness: Indices  # How many times its flow's variance can be doubled
+
+
+@jitable
+def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Active:
+    """``gap`` is the size of the disagreement that the last sweep found, after so many steps."""
+    n_edges, n_sums = graph.upper.size, messages.whole.size
+    edges, lower = np.empty(n_edges, np.int32), np.empty(n_edges, np.int32)
+    is_bypassed, weakness = np.empty(n_edges, np.int32), np.empty(n_edges, np.int32)
+    disagreement, importance = np.empty(n_edges, np.float64), np.empty(n_edges, np.float64)
+    sums, unknown = np.empty(n_sums, np.float64), np.empty(n_sums, np.int32)
+    faded = _FIRST_REST * 0.5 ** max(0, steps % _STEPS_PER_FADE - _STEPS_BEFORE_FADE)
+    least_rest = max(faded, _LAST_REST)
+    found = Active(edges, lower, is_bypassed, sums, unknown, least_rest)
+    count = _find(graph, messages, gap, found, _Merit(importance, disagreement, weakness))
+    merit = _Merit(importance[:count], disagreement[:count], weakness[:count])
+    _drop_unaffordable(merit, graph.edge_start.size - 1)
+    strongest_first = group_by(merit.weakness, _WEAKEST + 1)[1]
+    count = _narrow(graph, found, merit, strongest_first, _MARGIN + steps // _STEPS_PER_DOUBLING)
+    return Active(edges[:count], lower[:count], is_bypassed[:count], sums, unknown, least_rest)
+
+
+@hot_kernel
+def _find(graph: Graph, messages: Messages, gap: float, active: Active, merit: _Merit) -> int:
+    """List the edges that carry flow or doubt, and return how many there are."""
+    n_nodes, count = graph.edge_start.size - 1, 0
+    importance, disagreement, weakness = (
+        messages.scratch,
+        messages.scratch[WIDTH:],
+        messages.scratch[2 * WIDTH :],
+    )
+    for node in range(n_nodes):
+        first, stop, replies = graph.edge_start[node], graph.edge_start[node + 1], no_offers()
+        for edge in range(first, stop, WIDTH):
+            replies = plus(replies, hear_from_above(graph, messages, edge, stop).reply)
+        above = plus(own_offer(graph, node), summed(replies))
+        ours = plus(above, offer_at(messages.below, node, n_nodes))
+        set_offer(above, messages.above, node, n_nodes)
+        set_offer(ours, active.sums, node, n_nodes)
+        for edge in range(first, stop, WIDTH):
+            reply, theirs, _ = hear_from_above(graph, messages, edge, stop)
+            mine = beliefs(without(ours, reply), reply, weight(ours))
+            is_doubtful = where_less(_DOUBTFUL_SWAP, theirs.closed * (1 - theirs.closed), 1.0, 0.0)
+            store((theirs.out + theirs.into) / (_LEAST_FLOW * gap) + is_doubtful, importance, 0)
+            in_flow = maximum(magnitude(mine.out - theirs.into), magnitude(mine.into - theirs.out))
+            store(maximum(in_flow, magnitude(mine.closed - theirs.closed)), disagreement, 0)
+            store(log(maximum(flow_variance(theirs), 2.0**-_WEAKEST)) / -np.log(2.0), weakness, 0)
+            for lane in range(min(WIDTH, stop - edge)):
+                if importance[lane] >= 1:
+                    active.edges[count], active.lower[count] = edge + lane, node
+                    merit.importance[count] = importance[lane]
+                    merit.disagreement[count] = disagreement[lane]
+                    merit.weakness[count] = max(0, int(weakness[lane]))
+                    count += 1
+    return count
+
+
+@hot_kernel
+def _drop_unaffordable(merit: _Merit, n_nodes: int) -> None:
+    """Give the least important edges the weakness FREE."""
+    count, least = merit.importance.size, 1.0
+    while count > _MOST_EDGES + _MOST_EDGES_PER_NODE * n_nodes:
+        count, least = 0, 2 * least
+        for index in range(merit.importance.size):
+            count += merit.importance[index] > least
+            merit.weakness[index] = (
+                merit.weakness[index] if merit.importance[index] > least else FREE
+            )
+
+
+@hot
+def _clusters_at(graph: Graph, found: Active, parent: Indices, index: int) -> tuple[int, int]:
+    return root_of(parent, found.lower[index]), root_of(parent, graph.upper[found.edges[index]])
+
+
+@kernel
+def _narrow(
+    graph: Graph, found: Active, merit: _Merit, strongest_first: Indices, margin: int
+) -> int:
+    """Keep the edges of clusters in which some edge disagrees, and return how many there are."""
+    n_nodes, widest, tested = graph.edge_start.size - 1, 0.0, 0
+    parent, is_unsettled, degree = filled(n_nodes, FREE), filled(n_nodes, 0), filled(n_nodes, 0)
+    for index in strongest_first:
+        # Before this edge joins two clusters, test all the edges that it is not far stronger than.
+        while tested < strongest_first.size:
+            other = strongest_first[tested]
+            if merit.weakness[other] >= merit.weakness[index] + margin:
+                break
+            first, second = _clusters_at(graph, found, parent, other)
+            lower, upper = found.lower[other], graph.upper[found.edges[other]]
+            is_spare = min(degree[lower], degree[upper]) >= _KEPT_DEGREE
+            found.is_bypassed[other], tested = is_spare and first == second, tested + 1
+            degree[lower], degree[upper] = degree[lower] + 1, degree[upper] + 1
+        first, second = _clusters_at(graph, found, parent, index)
+        parent[second] = FREE if first == second else first
+        widest = max(widest, merit.disagreement[index])
+    for index in strongest_first:
+        if merit.disagreement[index] >= _LEAST_DISAGREEMENT * widest:
+            is_unsettled[root_of(parent, found.lower[index])] = True
+    count = 0
+    for index in range(merit.weakness.size):
+        if merit.weakness[index] != FREE and is_unsettled[root_of(parent, found.lower[index])]:
+            found.edges[count], found.lower[count] = found.edges[index], found.lower[index]
+            found.is_bypassed[count] = found.is_bypassed[index]
+            count += 1
+    return count
+
+
+@hot_kernel
+def number_unknowns(graph: Graph, active: Active) -> int:
+    """Number the sums that an active edge can move, node by node, and return how many there are."""
+    n_nodes, own, count = graph.edge_start.size - 1, graph.weights[2 * graph.upper.size :], 0
+    for node in range(n_nodes):
+        active.unknown[node] = False
+    for index in range(active.edges.size):
+        active.unknown[active.lower[index]] = True
+        active.unknown[graph.upper[active.edges[index]]] = True
+    for node in range(n_nodes):
+        is_active = active.unknown[node]
+        for place in range(node, own.size, n_nodes):
+            can_move = is_active and active.sums[place] > own[place]
+            active.unknown[place] = count if can_move else FREE
+            count += 1 if can_move else 0
+    return count

@@ -1,0 +1,154 @@
+"""The lower bound: the Bethe objective at any doubly stochastic matrix (Gurvits)."""
+
+import math
+
+import numpy as np
+
+from matperm._algorithms.scaling.padded import Padded, exact_sum, size_of
+from matperm._kernels.arrays import EPSILON, Floats, Indices
+from matperm._kernels.compile import hot, hot_kernel, inlined, jitable, kernel
+from matperm._kernels.elementary import add_exactly, log
+from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, maximum, total
+from matperm._problem.square import filled
+
+# A repair falls short only where it would make a belief negative, and the next goes round there.
+_MOST_REPAIRS = 24
+_NEGLIGIBLE_PER_ROW = 1e-7
+_SMALLEST = float(np.finfo(np.float64).tiny)
+# Beliefs are ranked by their leading bits: four ranks to a halving, down from 1.
+_BITS_OF_ONE, _RANK_SHIFT, _RANKS = 0x3FF0000000000000, 50, 256
+
+
+@jitable
+def lower_bound(padded: Padded, beliefs: Floats) -> float:
+    """For the scaled weights, from any nonnegative beliefs. The best assignment alone gives 0."""
+    beliefs, lacking = beliefs.copy(), np.empty(padded.n_rows + 1 + padded.n_cols, np.float64)
+    violation = _violation(padded, beliefs, lacking)
+    for _ in range(_MOST_REPAIRS):
+        if violation < 8 * EPSILON * beliefs.size or (
+            _allowance(padded, violation) < _NEGLIGIBLE_PER_ROW * padded.n_rows
+        ):
+            break
+        stop_if_abandoned()
+        _repair(padded, beliefs, lacking)
+        violation = _violation(padded, beliefs, lacking)
+    objective = _mean_field(padded, beliefs) + complement_terms(padded, beliefs)
+    bound = objective - _allowance(padded, violation + 4 * EPSILON * beliefs.size)
+    return bound if bound > 0 else 0.0
+
+
+@hot
+def _x_log_x(values: Lanes) -> Lanes:
+    return values * log(maximum(values, _SMALLEST))
+
+
+@hot_kernel
+def _mean_field(padded: Padded, beliefs: Floats) -> float:
+    """``Σ b log(w / b)``."""
+    sums = lost = broadcast(0.0)
+    for entry in range(0, beliefs.size, WIDTH):
+        shares, logs = load(beliefs, entry, beliefs.size), load(padded.logs, entry, beliefs.size)
+        sums, lost = add_exactly(sums, lost, shares * logs - _x_log_x(shares))
+    return float(total(sums + lost))
+
+
+@hot_kernel
+def complement_terms(padded: Padded, beliefs: Floats) -> float:
+    """``Σ (1 - b) log(1 - b)`` over the real rows."""
+    sums = lost = broadcast(0.0)
+    for entry in range(0, padded.pool_start, WIDTH):
+        sums, lost = add_exactly(
+            sums, lost, _x_log_x(1.0 - load(beliefs, entry, padded.pool_start))
+        )
+    return float(total(sums + lost))
+
+
+@hot_kernel
+def _violation(padded: Padded, beliefs: Floats, lacking: Floats) -> float:
+    """Cap the beliefs at 1, and find what each row, the pool and each column lacks, and in all."""
+    pool = padded.n_rows
+    of_cols = lacking[pool + 1 :]
+    for col in range(padded.n_cols):
+        of_cols[col] = 1.0
+    for row in range(pool + 1):
+        left = 1.0
+        for entry in range(np.uint64(padded.row_start[row]), np.uint64(padded.row_start[row + 1])):
+            beliefs[entry] = belief = min(beliefs[entry], 1.0)
+            of_cols[np.uint32(padded.cols[entry])] -= belief
+            left -= belief
+        lacking[row] = left
+    # The pool's long sum is inexact, but it lacks what the other lines leave over.
+    lacking[pool] = exact_sum(of_cols) - exact_sum(lacking[:pool]) if padded.pool_size else 0.0
+    return size_of(lacking)
+
+
+@jitable
+def _allowance(padded: Padded, violation: float) -> float:
+    """How much lower the objective can be at some matrix whose line sums are exactly right."""
+    moved = violation * (padded.n_rows + 1) + _SMALLEST
+    return 2 * moved * (1 + math.log1p(padded.logs.size / moved)) if violation < 0.5 else math.inf
+
+
+@hot
+def _root(parent: Indices, line: int) -> int:
+    while parent[line] != line:
+        parent[line] = parent[parent[line]]
+        line = parent[line]
+    return line
+
+
+@hot
+def _rank(bits: int) -> int:
+    return min(max((_BITS_OF_ONE - bits) >> _RANK_SHIFT, 0), _RANKS - 1)
+
+
+@inlined
+def _roughly_heaviest_first(beliefs: Floats) -> Indices:
+    cursor, order = filled(_RANKS + 1, 0), np.empty(beliefs.size, np.int32)
+    bits = beliefs.view(np.int64)
+    for entry in range(bits.size):
+        cursor[_rank(bits[entry]) + 1] += 1
+    for rank in range(_RANKS):
+        cursor[rank + 1] += cursor[rank]
+    for entry in range(bits.size):
+        rank = _rank(bits[entry])
+        order[np.uint32(cursor[rank])] = entry
+        cursor[rank] += 1
+    return order
+
+
+@kernel
+def _repair(padded: Padded, beliefs: Floats, lacking: Floats) -> None:
+    """Make up what each line lacks along a spanning tree of the largest beliefs, leaves first."""
+    rows, cols, first_col = padded.rows, padded.cols, padded.n_rows + 1
+    # A line's tree entries are kept as their XOR, which is the entry itself once one is left.
+    parent, degree, entries = (
+        filled(lacking.size, 0),
+        filled(lacking.size, 0),
+        filled(lacking.size, 0),
+    )
+    for line in range(lacking.size):
+        parent[line] = line
+    n_trees = lacking.size - (padded.pool_size == 0)
+    for entry in _roughly_heaviest_first(beliefs):
+        ends = np.int64(rows[entry]), first_col + cols[entry]
+        first, second = _root(parent, rows[entry]), _root(parent, ends[1])
+        if first != second:
+            parent[first] = second
+            for end in ends:
+                degree[end] += 1
+                entries[end] ^= entry
+            n_trees -= 1
+            if n_trees == 1:
+                break
+    for leaf in range(lacking.size):
+        while degree[leaf] == 1:
+            entry = entries[leaf]
+            other = rows[entry] + first_col + cols[entry] - leaf
+            repaired = min(max(beliefs[entry] + lacking[leaf], 0.0), 1.0)
+            lacking[other] -= repaired - beliefs[entry]
+            beliefs[entry], degree[leaf] = repaired, 0
+            degree[other] -= 1
+            entries[other] ^= entry
+            leaf = other

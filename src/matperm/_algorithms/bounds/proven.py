@@ -1,0 +1,88 @@
+"""The tightest of the known bounds for one block. Python runs this code, and so can a kernel."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.bounds.fractional import fractional_bound
+from matperm._algorithms.bounds.lower import complement_terms, lower_bound
+from matperm._algorithms.bounds.soules import lowered_soules_bound, soules_bound
+from matperm._algorithms.method import Answer
+from matperm._algorithms.scaling.beliefs import (
+    BETHE,
+    HALF_BETHE,
+    SINKHORN,
+    settle,
+    starting_beliefs,
+    sweep_seconds,
+)
+from matperm._algorithms.scaling.padded import Padded, by_entry, size_of
+from matperm._kernels.arrays import EPSILON, Floats
+from matperm._kernels.compile import jitable
+from matperm._problem.scaling import Scaling
+
+# Soules' bound is not least at Sinkhorn's scaling in any case.
+_SINKHORN_TOLERANCE = 1e-4
+# The lower bound errs by the square of the disagreement, and the upper ones by its first power.
+_LOWER_TOLERANCE, _UPPER_TOLERANCE = 4e-7, 5e-8
+_HALF_TOLERANCE = 2e-6
+_FEW_SWEEPS = 16
+# Lowering Soules' bound costs about this many sweeps, and narrows its gap by this factor at most.
+_LOWERING_SWEEPS, _LOWERING_GAIN = 40, 1.1
+
+
+class Ends(NamedTuple):
+    """Logs below and above a block's permanent."""
+
+    lower: float
+    upper: float
+
+    def around(self, log_value: float, kind: int, sweeps: int = 0) -> Answer:
+        """An answer with this interval, into which its value is moved."""
+        inside = min(max(self.lower, log_value), self.upper)
+        return Answer(inside, kind, inside - self.lower, self.upper - inside, sweeps)
+
+
+def proven_bounds(padded: Padded, seconds: float, marginals: Floats | None = None) -> Ends:
+    """The bounds after at most about ``seconds`` of sweeps.
+
+    Another method's ``marginals``, by slot, keep the lower bound tight if the sweeps run out.
+    """
+    return Ends(*bracket(padded, seconds, np.empty(0) if marginals is None else marginals)[:2])
+
+
+@jitable
+def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, float, float]:
+    """The two bounds, and the seconds that their sweeps took. ``marginals`` may be empty."""
+    beliefs, sweep = starting_beliefs(padded), sweep_seconds(padded)
+    # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
+    soules = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs.scaling)
+    left = seconds - settle(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
+    balanced = Scaling(beliefs.scaling.rows.copy(), beliefs.scaling.cols.copy())
+    soules = min(soules, soules_bound(padded, balanced))
+
+    # Beliefs that have had only a few sweeps take many repairs, and lose to given marginals.
+    lower, is_unsettled = 0.0, True
+    if not marginals.size or left > _FEW_SWEEPS * sweep:
+        spent = settle(padded, beliefs, BETHE, _LOWER_TOLERANCE, left * 2 / 3)
+        lower, is_unsettled = lower_bound(padded, beliefs.of_rows), spent > left / 2
+        left -= spent
+    if marginals.size and is_unsettled:
+        lower = max(lower, lower_bound(padded, by_entry(padded, marginals)))
+
+    upper, slack = soules, padded.n_rows * math.log(2) / 2
+    if lower + slack < upper:
+        left -= settle(padded, beliefs, BETHE, _UPPER_TOLERANCE, left / 2)
+        upper = min(upper, fractional_bound(padded, beliefs, 1.0) + slack)
+        # Where this bound wins, the gap is to be the slack and hardly more.
+        lower = lower if is_unsettled else max(lower, lower_bound(padded, beliefs.of_rows))
+    # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
+    if lower - complement_terms(padded, beliefs.of_rows) / 2 < upper:
+        left -= settle(padded, beliefs, HALF_BETHE, _HALF_TOLERANCE, left)
+        upper = min(upper, fractional_bound(padded, beliefs, 0.5))
+    if left > _LOWERING_SWEEPS * sweep and soules - lower < _LOWERING_GAIN * (upper - lower):
+        upper = min(upper, lowered_soules_bound(padded, balanced))
+    rounding = padded.rounding + 64 * EPSILON * (upper + padded.n_cols)
+    log_scale = padded.log_scale
+    return log_scale + (lower - rounding), log_scale + (upper + rounding), seconds - left

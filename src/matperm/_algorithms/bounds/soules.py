@@ -1,0 +1,130 @@
+"""Soules' form of Bregman's upper bound, for the scaled weights. It holds under any scaling.
+
+It is the product of the lines' norms. A norm takes the line's k-th largest weight
+``root(k) - root(k - 1)`` times, where ``root(k) = k!^(1/k)``. Those factors fall with k.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.scaling.padded import Padded
+from matperm._algorithms.scaling.scaled import (
+    SAFE_FROM_ABOVE,
+    rounded_up,
+    scaled_weights,
+    taken_out,
+)
+from matperm._kernels.arrays import EPSILON, Floats, Indices, Records
+from matperm._kernels.compile import hot, jitable, kernel
+from matperm._kernels.grouping import group_by
+from matperm._kernels.lanes import WIDTH, broadcast, largest, load, maximum
+from matperm._problem.scaling import Scaling
+
+# Together these gain 2 to 10% of the gap, and more would gain next to nothing.
+_DESCENTS = (0.75, 0.45, 0.25, 0.0)
+_BUCKET = np.dtype([("count", np.int64), ("sum", float), ("top", float), ("factor", float)])
+
+
+class _Room(NamedTuple):
+    roots: Floats
+    buckets: Records
+
+
+@jitable
+def soules_bound(padded: Padded, scaling: Scaling) -> float:
+    """By rows, and by columns too if there is no pool."""
+    weights, no_loads = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.empty(0)
+    bound = _log_norms(padded, padded.row_start, weights, no_loads)
+    if not padded.pool_size:
+        col_start, entries = group_by(padded.cols, padded.n_cols)
+        bound = min(bound, _log_norms(padded, col_start, _reordered(weights, entries), no_loads))
+    return bound + taken_out(padded, scaling)
+
+
+@kernel
+def lowered_soules_bound(padded: Padded, scaling: Scaling) -> float:
+    """The bound by rows is convex in the logs of the column scales. Move them down its slope."""
+    least = math.inf
+    for step in _DESCENTS:
+        weights, loads = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.zeros(padded.n_cols)
+        bound = _log_norms(padded, padded.row_start, weights, loads)
+        least = min(least, bound + taken_out(padded, scaling))
+        for col in range(padded.n_cols):
+            scaling.cols[col] += step * math.log(loads[col])
+    return least
+
+
+@kernel
+def _reordered(weights: Floats, entries: Indices) -> Floats:
+    ordered = np.empty(weights.size, np.float64)
+    for place in range(weights.size):
+        ordered[place] = weights[np.uint32(entries[place])]
+    return ordered
+
+
+@kernel
+def _log_norms(padded: Padded, line_start: Indices, weights: Floats, loads: Floats) -> float:
+    """Unless ``loads`` is empty, add to it the bound's slope in each column's log weights."""
+    n_lines, longest = padded.n_rows + (padded.pool_size > 0), 0
+    for line in range(n_lines):
+        longest = max(longest, line_start[line + 1] - line_start[line])
+    room = _Room(np.zeros(longest + 1), np.empty(_bucket_count(longest), _BUCKET))
+    for rank in range(1, longest + 1):
+        room.roots[rank] = math.exp(math.lgamma(rank + 1.0) / rank)
+    terms = np.empty(n_lines, np.float64)
+    for line in range(n_lines):
+        start, stop = line_start[line], line_start[line + 1]
+        norm, scale = _norm(weights[start:stop], room)
+        copies = 1 if line < padded.n_rows else padded.pool_size
+        terms[line] = copies * math.log(norm)
+        for entry in range(np.uint64(start), np.uint64(stop if loads.size else start)):
+            bucket = room.buckets[_bucket_of(weights[entry], scale)]
+            loads[np.uint32(padded.cols[entry])] += (
+                bucket["factor"] * weights[entry] * copies / norm
+            )
+    rounding = 64 * EPSILON * (weights.size + padded.pool_size * padded.n_cols)
+    return rounded_up(terms) - math.lgamma(padded.pool_size + 1.0) + rounding
+
+
+@hot
+def _bucket_count(n_weights: int) -> int:
+    return n_weights // 2 + 8
+
+
+@hot
+def _bucket_of(weight: float, scale: float) -> np.uint32:
+    place = math.sqrt(weight * scale)
+    return np.uint32(place if place < np.inf else 0.0)
+
+
+@hot
+def _norm(weights: Floats, room: _Room) -> tuple[float, float]:
+    """At least the line's norm, with no sorting; and the scale for ``_bucket_of``.
+
+    Weights fall into buckets by their square roots. Each counts as its bucket's largest, less
+    the difference times the bucket's least factor. That is exact for ties, and for pairs.
+    """
+    buckets, tops = room.buckets[: _bucket_count(weights.size)], broadcast(0.0)
+    for first in range(0, weights.size, WIDTH):
+        tops = maximum(tops, load(weights, first, weights.size))
+    scale = (buckets.size - 0.5) ** 2 / largest(tops)
+    for bucket in buckets:
+        bucket["count"], bucket["sum"], bucket["top"] = 0, 0.0, 0.0
+    for weight in weights:
+        bucket = buckets[_bucket_of(weight, scale)]
+        bucket["count"] += 1
+        bucket["sum"] += weight
+        bucket["top"] = max(bucket["top"], weight)
+    norm, rank = 0.0, 0
+    for place in range(buckets.size - 1, -1, -1):
+        bucket, first = buckets[place], rank
+        rank += bucket["count"]
+        factors, least = (
+            room.roots[rank] - room.roots[first],
+            room.roots[rank] - room.roots[rank - 1],
+        )
+        norm += factors * bucket["top"] - least * (bucket["count"] * bucket["top"] - bucket["sum"])
+        bucket["factor"] = factors / max(bucket["count"], 1)
+    return norm, scale

@@ -1,0 +1,133 @@
+"""Glynn's formula: the permanent is the mean, over row signs δ, of ∏δ · ∏_j Σ_i δ_i a_ij."""
+
+import numpy as np
+
+from matperm._algorithms.exact.balance import balance_seconds
+from matperm._algorithms.exact.dense import Dense, Shape, optional_cols, padded, shape_of
+from matperm._algorithms.exact.glynn import signs
+from matperm._algorithms.exact.glynn.signs import (
+    Tables,
+    Tile,
+    Tiles,
+    add_moments,
+    column,
+    quad,
+    times,
+)
+from matperm._algorithms.exact.modular import multiply, reduce
+from matperm._kernels.arrays import Floats
+from matperm._kernels.compile import hot, hot_kernel, jitable
+from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, store, total
+from matperm._problem.blocks import Block
+
+
+@jitable
+def new_tables(n: int, minors: bool) -> Tables:
+    """Minors keep a tile of products for each pair of columns."""
+    return signs.new_tables(Shape(n, n, padded(n)), minors * 4 * n, minors)
+
+
+@jitable
+def seconds(n: int, minors: bool) -> float:
+    """The fixed cost model, for one core."""
+    return (n + 3) * (4 if minors else 1) * 2.6e-10 / WIDTH * (1 << (n - 2))
+
+
+@jitable
+def block_seconds(block: Block, minors: bool) -> float:
+    """With the scaling; infinite where the formula does not apply."""
+    shape = shape_of(block, True)
+    if signs.SMALLEST <= shape.n_rows <= signs.LARGEST and not optional_cols(block):
+        return seconds(shape.n_rows, minors) + balance_seconds(shape)
+    return np.inf
+
+
+@hot_kernel
+def snap(shape: Shape, entries: Floats, snapped: Floats) -> None:
+    """Round to multiples of EPSILON. Columns sum to 1, so their signed sums are then exact."""
+    for start in range(0, shape.n_rows * shape.stride, WIDTH):
+        store((load(entries, start) + 1.0) - 1.0, snapped, start)
+
+
+@hot_kernel
+def sum_tiles(tiles: Tiles, tables: Tables, sums: Floats) -> None:
+    """Set ``sums[:2]`` to these tiles' share of the permanent, and of the terms' magnitudes."""
+    _, n, stride = tiles.shape
+    signs.start(tiles, tables)
+    running = signs.nothing_yet()
+    for tile in range(tiles.first, tiles.last):
+        terms = signs.parities(tile)
+        for col in range(n):
+            terms = times(terms, column(tables, stride, col))
+        running = signs.add_terms(running, terms)
+        signs.advance(tiles, tables.high, tile)
+    signs.finish(tiles.shape, running, sums)
+
+
+@hot_kernel
+def sum_minors(tiles: Tiles, tables: Tables, sums: Floats) -> None:
+    """As ``sum_tiles``; and ``sums[2:]``, laid out like the matrix, gets each minor's share."""
+    _, n, stride = shape = tiles.shape
+    prefixes, moments = tables.products, tables.moments
+    signs.clear_moments(shape, moments)
+    signs.start(tiles, tables)
+    running = signs.nothing_yet()
+    for tile in range(tiles.first, tiles.last):
+        # Columns go in pairs, which halves the prefixes to store.
+        terms, suffix = signs.parities(tile), signs.ones()
+        for pair in range(n // 2):
+            for k in range(8):
+                store(terms[k], prefixes, (8 * pair + k) * WIDTH)
+            terms = times(terms, column(tables, stride, 2 * pair))
+            terms = times(terms, column(tables, stride, 2 * pair + 1))
+        if n % 2:
+            add_moments(terms, shape, moments, n - 1, tile)
+            suffix = column(tables, stride, n - 1)
+            terms = times(terms, suffix)
+        running = signs.add_terms(running, terms)
+        for pair in range(n // 2 - 1, -1, -1):
+            others = times(suffix, quad(prefixes, 2 * pair) + quad(prefixes, 2 * pair + 1))
+            factor = column(tables, stride, 2 * pair)
+            add_moments(times(others, factor), shape, moments, 2 * pair + 1, tile)
+            suffix, factor = times(suffix, factor), column(tables, stride, 2 * pair + 1)
+            add_moments(times(others, factor), shape, moments, 2 * pair, tile)
+            suffix = times(suffix, factor)
+        signs.advance(tiles, tables.high, tile)
+    signs.finish(shape, running, sums)
+    signs.finish_minors(tiles, moments, sums)
+
+
+@hot_kernel
+def weigh_minors(shape: Shape, dense: Dense, sums: Floats) -> None:
+    """Replace each weight by its probability."""
+    for row in range(shape.n_rows):
+        for at in range(row * shape.stride, row * shape.stride + shape.n_cols):
+            dense.entries[at] *= max(sums[2 + at], 0.0) / sums[0]
+
+
+@hot
+def _times_modulo(p: Tile, q: Tile, prime: Lanes, inverse: Lanes) -> Tile:
+    a, b = multiply(p[0], q[0], prime, inverse), multiply(p[1], q[1], prime, inverse)
+    c, d = multiply(p[2], q[2], prime, inverse), multiply(p[3], q[3], prime, inverse)
+    e, f = multiply(p[4], q[4], prime, inverse), multiply(p[5], q[5], prime, inverse)
+    g, h = multiply(p[6], q[6], prime, inverse), multiply(p[7], q[7], prime, inverse)
+    return a, b, c, d, e, f, g, h
+
+
+@hot_kernel
+def sum_residues(tiles: Tiles, tables: Tables, prime: float, group: int) -> float:
+    """These tiles' sum modulo a prime, for whole entries. ``group`` sums multiply exactly."""
+    _, n, stride = tiles.shape
+    primes, inverse = broadcast(prime), broadcast(1 / prime)
+    signs.start(tiles, tables)
+    value = broadcast(0.0)
+    for tile in range(tiles.first, tiles.last):
+        terms = signs.parities(tile)
+        for first in range(0, n, group):
+            whole = column(tables, stride, first)
+            for col in range(first + 1, min(first + group, n)):
+                whole = times(whole, column(tables, stride, col))
+            terms = _times_modulo(terms, whole, primes, inverse)
+        value = reduce(value + signs.tile_sum(terms), primes, inverse)
+        signs.advance(tiles, tables.high, tile)
+    return float(total(value))

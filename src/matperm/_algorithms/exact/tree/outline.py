@@ -1,0 +1,198 @@
+"""What a tree's tables will look like, and cost, without filling them; and a search for better.
+
+A table's *open* lines have leaves both inside and outside its subtree. Its states are the ways to
+have used them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.exact.tree.graph import Graph, fewest, is_open_end
+from matperm._kernels.arrays import Indices, Integers, Records
+from matperm._kernels.compile import hot, hot_kernel, jitable
+
+# A key is one word, or several where few states are spread over many lines, as in a staircase.
+WORD_BITS, MOST_WORDS = 63, 4
+KEY_BITS = WORD_BITS * MOST_WORDS
+# A tree that is wider on average is given up, which keeps memory linear in the leaves.
+_MEAN_WIDTH, _SPARE_LINES = 16, 4_000_000
+
+FACTS = np.dtype(
+    [
+        ("width", np.int32),  # Its open lines
+        ("least", np.int32),  # The range of: open rows used, less open columns used
+        ("most", np.int32),
+        ("choices", np.float32),  # The log of the number of ways to take its leaves
+        ("states", np.float64),
+        ("gates", np.float64),  # The products that make it
+        ("seconds", np.float64),
+    ]
+)
+
+
+class Outline(NamedTuple):
+    """By node, with two spare nodes for trials."""
+
+    facts: Records
+    first: Integers  # Where its open lines start in the next two
+    lines: Indices  # Ascending
+    inside: Indices  # How much of each line's room lies in the subtree
+    spacing: int  # The room that each node has; 0 if they are packed
+
+
+def new_outline(n_nodes: int, spacing: int) -> Outline:
+    packed = min(n_nodes * KEY_BITS, n_nodes * _MEAN_WIDTH + _SPARE_LINES)
+    lines, inside = np.empty((2, (n_nodes + 2) * spacing or packed), np.int32)
+    return Outline(
+        np.zeros(n_nodes + 2, FACTS), np.empty(n_nodes + 2, np.int64), lines, inside, spacing
+    )
+
+
+@jitable
+def join_seconds(pairs: float, gates: float, states: float) -> float:
+    """The fixed cost model: pairs of states tried, products made, and states written."""
+    misses = 1.0 if states < 3e4 else 2.0 if states < 1e6 else 5.0
+    return 1e-7 + 1.5e-9 * pairs + misses * (5e-9 * gates + 6e-9 * states)
+
+
+@hot
+def at(index: int) -> np.uint64:
+    """Unsigned, which spares the test for a negative index."""
+    return np.uint64(index)
+
+
+@hot
+def field_bits(copies: int) -> int:
+    """The bits that count a line's used copies; beyond one copy, with a bit for overflow."""
+    bits = 1
+    while copies >> bits:
+        bits += 1
+    return bits + (copies > 1)
+
+
+@hot
+def _usage(graph: Graph, line: int, inside: int) -> tuple[int, int]:
+    copies = graph.copies[line]
+    return max(0, copies - (graph.room[line] - inside)), min(copies, inside)
+
+
+@hot
+def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: int) -> float:
+    """Outline ``node`` as the join of two others. Return its time, infinite if it is too wide."""
+    facts, first, lines, inside, spacing = outline
+    a, b, out = facts[left], facts[right], facts[node]
+    least, most = a["least"] + b["least"], a["most"] + b["most"]
+    i, j, width, bits = first[left], first[right], 0, 0
+    left_end, right_end, room = i + a["width"], j + b["width"], spacing or lines.size - first[node]
+    fitting = closing = ways = 1.0
+    mean = variance = span = 0.0
+    while i < left_end or j < right_end:
+        in_left = j == right_end or (i < left_end and lines[at(i)] <= lines[at(j)])
+        in_right = i == left_end or (j < right_end and lines[at(j)] <= lines[at(i)])
+        line = lines[at(i)] if in_left else lines[at(j)]
+        from_left = inside[at(i)] if in_left else 0
+        from_right = inside[at(j)] if in_right else 0
+        i, j, sign = i + in_left, j + in_right, 1 if line < graph.n_rows else -1
+        bits += field_bits(graph.copies[line])
+        if from_left + from_right == graph.room[line]:
+            low, high = _usage(graph, line, from_left)
+            least, most = least - sign * graph.copies[line], most - sign * graph.copies[line]
+            closing *= high - low + 1
+            continue
+        if width == room:
+            return np.inf
+        lines[at(first[node] + width)], inside[at(first[node] + width)] = (
+            line,
+            from_left + from_right,
+        )
+        # A run keeps the states that use too few of a line's copies, until the line closes.
+        high = min(graph.copies[line], from_left + from_right)
+        width, ways, span = width + 1, ways * (high + 1), span + high
+        mean += sign * high * 0.5
+        variance += high * (high + 2) * (1 / 12)
+        fitting *= 0.75 if in_left and in_right else 1.0
+    # The states are those ways whose balance of rows and columns lies in range: a normal tail,
+    # bent to match the binomial's far out.
+    gap = max(0.0, least - mean, mean - most)
+    skew = min(1.0, 2 * gap / (span + 1e-9)) ** 2
+    tail = gap * gap / (2 * variance + 1e-9) * (1 + skew / 6 + 0.22 * skew**3)
+    share = (most - least + 1) / math.sqrt(2 * math.pi * variance * (1 - skew) + 1)
+    out["width"], out["least"], out["most"] = width, least, most
+    out["choices"] = a["choices"] + b["choices"]
+    states = max(1.0, ways * math.exp(-tail) * min(1.0, share))
+    states = min(states, math.exp(out["choices"])) if out["choices"] < 40 else states
+    pairs = max(a["states"] * b["states"] / closing, states)
+    out["states"], out["gates"] = states, max(pairs * fitting, states)
+    out["seconds"] = join_seconds(pairs + a["states"] + b["states"], out["gates"], states)
+    out["seconds"] *= 1 if bits <= WORD_BITS else 2
+    return float(out["seconds"]) if bits <= KEY_BITS else np.inf
+
+
+@hot_kernel
+def outline_tree(
+    graph: Graph, children: Indices, order: Indices, outline: Outline, most: float
+) -> float:
+    """Return the time of all the joins, infinite if one is too wide or it passes ``most``."""
+    seconds, used = 0.0, 0
+    for node in order:
+        outline.first[node] = used
+        if node < graph.most.size and used + 2 <= outline.lines.size:
+            _outline_leaf(graph, outline, node)
+        elif node < graph.most.size:
+            return np.inf
+        else:
+            seconds += outline_join(graph, outline, children[node, 0], children[node, 1], node)
+        if seconds > most:
+            return np.inf
+        used += outline.spacing or outline.facts[node]["width"]
+    outline.first[-2], outline.first[-1] = used, used + outline.spacing
+    return seconds
+
+
+@hot
+def _outline_leaf(graph: Graph, outline: Outline, leaf: int) -> None:
+    facts, width, sign = outline.facts[leaf], 0, 0
+    low, high = fewest(graph, leaf), graph.most[leaf]
+    for side in range(2):
+        if is_open_end(graph, leaf, side):
+            place = outline.first[leaf] + width
+            outline.lines[place], outline.inside[place] = graph.ends[leaf, side], high
+            width, sign = width + 1, sign + 1 - 2 * side
+    facts["width"], facts["states"] = width, high - low + 1
+    facts["least"], facts["most"] = min(sign * low, sign * high), max(sign * low, sign * high)
+    facts["choices"] = math.log(2) if high - low == 1 else math.log(facts["states"])
+
+
+class Stage(NamedTuple):
+    coldness: float
+    seed: int
+    sweeps: int
+
+
+@hot_kernel
+def anneal(graph: Graph, children: Indices, outline: Outline, stage: Stage) -> None:
+    """At each node, try swapping a child and a grandchild (Kalachev, Panteleev and Yung, 2021)."""
+    facts, first, lines, inside, _ = outline
+    n_leaves, trial = graph.most.size, children.shape[0]
+    coldness, random, sweeps = stage
+    for _ in range(sweeps):
+        for node in range(n_leaves, trial):
+            random = random * 6364136223846793005 + 1442695040888963407
+            side, which = random >> 62 & 1, random >> 61 & 1
+            side = side if children[node, side] >= n_leaves else 1 - side
+            child, uncle = children[node, side], children[node, 1 - side]
+            if child < n_leaves:
+                continue
+            stays, leaves = children[child, which], children[child, 1 - which]
+            luck = ((random >> 30 & 0xFFFFFF) + 1) / 0x1000000
+            allowed = (facts[node]["seconds"] + facts[child]["seconds"]) * luck ** (-1 / coldness)
+            allowed -= outline_join(graph, outline, stays, uncle, trial)
+            if allowed <= 0 or outline_join(graph, outline, trial, leaves, trial + 1) > allowed:
+                continue
+            children[child, 1 - which], children[node, 1 - side] = uncle, leaves
+            facts[child], facts[node] = facts[trial], facts[trial + 1]
+            for k in range(facts[child]["width"]):
+                source, target = first[trial] + k, first[child] + k
+                lines[target], inside[target] = lines[source], inside[source]

@@ -1,0 +1,1 @@
+"""Marginals and draws from a Markov chain on assignments."""

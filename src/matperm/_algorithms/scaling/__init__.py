@@ -1,0 +1,1 @@
+"""Scaling a block so that its lines sum to 1, by Sinkhorn or by belief propagation."""

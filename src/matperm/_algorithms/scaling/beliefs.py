@@ -1,0 +1,243 @@
+"""Doubly stochastic beliefs, anywhere between Sinkhorn scaling and the Bethe optimum.
+
+They solve ``belief * discount(belief) = weight / (row scale * column scale)``. Rows and columns
+take turns to normalise, each with the discounts that the other left. With ``discount = 1`` that is
+Sinkhorn's method, and with ``1 - belief`` it is belief propagation. The pool is never discounted,
+since each of its many rows holds next to nothing.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.scaling.momentum import SWEEPS_PER_LEAP, Momentum, at_rest, leap
+from matperm._algorithms.scaling.padded import NO_SLOT, Padded
+from matperm._algorithms.scaling.scaled import scaled_weights
+from matperm._kernels.arrays import Floats
+from matperm._kernels.compile import hot, hot_kernel, jitable
+from matperm._kernels.elementary import log
+from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._kernels.lanes import (
+    WIDTH,
+    Lanes,
+    broadcast,
+    load,
+    magnitude,
+    maximum,
+    pad,
+    square_root,
+    store,
+    total,
+    where_less,
+)
+from matperm._problem.scaling import Scaling
+from matperm._problem.square import are_adjacent, at_cols
+
+_SECONDS_PER_ENTRY = 2.5e-9
+_SECONDS_PER_COLUMN = 3e-8
+_SECONDS_PER_CALL = 0.2
+_FEWEST_SWEEPS = 4
+_MOST_SWEEPS = 20_000
+# Clear of overflow, and of subnormal numbers, which are slow.
+_LOG_RANGE = -500.0, 200.0
+# Past this belief, 1 - belief is taken from the sum of the line's other beliefs.
+SURE = 0.75
+
+
+class Discount(NamedTuple):
+    """``1 - share * belief``, or its square root."""
+
+    share: float
+    root: bool = False
+
+
+SINKHORN = Discount(0.0)
+# Just short of 1, which keeps the scales finite when the optimum is a single assignment.
+BETHE = Discount(1 - 1e-13)
+HALF_BETHE = Discount(BETHE.share, root=True)
+
+
+class Beliefs(NamedTuple):
+    """The state of the iteration. Any state gives valid bounds and unbiased estimates."""
+
+    of_rows: Floats  # By entry; each row sums to 1, and the pool to its size
+    offers: Floats  # By entry; the columns' beliefs, before they are normalised
+    scaling: Scaling
+
+
+class _Sums(NamedTuple):
+    """Each line's sum as ``top + rest``. A term that dominates its line is all of ``top``."""
+
+    top: Floats
+    rest: Floats
+    shrink: Floats  # The factor that the line's weights are due
+
+
+class _Sweep(NamedTuple):
+    padded: Padded
+    beliefs: Beliefs
+    discount: Discount
+    weights: Floats
+    rows: _Sums
+    cols: _Sums
+    momentum: Momentum
+
+
+@jitable
+def starting_beliefs(padded: Padded) -> Beliefs:
+    scaling = Scaling(np.zeros(padded.n_rows + 1), np.zeros(padded.n_cols))
+    return Beliefs(np.zeros(padded.logs.size), np.zeros(padded.logs.size), scaling)
+
+
+@jitable
+def sweep_seconds(padded: Padded) -> float:
+    return _SECONDS_PER_ENTRY * padded.logs.size + _SECONDS_PER_COLUMN * padded.n_cols
+
+
+@jitable
+def settle(
+    padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, seconds: float
+) -> float:
+    """Sweep until each row and its columns disagree by ``tolerance`` on average.
+
+    Stop after about ``seconds`` by the cost model in any case, and return the seconds spent.
+    """
+    rows, cols = _new_sums(padded.n_rows + (padded.pool_size > 0)), _new_sums(padded.n_cols)
+    weights, cost = scaled_weights(padded, beliefs.scaling, _LOG_RANGE), sweep_seconds(padded)
+    sweep = _Sweep(padded, beliefs, discount, weights, rows, cols, at_rest(beliefs.scaling.cols))
+    allowed = int(min(_FEWEST_SWEEPS + max(seconds, 0) / cost, _MOST_SWEEPS))
+    stride = 1 + int(_SECONDS_PER_CALL / cost)
+    for first in range(0, allowed, stride):
+        stop_if_abandoned()
+        needed = _sweep_until(sweep, tolerance * padded.n_rows, first, min(first + stride, allowed))
+        if needed:
+            return needed * cost
+    return allowed * cost
+
+
+@jitable
+def _new_sums(n_lines: int) -> _Sums:
+    return _Sums(np.zeros(n_lines), np.zeros(n_lines), np.zeros(n_lines))
+
+
+@hot_kernel
+def _sweep_until(sweep: _Sweep, tolerance: float, first: int, last: int) -> int:
+    """Return how many sweeps it took in all, or 0 if these were not enough."""
+    padded, scaling = sweep.padded, sweep.beliefs.scaling
+    for count in range(first + 1, last + 1):
+        _sum_columns(padded, sweep.beliefs.offers, sweep.cols)
+        _normalise(sweep.cols, scaling.cols, padded.n_cols, 1)
+        if count > 1 and padded.slots[-1] == NO_SLOT:
+            _balance_unassigned(sweep)
+        if count % SWEEPS_PER_LEAP == 0:
+            leap(sweep.momentum, scaling.cols, sweep.cols.shrink)
+        _bid(sweep)
+        _normalise(sweep.rows, scaling.rows, padded.n_rows, padded.pool_size)
+        disagreement = sweep.momentum.course[0]["disagreement"] = _offer(sweep)
+        if disagreement <= tolerance:
+            return count
+    return 0
+
+
+@hot
+def _discount(own: Lanes, top: Lanes, rest: Lanes, discount: Discount) -> Lanes:
+    kept = (rest + (top - own) + (1 - discount.share) * own) / (top + rest)
+    return square_root(kept) if discount.root else kept
+
+
+@hot
+def _bid(sweep: _Sweep) -> None:
+    """Each row's beliefs, before they are normalised. The offers become the columns' beliefs."""
+    padded, (bids, offers, _), discount, weights, rows, cols, _ = sweep
+    for row in range(rows.top.size):
+        start, stop = padded.row_start[row], padded.row_start[row + 1]
+        rule = discount if row < padded.n_rows else Discount(0.0, False)
+        tops = rests = broadcast(0.0)
+        for entry in range(start, stop, WIDTH):
+            top = at_cols(cols.top, padded.cols, entry, stop)
+            rest = pad(at_cols(cols.rest, padded.cols, entry, stop), 1.0, entry, stop)
+            shrink = at_cols(cols.shrink, padded.cols, entry, stop)
+            weight, offer = load(weights, entry, stop) * shrink, load(offers, entry, stop)
+            bid = weight / _discount(offer, top, rest, rule)
+            store(weight, weights, entry, stop)
+            store(bid, bids, entry, stop)
+            store(offer / (top + rest), offers, entry, stop)
+            tops, rests = maximum(tops, bid), rests + where_less(tops, bid, tops, bid)
+        sure = SURE * total(tops + rests)
+        rows.top[row] = total(where_less(tops, sure, 0.0, tops))
+        rows.rest[row] = total(rests + where_less(tops, sure, tops, 0.0))
+
+
+@hot
+def _offer(sweep: _Sweep) -> float:
+    """Normalise the bids, and renew the offers. Return how far rows and columns disagreed."""
+    padded, (bids, offers, _), discount, weights, rows, _, _ = sweep
+    disagreement = broadcast(0.0)
+    for row in range(rows.top.size):
+        stop, shrink = padded.row_start[row + 1], rows.shrink[row]
+        rule = discount if row < padded.n_rows else Discount(0.0, False)
+        top, rest = broadcast(rows.top[row]), broadcast(rows.rest[row])
+        for entry in range(padded.row_start[row], stop, WIDTH):
+            weight, bid = load(weights, entry, stop) * shrink, load(bids, entry, stop)
+            disagreement += magnitude(bid * shrink - load(offers, entry, stop))
+            store(weight, weights, entry, stop)
+            store(bid * shrink, bids, entry, stop)
+            store(weight / _discount(bid, top, rest, rule), offers, entry, stop)
+    return float(total(disagreement))
+
+
+@hot
+def _sum_columns(padded: Padded, offers: Floats, cols: _Sums) -> None:
+    n_cols = padded.n_cols
+    for col in range(n_cols):
+        cols.top[col] = cols.rest[col] = 0.0
+    for row in range(padded.n_rows + 1):
+        stop = padded.row_start[row + 1]
+        for first in range(padded.row_start[row], stop, WIDTH):
+            if first + WIDTH <= stop and are_adjacent(padded.cols, first, stop):
+                col, offer = padded.cols[first], load(offers, first)
+                top = load(cols.top, col)
+                store(load(cols.rest, col) + where_less(top, offer, top, offer), cols.rest, col)
+                store(maximum(top, offer), cols.top, col)
+                continue
+            for entry in range(np.uint64(first), np.uint64(min(first + WIDTH, stop))):
+                line = np.uint32(padded.cols[entry])
+                cols.rest[line] += min(cols.top[line], offers[entry])
+                cols.top[line] = max(cols.top[line], offers[entry])
+    # Before the first sweep there are no offers.
+    for col in range(n_cols):
+        cols.rest[col] += cols.top[col] == 0
+
+
+@hot
+def _normalise(sums: _Sums, log_scales: Floats, pool: int, pool_size: int) -> None:
+    """Each line is to sum to 1, but the pool, if there is such a line, to its size."""
+    n_lines = sums.top.size
+    for line in range(0, n_lines, WIDTH):
+        whole = load(sums.top, line, n_lines) + load(sums.rest, line, n_lines)
+        shrink = pad(broadcast(1.0), pool_size, line, pool) / whole
+        store(shrink, sums.shrink, line, n_lines)
+        store(load(log_scales, line, n_lines) - log(shrink), log_scales, line, n_lines)
+
+
+@hot
+def _balance_unassigned(sweep: _Sweep) -> None:
+    """Scale the spare columns all together, so that as many rows are unassigned as must be.
+
+    Where few are, sweeps take long to find that one factor. This is half of Newton's step.
+    """
+    padded, (beliefs, _, scaling), shrink = sweep.padded, sweep.beliefs, sweep.cols.shrink
+    first_spare, excess, slope = padded.n_cols, 0.0, 1e-300
+    for entry in range(padded.pool_start, beliefs.size):
+        if padded.slots[entry] == NO_SLOT:
+            first_spare, excess = first_spare - 1, excess + (beliefs[entry] - 1)
+        else:
+            slope += beliefs[entry]
+    for stop in padded.row_start[1:-1]:
+        unassigned = beliefs[stop - 1] if padded.cols[stop - 1] >= first_spare else 0.0
+        excess, slope = excess + unassigned, slope + unassigned
+    step = min(max(excess / (2 * slope), -1.0), 1.0)
+    for col in range(first_spare, padded.n_cols):
+        scaling.cols[col] += step
+        shrink[col] *= math.exp(-step)

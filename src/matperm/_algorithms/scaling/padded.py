@@ -1,0 +1,227 @@
+"""Any block as a square matrix whose assignments are the block's own.
+
+The rows are the block's shorter side. A row that may stay unassigned gets a spare column, at its
+unmatched weight. One more row, the *pool*, stands for as many identical rows as make the matrix
+square: it takes unassigned columns at their unmatched weights, and idle spare columns at weight 1.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._kernels.arrays import EPSILON, Floats, Indices
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+from matperm._kernels.elementary import add_exactly, exp
+from matperm._kernels.lanes import (
+    WIDTH,
+    broadcast,
+    largest,
+    load,
+    maximum,
+    pad,
+    total,
+)
+from matperm._problem.blocks import Block, count_finite
+from matperm._problem.scaling import Assignment, best_assignment
+from matperm._problem.square import filled
+from matperm._problem.structure import FREE
+
+# The slot of the pool's entries in spare columns, which the block does not have.
+NO_SLOT = -1
+
+
+class Padded(NamedTuple):
+    """Log weights in CSR form, scaled so that a best assignment is at 0 and nothing is above it."""
+
+    row_start: Indices  # The pool is the last row, and is empty for a square block
+    rows: Indices
+    cols: Indices
+    logs: Floats
+    slots: Indices  # Each entry's slot in the block
+    best: Indices  # Each column's entry in the best assignment
+    log_scale: float  # What scaling took out of the log permanent
+    rounding: float  # The most by which scaling can have moved it
+    n_rows: int  # Without the pool
+    n_cols: int
+    pool_size: int
+    pool_start: int
+
+    def by_slot(self, by_entry: Floats, n_slots: int) -> Floats:
+        values = np.zeros(n_slots + 1)
+        values[self.slots] = by_entry
+        return values[:NO_SLOT]
+
+
+class _Entries(NamedTuple):
+    """The arrays of a Padded. While they are filled, ``row_start[row + 1]`` is the row's cursor."""
+
+    row_start: Indices
+    rows: Indices
+    cols: Indices
+    logs: Floats
+    slots: Indices
+    best: Indices
+
+
+class _Side(NamedTuple):
+    """The block's rows, or its columns."""
+
+    unmatched: Floats
+    scales: Floats
+    first_slot: int
+
+
+class _Place(NamedTuple):
+    row: int
+    col: int
+    slot: int
+
+
+@jitable
+def pad_block(block: Block) -> Padded:
+    short, long = block.row_unmatched, block.col_unmatched
+    if long.size < short.size:
+        short, long = long, short
+    n_rows, n_spare = short.size, count_finite(short)
+    n_cols = long.size + n_spare
+    n_pooled = n_spare + count_finite(long) if n_cols > n_rows else 0
+    size = block.logs.size + n_spare + n_pooled
+    row_start, best = np.empty(n_rows + 2, np.int32), np.empty(n_cols, np.int32)
+    rows, cols, slots = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
+    logs, assignment = np.empty(size, np.float64), best_assignment(block)
+    entries = _Entries(row_start, rows, cols, logs, slots, best)
+    forced = _lay_out(block, assignment, entries)
+    size = _drop_negligible(entries, block.logs.size)
+    (of_rows, of_cols), pool_start = assignment.scaling, size - n_pooled
+    log_scale = exact_sum(of_rows) + exact_sum(of_cols)
+    rounding = n_cols * forced + 8 * EPSILON * (size_of(of_rows) + size_of(of_cols) + n_cols)
+    return Padded(
+        row_start, rows[:size], cols[:size], logs[:size], slots[:size], best,
+        log_scale, rounding, n_rows, n_cols, n_cols - n_rows, pool_start,
+    )  # fmt: skip
+
+
+@hot_kernel
+def exact_sum(terms: Floats) -> float:
+    rough = lost = 0.0
+    for term in terms:
+        rough, lost = add_exactly(rough, lost, term)
+    return rough + lost
+
+
+@hot_kernel
+def size_of(terms: Floats) -> float:
+    size = 0.0
+    for term in terms:
+        size += abs(term)
+    return size
+
+
+@hot
+def _put(entries: _Entries, place: _Place, log: float, is_best: bool) -> float:
+    """The duals are exact only to rounding. Make them so, and return the change."""
+    entry = np.uint32(entries.row_start[place.row + 1])
+    entries.row_start[place.row + 1] += 1
+    entries.rows[entry], entries.cols[entry], entries.slots[entry] = place
+    entries.logs[entry] = 0.0 if is_best else min(log, 0.0)
+    if is_best:
+        entries.best[place.col] = entry
+    return float(abs(log - entries.logs[entry]))
+
+
+@kernel
+def _lay_out(block: Block, assignment: Assignment, entries: _Entries) -> float:
+    """Fill in the entries, and return the most that any log had to be changed."""
+    col_of_row, scaling = assignment
+    n_entries, n_rows, n_cols = block.logs.size, col_of_row.size, scaling.cols.size
+    short = _Side(block.row_unmatched, scaling.rows, n_entries)
+    long = _Side(block.col_unmatched, scaling.cols, n_entries + n_rows)
+    is_turned = n_cols < n_rows
+    if is_turned:
+        short, long = long, short
+    pool, cursor = min(n_rows, n_cols), entries.row_start
+    degrees, partner = filled(pool, 0), filled(pool, FREE)
+    for col in block.cols[: n_entries * is_turned]:
+        degrees[col] += 1
+    cursor[0] = cursor[1] = 0
+    for row in range(pool):
+        degree = degrees[row] if is_turned else block.row_start[row + 1] - block.row_start[row]
+        cursor[row + 2] = cursor[row + 1] + degree + (short.unmatched[row] > -np.inf)
+    for col in range(entries.best.size):
+        entries.best[col] = FREE
+    forced = 0.0
+    for row in range(n_rows):
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            col = int(np.int64(block.cols[entry]))
+            place = _Place(col, row, entry) if is_turned else _Place(row, col, entry)
+            if col == col_of_row[row]:
+                partner[place.row] = place.col
+            log = block.logs[entry] - scaling.rows[row] - scaling.cols[col]
+            forced = max(forced, _put(entries, place, log, col == col_of_row[row]))
+    if entries.best.size > pool:
+        forced = max(forced, _lay_out_pool(short, long, partner, entries))
+    return forced
+
+
+@hot
+def _lay_out_pool(short: _Side, long: _Side, partner: Indices, entries: _Entries) -> float:
+    """The pool's row, and the spare columns."""
+    pool, spare, forced = short.unmatched.size, long.unmatched.size, 0.0
+    for col in range(long.unmatched.size):
+        if long.unmatched[col] > -np.inf:
+            place, log = _Place(pool, col, long.first_slot + col), long.unmatched[col]
+            is_free = entries.best[col] == FREE
+            forced = max(forced, _put(entries, place, log - long.scales[col], is_free))
+    for row in range(pool):
+        if short.unmatched[row] > -np.inf:
+            place, log = _Place(row, spare, short.first_slot + row), short.unmatched[row]
+            is_free = partner[row] == FREE
+            forced = max(forced, _put(entries, place, log - short.scales[row], is_free))
+            _put(entries, _Place(pool, spare, NO_SLOT), 0.0, not is_free)
+            spare += 1
+    return forced
+
+
+@hot_kernel
+def _drop_negligible(entries: _Entries, n_pairs: int) -> int:
+    """Drop the pairs that together cannot move the permanent by an ulp; return the entries left.
+
+    The permanent is at least 1, and no pair's cofactor passes the product of the rows' sums.
+    """
+    row_start, rows, cols, logs, slots, best = entries
+    floor, deepest = math.log(EPSILON / logs.size), broadcast(0.0)
+    for entry in range(0, logs.size, WIDTH):
+        deepest = maximum(deepest, 0.0 - load(logs, entry, logs.size))
+    if -largest(deepest) >= floor:
+        return logs.size
+    for row in range(row_start.size - 2):
+        sums, stop = broadcast(0.0), row_start[row + 1]
+        for entry in range(row_start[row], stop, WIDTH):
+            sums += pad(exp(load(logs, entry, stop)), 0.0, entry, stop)
+        floor -= math.log(total(sums))
+    kept = 0
+    for entry in range(logs.size):
+        row, col, slot = rows[entry], cols[entry], slots[entry]
+        if logs[entry] >= floor or not 0 <= slot < n_pairs:
+            rows[kept], cols[kept], logs[kept], slots[kept] = row, col, logs[entry], slot
+            best[col] = kept if best[col] == entry else best[col]
+            kept = row_start[row + 1] = kept + 1
+    row_start[-1] = kept
+    return kept
+
+
+@jitable
+def by_entry(padded: Padded, marginals: Floats) -> Floats:
+    values = np.empty(padded.logs.size, np.float64)
+    _from_slots(padded, marginals, values, np.empty(padded.n_cols, np.float64))
+    return values
+
+
+@hot_kernel
+def _from_slots(padded: Padded, marginals: Floats, values: Floats, last_in_col: Floats) -> None:
+    for entry in range(values.size):
+        slot, col = padded.slots[entry], padded.cols[entry]
+        # A spare column has one real entry, and the pool takes the rest.
+        value = 1 - last_in_col[col] if slot == NO_SLOT else marginals[slot]
+        values[entry] = last_in_col[col] = min(max(value, 0.0), 1.0)

@@ -1,0 +1,1 @@
+"""Unbiased estimates by sequential Monte Carlo."""

@@ -1,0 +1,96 @@
+"""The main public function."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from matperm._algorithms.method import Job, Kind, Method
+from matperm._api.combine import Totals
+from matperm._api.pipeline import solve
+from matperm._api.result import Marginals, Result
+from matperm._errors import ConvergenceError
+from matperm._planning.table import as_method
+from matperm._problem.infeasible import infeasible_error
+from matperm._problem.problem import Problem, member_name, problem_of
+from matperm._problem.weights import Weights, WeightsLike, as_weights
+from matperm._runtime.work import Workers, runner_for
+
+# By the highest bit among the blocks' kinds. A problem with no blocks is solved exactly.
+_WEAKEST = ["exact", *(str(kind.name).lower() for kind in Kind)]
+_ESTIMATED = Kind.ESTIMATE.value
+
+
+def permanent(
+    weights: WeightsLike,
+    method: str | Method = "auto",
+    *,
+    marginals: bool = False,
+    workers: Workers = None,
+    progress: bool = False,
+) -> Result:
+    """The total weight of all assignments of rows to columns.
+
+    Args:
+        weights: A nonnegative matrix, dense or sparse; a stack of shape ``(..., m, n)``; or
+            ``Weights``, for logs and partial assignments.
+        method: A name, or a settings object such as ``ModifiedBethe(tol=1e-6)``.
+        marginals: Whether to compute each pair's probability too.
+        workers: A thread count, all usable cores by default, or an ``Executor``.
+        progress: Whether long work shows a progress bar.
+
+    Raises:
+        WeightsError: An entry or a shape is wrong.
+        InfeasibleError: Marginals are asked for, and no assignment exists.
+        ConvergenceError: A Bethe method ran out of sweeps.
+        BudgetError: An exact answer would take too much time or memory.
+    """
+    weights, method = as_weights(weights), as_method(method)
+    problem = problem_of(weights)
+    totals = solve(weights, method, Job(problem, bool(marginals), runner_for(workers, progress)))
+    records: Any = totals.records
+    stack = weights.matrix.shape[:-2]
+    if stack:
+        log_value, kinds, below, above, sweeps, unconverged = (
+            records[name].reshape(stack).copy() for name in records.dtype.names or ()
+        )
+        kinds, unconverged = int(np.bitwise_or.reduce(kinds, axis=None)), unconverged.any()
+    else:
+        log_value, kinds, below, above, sweeps, unconverged = records.item()
+    if marginals and (log_value.min(initial=0) if stack else log_value) == -np.inf:
+        raise infeasible_error(weights, int(records["log_value"].argmin()))
+    has_interval = method.kind != "approximation"
+    result = Result(
+        log_value=log_value,
+        kind=method.kind or _WEAKEST[kinds.bit_length()],
+        method=method.name_for(kinds),
+        log_interval=(log_value - below, log_value + above) if has_interval else None,
+        confidence=(0.95 if kinds & _ESTIMATED else 1.0) if has_interval else None,
+        sweeps=sweeps,
+        _marginals=_shaped_marginals(weights, problem, totals) if marginals else None,
+    )
+    if unconverged:
+        member = int(records["unconverged"].argmax())
+        error = ConvergenceError(
+            f"{member_name(weights, member)}{method.name} had not converged after "
+            f"{records['sweeps'][member]} sweeps; raise max_sweeps or tol, or read the last "
+            "iterate from this error's .result"
+        )
+        error.result = result
+        raise error
+    return result
+
+
+def _shaped_marginals(weights: Weights, problem: Problem, totals: Totals) -> Marginals:
+    matrix, stored = weights.matrix, problem.values.shape[1]
+    stack, flat = matrix.shape[:-2], totals.marginals
+    pairs: Any = np.ascontiguousarray(flat[:, :stored])
+    if isinstance(matrix, np.ndarray):
+        pairs = pairs.reshape(matrix.shape)
+    else:
+        # SciPy's constructor would check the pattern again, which is a third of a small call.
+        data, pairs = pairs[0], copy.copy(matrix)
+        pairs.data, pairs.indices, pairs.indptr = data, problem.cols, problem.row_start
+    rows = flat[:, stored : stored + problem.n_rows].reshape(*stack, problem.n_rows)
+    cols = flat[:, stored + problem.n_rows :].reshape(*stack, problem.n_cols)
+    return Marginals(pairs, rows, cols)

@@ -1,0 +1,136 @@
+"""What a call would run, and what that would cost."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from matperm._algorithms.exact.forecast import describe_seconds
+from matperm._algorithms.exact.memory import describe_bytes
+from matperm._algorithms.method import USUAL_BYTES_PER_SLOT, Job, Kind, Method
+from matperm._api.pipeline import named_errors
+from matperm._kernels.arrays import Floats, Integers
+from matperm._planning.table import as_method
+from matperm._problem.blocks import slot_counts
+from matperm._problem.problem import problem_of
+from matperm._problem.split import split
+from matperm._problem.weights import WeightsLike, as_weights
+from matperm._runtime.work import Runner
+
+_MOST_LINES = 20
+
+
+@dataclass(frozen=True)
+class Step:
+    """Blocks of one size that get one method.
+
+    Attributes:
+        blocks: How many there are.
+        rows: Each one's rows.
+        cols: Each one's columns.
+        entries: Each one's usable entries.
+        method: The method's name.
+        seconds: One core's time for them all, or an H100's for those that go to a GPU. An estimate
+            stops sooner if it reaches ``rtol``.
+        bytes: The memory that one of them needs.
+    """
+
+    blocks: int
+    rows: int
+    cols: int
+    entries: int
+    method: str
+    seconds: float
+    bytes: float
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What ``permanent`` would run. It prints as a table.
+
+    Attributes:
+        steps: The work, costliest first. Forced pairs and impossible members need none.
+        seconds: One core's time for it all, by a fixed cost model; infinite if out of reach.
+        bytes: The most memory that any step needs.
+        refusal: Why ``permanent`` would raise ``BudgetError``, or None.
+    """
+
+    steps: tuple[Step, ...]
+    seconds: float
+    bytes: float
+    refusal: str | None
+
+    def __repr__(self) -> str:
+        if not self.steps:
+            return "nothing to run: there is only one assignment, or none"
+        lines = [("blocks", "size", "entries", "method", "time", "memory")]
+        lines += [_cells([step]) for step in self.steps[:_MOST_LINES]]
+        rest = self.steps[_MOST_LINES:]
+        for method in dict.fromkeys(step.method for step in rest):
+            lines.append(_cells([step for step in rest if step.method == method]))
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        table = ["  ".join(map(str.rjust, line, widths)) for line in lines]
+        table.append(f"in all: {_time(self.seconds)} on one core, {_memory(self.bytes)}")
+        return "\n".join([*table, f"refused: {self.refusal}"] if self.refusal else table)
+
+
+def _cells(steps: list[Step]) -> tuple[str, str, str, str, str, str]:
+    first = steps[0]
+    size, entries = (f"{first.rows} x {first.cols}", f"{first.entries:,}")
+    return (
+        f"{sum(step.blocks for step in steps):,}",
+        size if len(steps) == 1 else "others",
+        entries if len(steps) == 1 else "",
+        first.method,
+        ("up to " if first.method == "estimate" else "") + _time(sum(s.seconds for s in steps)),
+        _memory(max(step.bytes for step in steps)),
+    )
+
+
+def _time(seconds: float) -> str:
+    if seconds < 1:
+        return f"{float(f'{seconds * 1e3:.2g}'):g} ms" if seconds >= 1e-4 else "< 0.1 ms"
+    return describe_seconds(seconds) if seconds < math.inf else "out of reach"
+
+
+def _memory(size: float) -> str:
+    return describe_bytes(size) if size >= 1e6 else "< 1 MB"
+
+
+def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool = False) -> Plan:
+    """The blocks, methods, time and memory of ``permanent`` with these arguments.
+
+    None of it is run, beyond under a second's probing of how sparse blocks could be solved exactly.
+    """
+    weights, method = as_weights(weights), as_method(method)
+    job = Job(problem_of(weights), bool(marginals), Runner(None), is_plan=True)
+    with named_errors(weights):
+        method = method.prepare(job)
+        blocks = split(job.problem, method.keeps_diagonal)
+    seconds, others, refusal = method.price(blocks, job)
+    names = list(dict.fromkeys([method.name_for(Kind.EXACT), *(cost.method for cost in others)]))
+    chosen = np.zeros(seconds.size, np.int64)
+    memory = USUAL_BYTES_PER_SLOT * slot_counts(blocks)
+    for index, cost in zip(np.flatnonzero(seconds == math.inf).tolist(), others, strict=True):
+        chosen[index], seconds[index], memory[index] = names.index(cost.method), *cost[1:]
+    sizes = [blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")]
+    steps = _steps(np.column_stack((*sizes, chosen)), names, seconds, memory)
+    return Plan(steps, float(seconds.sum()), float(memory.max(initial=0)), refusal)
+
+
+def _steps(keys: Integers, names: list[str], seconds: Floats, memory: Floats) -> tuple[Step, ...]:
+    """Group the blocks by their rows, columns, entries and method."""
+    order = np.lexsort(keys.T)
+    starts = np.flatnonzero(np.diff(keys[order], axis=0, prepend=-1).any(axis=1))
+    groups = zip(
+        np.diff(starts, append=len(keys)).tolist(),
+        keys[order[starts]].tolist(),
+        np.add.reduceat(seconds[order], starts).tolist(),
+        np.maximum.reduceat(memory[order], starts).tolist(),
+        strict=True,
+    )
+    steps = [
+        Step(count, rows, cols, entries, names[method], time, size)
+        for count, (rows, cols, entries, method), time, size in groups
+    ]
+    return tuple(sorted(steps, key=lambda step: -step.seconds))

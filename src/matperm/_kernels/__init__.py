@@ -1,0 +1,1 @@
+"""How kernels are compiled, and the vectors, containers and random numbers that they share."""

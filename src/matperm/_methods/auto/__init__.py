@@ -1,1 +1,0 @@
-"""The default method: for each block, the best answer that the budget allows."""

@@ -1,1 +1,0 @@
-"""Unbiased estimates, and the Markov chain behind their marginals and near-exact draws."""

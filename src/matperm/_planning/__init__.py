@@ -1,0 +1,1 @@
+"""Which algorithm each block gets, within the budget."""
