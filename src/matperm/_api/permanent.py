@@ -9,7 +9,7 @@ from matperm._algorithms.method import Job, Kind, Method
 from matperm._api.combine import Totals
 from matperm._api.pipeline import solve
 from matperm._api.result import Marginals, Result
-from matperm._errors import ConvergenceError
+from matperm._errors import ConvergenceError, option
 from matperm._planning.table import as_method
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.problem import Problem, member_name, problem_of
@@ -73,8 +73,11 @@ def permanent(
         member = int(records["unconverged"].argmax())
         error = ConvergenceError(
             f"{member_name(weights, member)}{method.name} had not converged after "
-            f"{records['sweeps'][member]} sweeps; raise max_sweeps or tol, or read the last "
-            "iterate from this error's .result"
+            f"{records['sweeps'][member]} sweeps; raise "
+            + option(max_sweeps=...)
+            + " or "
+            + option(tol=...)
+            + option(", or read the last iterate from this error's .result")
         )
         error.result = result
         raise error

@@ -8,6 +8,7 @@ import numpy as np
 
 from matperm._algorithms.method import ANSWER, Answers, BlockError, Job, Method, open_blocks
 from matperm._api.combine import Totals, combine
+from matperm._errors import message_of
 from matperm._kernels.interrupts import interruptibly
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Blocks, slot_range
 from matperm._problem.problem import Problem, bad_entry_error, member_name
@@ -42,7 +43,7 @@ class named_errors:
             raise bad_entry_error(self._weights) from None
         if isinstance(error, BlockError):
             name = member_name(self._weights, error.member)
-            raise type(error.error)(f"{name}{error.error}") from None
+            raise type(error.error)(name + message_of(error.error)) from None
 
 
 def solve(weights: Weights, method: Method, job: Job) -> Totals:

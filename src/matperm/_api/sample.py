@@ -13,6 +13,7 @@ from matperm._algorithms.exact.quick import Draws, draw_cheap_blocks
 from matperm._algorithms.exact.settings import Exact
 from matperm._algorithms.method import Method, open_blocks
 from matperm._api.pipeline import named_errors
+from matperm._errors import option
 from matperm._kernels.arrays import Indices
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.random import Seed, draw_seeds, generator_for
@@ -101,7 +102,11 @@ def sample(  # noqa: PLR0913
 def _drawing_method(method: str | Method) -> Budgeted | Exact:
     method = as_method(method)
     if not isinstance(method, Budgeted | Exact):
-        raise ValueError(f'{method.name} cannot draw; use "auto", "exact" or "estimate"')
+        raise ValueError(
+            f"{method.name} cannot draw; use "
+            + option('"auto"', method="auto")
+            + ', "exact" or "estimate"'
+        )
     return method
 
 

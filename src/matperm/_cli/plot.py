@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from matperm._api.result import Result, provenance
 from matperm._cli.terminal import printable
-from matperm._files.write import UNMATCHED, Labels, framed, names_of, replacing
+from matperm._files.write import UNMATCHED, Labels, framed, names_of
+from matperm._runtime.atomic_write import atomic_write
 
 _MOST_CELLS_ACROSS = 200
 _MOST_NAMED = 40
@@ -41,7 +42,7 @@ def plot(
             marks = _large_plot(axes, pairs)
         axes.set(title=f"Marginals ({provenance(result)})", xlabel="column", ylabel="row")
         figure.colorbar(marks, label="probability", shrink=0.8)
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower())
 
 

@@ -5,10 +5,7 @@ import gzip
 import io
 import itertools
 import json
-import os
 import re
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -21,6 +18,7 @@ from matperm._files.arrays import LABEL_ARRAYS
 from matperm._files.numbers import parse_number
 from matperm._files.source import suffix_of
 from matperm._files.table import FORMULA
+from matperm._runtime.atomic_write import atomic_write
 
 SUFFIXES = (".csv", ".tsv", ".mtx", ".npy", ".npz")
 UNMATCHED = "(unmatched)"
@@ -125,7 +123,7 @@ def samples_output(columns: Any, n_cols: int, labels: Labels, suffix: str) -> Ou
 
 def write(path: Path, output: Output) -> None:
     suffix = suffix_of(path)
-    with replacing(path) as file, contextlib.ExitStack() as stack:
+    with atomic_write(path) as file, contextlib.ExitStack() as stack:
         stream: Any = file
         if path.suffix.lower() == ".gz":
             stream = stack.enter_context(gzip.GzipFile("", "wb", 1, file))
@@ -177,24 +175,3 @@ def _write_npz(stream: IO[bytes], output: Output) -> None:
         }
     parts.update(_named(output.labels))
     np.savez(stream, **parts)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of ``path``, and its permissions, once it is complete."""
-    path = path.resolve()
-    if path.exists() and not path.is_file():
-        with path.open("wb") as pipe:
-            yield pipe
-        return
-    partial = path.with_name(f".matperm-{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._errors import InfeasibleError
+from matperm._errors import InfeasibleError, option
 from matperm._problem.problem import MAX_LOG, member_name, problem_of
 from matperm._problem.structure import FREE, match_rows
 from matperm._problem.weights import Weights
@@ -37,7 +37,10 @@ def infeasible_error(weights: Weights, member: int) -> InfeasibleError:
         cause = f"{_name(lines, *sides[0])} has no allowed {sides[1][0]}"
     return InfeasibleError(
         f"{member_name(weights, member)}no assignment exists: {cause}; allow more pairs, or give "
-        "unmatched_rows and unmatched_cols so that lines may stay unassigned"
+        + option(unmatched_rows=...)
+        + " and "
+        + option(unmatched_cols=...)
+        + " so that lines may stay unassigned"
     )
 
 

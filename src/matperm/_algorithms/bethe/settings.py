@@ -15,6 +15,7 @@ from matperm._algorithms.bethe.nodes import ALONG_DIAGONAL, BY_BEST_ASSIGNMENT, 
 from matperm._algorithms.bethe.quick import propagate_quickly
 from matperm._algorithms.bethe.stopping import Stopping
 from matperm._algorithms.method import Answer, Answers, Job, Kind, Method, OpenBlock
+from matperm._errors import option
 from matperm._kernels.arrays import Floats
 from matperm._problem.blocks import Block, Blocks
 from matperm._problem.structure import FREE
@@ -36,7 +37,9 @@ class _Belief(Method):
         if not (isinstance(self.tol, numbers.Real) and 0 < self.tol < 1):
             raise ValueError(f"tol must lie between 0 and 1, not {self.tol!r}")
         if not (isinstance(self.max_sweeps, numbers.Integral) and self.max_sweeps >= 1):
-            raise ValueError(f"max_sweeps must be a positive integer, not {self.max_sweeps!r}")
+            raise ValueError(
+                option(max_sweeps=...) + f" must be a positive integer, not {self.max_sweeps!r}"
+            )
         if not (isinstance(self.damping, numbers.Real) and 0 <= self.damping < 1):
             raise ValueError(f"damping must be at least 0 and below 1, not {self.damping!r}")
 
@@ -174,7 +177,9 @@ class ModifiedBethe(_Belief):
     def prepare(self, job: Job) -> Method:
         n_rows, n_cols = job.problem.n_rows, job.problem.n_cols
         if not self.reorder and n_rows != n_cols:
-            raise ValueError(f"reorder=False needs a square matrix, not {n_rows} x {n_cols}")
+            raise ValueError(
+                option(reorder=False) + f" needs a square matrix, not {n_rows} x {n_cols}"
+            )
         if self.init == "random":
             return dataclasses.replace(self, rng=np.random.default_rng(self.rng))
         columns: Any = self.init

@@ -13,7 +13,7 @@ from matperm._algorithms.exact.dense import padded
 from matperm._algorithms.exact.forecast import PROBE_SECONDS, Forecast, describe_seconds, forecast
 from matperm._algorithms.exact.glynn import gpu, square
 from matperm._algorithms.exact.glynn.sums import SquareSum
-from matperm._algorithms.exact.offer import REMEDY, Goal, Offer
+from matperm._algorithms.exact.offer import NO_LIMIT, REMEDY, Goal, Offer
 from matperm._algorithms.method import BlockError, OpenBlock
 from matperm._errors import BudgetError
 from matperm._problem.blocks import Block
@@ -77,10 +77,12 @@ class Budget:
 
     def _refusal(self, cause: str, is_for_time: bool) -> str:
         if not is_for_time:
-            return f"{cause}; {REMEDY}"
+            return f"{cause}; " + REMEDY
         return (
-            f"{cause}, past the limit of {self._allowed:g} s; {REMEDY}, "
-            "or lift the limit with Exact(seconds=None)"
+            f"{cause}, past the limit of {self._allowed:g} s; "
+            + REMEDY
+            + ", or lift the limit with "
+            + NO_LIMIT
         )
 
     def _shared(self, offer: Offer) -> float:

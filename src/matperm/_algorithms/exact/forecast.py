@@ -12,7 +12,7 @@ import numpy as np
 from matperm._algorithms.exact import memory
 from matperm._algorithms.exact.dense import shape_of
 from matperm._algorithms.exact.glynn.offer import glynn_offers
-from matperm._algorithms.exact.offer import REMEDY, VALUE, Goal, Offer
+from matperm._algorithms.exact.offer import NO_LIMIT, REMEDY, USE_ESTIMATE, VALUE, Goal, Offer
 from matperm._algorithms.exact.pieces import pieces_offer, scan_seconds
 from matperm._algorithms.exact.simplify import with_proportional_lines_equal, without_negligible
 from matperm._algorithms.exact.slots import slot_logs
@@ -77,7 +77,7 @@ class Forecast:
 
     def _reach(self, attempt: Callable[[Offer], Outcome | None], limit: float) -> Outcome:
         if self.seconds == math.inf or not self.fits_memory:
-            raise BudgetError(f"{self.describe(self.seconds)}; {REMEDY}")
+            raise BudgetError(f"{self.describe(self.seconds)}; " + REMEDY)
         if (outcome := attempt(self.offer)) is not None:
             return outcome
         doubted = (*self.doubted, self.offer.name)
@@ -85,7 +85,7 @@ class Forecast:
         if other.seconds > limit or not other.fits_memory:
             raise BudgetError(
                 "the fast formula loses too many digits here, and without it "
-                f'{other.describe(other.seconds)}; use "estimate", or Exact(seconds=None)'
+                f"{other.describe(other.seconds)}; use " + USE_ESTIMATE + ", or " + NO_LIMIT
             )
         return other._reach(attempt, limit)
 

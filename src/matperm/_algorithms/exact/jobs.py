@@ -82,5 +82,5 @@ def _run(limit: float, work: _Work, runner: Runner) -> Any:
     except BudgetError as error:
         raise BlockError(work.member, error) from None
     except MemoryError:
-        refusal = BudgetError(f"an exact answer ran out of memory; {REMEDY}")
+        refusal = BudgetError("an exact answer ran out of memory; " + REMEDY)
         raise BlockError(work.member, refusal) from None

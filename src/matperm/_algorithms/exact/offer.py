@@ -11,6 +11,7 @@ from matperm._algorithms.exact import memory
 from matperm._algorithms.exact.glynn.checkpoint import Checkpoint
 from matperm._algorithms.exact.integers import WholeWeights
 from matperm._algorithms.method import Answer
+from matperm._errors import option
 from matperm._kernels.arrays import Floats, Indices
 from matperm._problem.blocks import Block
 from matperm._runtime.work import Runner
@@ -18,7 +19,9 @@ from matperm._runtime.work import Runner
 # The cost model's time to set up one block, and to draw one row's column.
 PYTHON_SECONDS = 2e-4
 SECONDS_PER_CHOICE = 4e-8
-REMEDY = 'use "auto" or "estimate"'
+USE_ESTIMATE = option('"estimate"', method="estimate")
+NO_LIMIT = option("Exact(seconds=None)", seconds=None)
+REMEDY = "use " + option('"auto"', method="auto") + " or " + USE_ESTIMATE
 _UNIFORMS_PER_CHUNK = 1 << 17
 
 

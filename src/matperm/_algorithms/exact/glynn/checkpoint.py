@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from matperm._kernels.arrays import Floats
 from matperm._problem.problem import Problem
+from matperm._runtime.atomic_write import atomic_write
 
 FORMAT_VERSION = 1
 _MAGIC = b"matperm-checkpoint"
@@ -64,17 +65,10 @@ class Checkpoint:
     def _write(self) -> None:
         began = time.monotonic()
         body = json.dumps({**self._owner, "sums": self._sums}, default=np.ndarray.tolist).encode()
-        target = self._path.resolve()
-        draft = target.with_name(f"{target.name}.{os.getpid()}.tmp")
         try:
-            with draft.open("wb") as file:
+            with atomic_write(self._path) as file:
                 file.write(b"%s %d %s\n%s" % (_MAGIC, FORMAT_VERSION, _checksum(body), body))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                draft.unlink()
             message = f"cannot write the checkpoint: {error.strerror}"
             raise OSError(error.errno, message, str(self._path)) from None
         now = time.monotonic()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from matperm._errors import option
 from matperm._kernels.arrays import Floats
 
 # Smaller blocks cannot fill a device, and take a processor milliseconds.
@@ -43,8 +44,9 @@ def require() -> Any:
     except ImportError as error:
         cause = f" ({error})"
     raise RuntimeError(
-        f'device="cuda" found no usable GPU{cause}; it needs an NVIDIA card, its driver and '
-        "pip install 'matperm[cuda]', or else use device=\"cpu\""
+        option(device="cuda")
+        + f" found no usable GPU{cause}; it needs an NVIDIA card, its driver and "
+        "pip install 'matperm[cuda]', or else use " + option(device="cpu")
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from matperm._algorithms.exact import memory
-from matperm._algorithms.exact.offer import REMEDY
+from matperm._algorithms.exact.offer import NO_LIMIT, REMEDY
 from matperm._algorithms.exact.tree import circuit
 from matperm._algorithms.exact.tree.search import Tree
 from matperm._algorithms.exact.tree.steps import Steps
@@ -96,7 +96,7 @@ class TreeRun:
             size = memory.describe_bytes(_table_bytes(states, gates, parts))
             raise BudgetError(
                 f"the exact method's tables passed {size} "
-                f"and cannot double in the memory available; {REMEDY}"
+                f"and cannot double in the memory available; " + REMEDY
             )
         if status == NEEDS_GATES:
             self._resize(states, 2 * gates)
@@ -136,7 +136,9 @@ class TreeRun:
             if self.spent >= limit:
                 raise BudgetError(
                     f"the exact method has passed its forecast and its limit of {limit:.3g} s; "
-                    f"{REMEDY}, or Exact(seconds=None)"
+                    + REMEDY
+                    + ", or "
+                    + NO_LIMIT
                 )
             yield min(limit, self.spent + _SLICE_SECONDS)
 
