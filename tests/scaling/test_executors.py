@@ -7,6 +7,7 @@ import time
 import tracemalloc
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from benchmarks.families import board
 from matperm import BudgetError, Estimate, Exact, Weights, count, permanent
 from matperm._algorithms.exact import budget
 from matperm._kernels.lanes import WIDTH
+from matperm._runtime import executors
+from matperm._runtime.machine import usable_cores
 from matperm._runtime.work import Runner
 
 RNG = np.random.default_rng(0)
@@ -141,7 +144,36 @@ def test_the_limit_allows_for_the_size_of_the_cluster(monkeypatch):
 
 def test_dask_tells_its_size(cluster):
     cluster.wait_for_workers(2)
-    assert Runner(cluster.get_executor()).slots == 2
+    assert Runner(cluster.get_executor()).slots == min(2, usable_cores())
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, ProcessPoolExecutor])
+def test_a_large_pool_counts_as_the_cores_that_it_runs_on(pool, monkeypatch):
+    monkeypatch.setattr(executors, "usable_cores", lambda: 2)
+    with pool(60) as workers:
+        assert (Runner(workers).slots, Runner(workers).cards) == (2, 1)
+        # One core takes about ten minutes, so sixty would pass this limit.
+        with pytest.raises(BudgetError, match="past the limit"):
+            permanent(np.random.default_rng(4).random((40, 40)), Exact(60), workers=workers)
+
+
+@pytest.mark.parametrize(
+    ("workers", "cores", "cards"),
+    [
+        ([("a", range(2), 2, "0")], 2, 1),
+        ([("a", range(64), 64, "0")] * 3, 24, 1),
+        ([("a", range(64), 4, "0"), ("a", range(64), 4, "1")], 4, 2),
+        ([("a", range(4), 4, "0"), ("a", range(4, 8), 4, "0"), ("b", range(4), 4, "0")], 12, 2),
+    ],
+)
+def test_dask_workers_of_eight_threads_share_their_hardware(workers, cores, cards, monkeypatch):
+    monkeypatch.setattr(executors, "_dask_hardware", {})
+    answers = {str(k): executors._Hardware(*worker) for k, worker in enumerate(workers)}
+    executor = Executor()
+    executor._client = SimpleNamespace(
+        id="client", nthreads=lambda: dict.fromkeys(answers, 8), run=lambda *_, **__: answers
+    )
+    assert (Runner(executor).slots, Runner(executor).cards) == (cores, cards)
 
 
 def test_short_chunks_travel_in_batches_and_return_in_order(monkeypatch):

@@ -79,6 +79,17 @@ def test_members_of_a_stack_are_drawn_independently():
     )
 
 
+@pytest.mark.parametrize("length", [2, 3, 10**6])
+def test_an_unassigned_row_cannot_index_a_column(length):
+    columns = sample([[1, 0], [0, 0], [0, 1]], 2).columns
+    for index in (columns, columns[0], columns[:, 1], np.asarray(columns)):
+        with pytest.raises(IndexError):
+            np.arange(length)[index]
+    assert columns.filled().tolist() == [[0, -1, 1]] * 2
+    assert columns[0].filled().tolist() == [0, -1, 1]
+    assert columns.tolist() == [[0, None, 1]] * 2
+
+
 def test_a_seed_repeats_and_a_generator_moves_on():
     matrix, rng = np.ones((6, 6)), np.random.default_rng(0)
     np.testing.assert_array_equal(

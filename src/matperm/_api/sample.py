@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._algorithms.exact.memory import describe_bytes, usable_bytes
 from matperm._algorithms.exact.offer import SECONDS_PER_CHOICE
 from matperm._algorithms.exact.quick import Draws, draw_cheap_blocks
 from matperm._algorithms.exact.settings import Exact
@@ -25,6 +24,7 @@ from matperm._problem.problem import Problem, problem_of
 from matperm._problem.split import split
 from matperm._problem.structure import FREE
 from matperm._problem.weights import WeightsLike, as_weights
+from matperm._runtime.machine import describe_bytes, usable_bytes
 from matperm._runtime.work import Runner, Workers, runner_for
 
 # A block is drawn from in the quick pass if it is set up in this time.
@@ -40,7 +40,8 @@ class Samples:
 
     Attributes:
         columns: ``columns[k, i]`` is row i's column in draw k, after a stack's leading indices. If
-            rows may stay unassigned it is a masked array, with -1 under the mask.
+            rows may stay unassigned it is a masked array. ``filled()`` gives -1 for those rows, and
+            the index under the mask is out of range, so ``y[columns]`` raises ``IndexError``.
         kind: ``"exact"`` for exact independent draws, or ``"approximation"`` if any came from a
             Markov chain.
     """
@@ -95,8 +96,15 @@ def sample(  # noqa: PLR0913
     _place(problem, blocks, draws.columns, placed)
     shaped: Any = placed.reshape(*weights.shape[:-2], size, problem.n_rows)
     if weights.unmatched_rows is not None or problem.n_rows > problem.n_cols:
-        shaped = np.ma.MaskedArray(shaped, shaped == FREE, fill_value=FREE)
+        shaped = mask_unassigned(shaped)
     return Samples(shaped, kind)
+
+
+def mask_unassigned(columns: Indices) -> "np.ma.MaskedArray[Any, Any]":
+    """Mask unassigned rows in place. Indexing ignores a mask, and would read -1 as a column."""
+    is_unassigned = columns == FREE
+    np.putmask(columns, is_unassigned, np.iinfo(columns.dtype).max)
+    return np.ma.MaskedArray(columns, is_unassigned, fill_value=FREE)
 
 
 def _drawing_method(method: str | Method) -> Budgeted | Exact:

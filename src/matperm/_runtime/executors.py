@@ -6,14 +6,17 @@ each chunk's outcome comes back by itself, so the answer does not depend on it.
 
 import functools
 import itertools
+import os
+import platform
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from matperm._kernels.interrupts import outcome_of
 from matperm._kernels.lanes import WIDTH
+from matperm._runtime.machine import affinity, usable_cores
 from matperm._version import __version__
 
 Chunk = TypeVar("Chunk")
@@ -30,11 +33,62 @@ _LARGEST_BATCH = 256
 _RECOUNT_SECONDS = 5.0
 
 
-def slots_of(executor: Executor) -> int | None:
-    """How many tasks it runs at once. ``Executor`` has no public way to ask."""
-    if client := getattr(executor, "_client", None):  # Dask's
+class Capacity(NamedTuple):
+    """The hardware behind an executor, which may be much less than its number of threads."""
+
+    cores: int
+    cards: int = 1
+
+
+class _Hardware(NamedTuple):
+    """What one worker process runs on."""
+
+    host: str
+    affinity: frozenset[int]
+    cores: int
+    card: str
+
+
+# A Dask worker is asked once. The keys are the client's id and the worker's address.
+_dask_hardware: dict[tuple[str, str], _Hardware] = {}
+
+
+def capacity_of(executor: Executor) -> Capacity:
+    """An executor that does not tell its size is taken to have the caller's hardware."""
+    if client := getattr(executor, "_client", None):
+        return _dask_capacity(client)
+    slots = _slots_of(executor) or usable_cores()
+    # The pools of the standard library and of loky hold their workers, so those run here.
+    is_here = hasattr(executor, "_threads") or hasattr(executor, "_processes")
+    return Capacity(min(slots, usable_cores()) if is_here else slots)
+
+
+def _dask_capacity(client: Any) -> Capacity:
+    """Workers on one host share their cores if they have the same affinity."""
+    threads = client.nthreads()
+    if new := [address for address in threads if (client.id, address) not in _dask_hardware]:
+        answers = client.run(_hardware, workers=new, on_error="ignore")
+        _dask_hardware.update({(client.id, address): answers[address] for address in answers})
+    sharing: Counter[tuple[str, frozenset[int], int]] = Counter()
+    cards = set()
+    for address, count in threads.items():
+        if worker := _dask_hardware.get((client.id, address)):
+            sharing[worker.host, worker.affinity, worker.cores] += count
+            cards.add((worker.host, worker.card))
+    in_all = sum(min(count, cores) for (_, _, cores), count in sharing.items())
+    return Capacity(in_all or usable_cores(), len(cards) or 1)
+
+
+def _hardware() -> _Hardware:
+    first_card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    return _Hardware(platform.node(), affinity(), usable_cores(), first_card)
+
+
+def _slots_of(executor: Executor) -> int | None:
+    """How many tasks it accepts at once. ``Executor`` has no public way to ask."""
+    if client := getattr(executor, "_client", None):  # This is Dask's executor.
         return sum(client.nthreads().values()) or None
-    return getattr(executor, "_max_workers", None)  # The standard library's
+    return getattr(executor, "_max_workers", None)
 
 
 def task_seconds(slots: int) -> float:
@@ -50,7 +104,7 @@ def outcomes_from(
     try:
         while True:
             if time.monotonic() >= recount_at:
-                slots = slots_of(executor) or _UNKNOWN_SLOTS
+                slots = _slots_of(executor) or _UNKNOWN_SLOTS
                 recount_at = time.monotonic() + _RECOUNT_SECONDS
             window = _TASKS_PER_SLOT * slots + _SPARE_TASKS
             while len(in_flight) < window:

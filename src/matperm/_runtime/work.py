@@ -16,6 +16,8 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from matperm._kernels.interrupts import interruptibly, outcome_of, run_watching, stop_if_abandoned
+from matperm._runtime.executors import capacity_of, outcomes_from
+from matperm._runtime.machine import usable_cores
 from matperm._runtime.progress import Advance, progress_bar
 
 Chunk = TypeVar("Chunk")
@@ -24,12 +26,6 @@ Workers = int | Executor | None
 
 # Enough chunks in flight that no thread waits for the caller.
 _CHUNKS_PER_THREAD = 4
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @functools.cache
@@ -61,9 +57,18 @@ class Runner(NamedTuple):
         """How many chunks can really run at once, as far as that can be told."""
         if not isinstance(self.workers, Executor):
             return min(self.threads, usable_cores())
-        from matperm._runtime.executors import slots_of
+        return capacity_of(self.workers).cores
 
-        return slots_of(self.workers) or usable_cores()
+    @property
+    def cards(self) -> int:
+        """How many GPUs the workers use between them, if each has one."""
+        return capacity_of(self.workers).cards if isinstance(self.workers, Executor) else 1
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether chunks run in other processes, whose hardware the caller cannot time."""
+        is_executor = isinstance(self.workers, Executor)
+        return is_executor and not isinstance(self.workers, ThreadPoolExecutor)
 
     @property
     def local(self) -> "Runner":
@@ -99,8 +104,6 @@ class Runner(NamedTuple):
         self, task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk], total: int | None
     ) -> Iterator[Outcome]:
         if isinstance(self.workers, Executor):
-            from matperm._runtime.executors import outcomes_from
-
             return outcomes_from(self.workers, task, chunks, total)
         return _on_threads(self.threads, task, chunks) if self.threads > 1 else _here(task, chunks)
 

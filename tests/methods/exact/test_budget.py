@@ -9,7 +9,6 @@ from scipy.linalg import block_diag
 
 from benchmarks.families import board, regular
 from matperm import Auto, BudgetError, Exact, Weights, count, permanent
-from matperm._algorithms.exact import memory
 from matperm._algorithms.exact.budget import Budget
 from matperm._algorithms.exact.forecast import forecast
 from matperm._algorithms.exact.offer import Goal
@@ -18,6 +17,7 @@ from matperm._algorithms.exact.tree.graph import merged
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._problem.split import split
+from matperm._runtime import machine
 from matperm._runtime.work import SERIAL
 
 RNG = np.random.default_rng(0)
@@ -91,7 +91,7 @@ def test_a_sparse_run_stops_at_its_limit_and_can_go_on():
 
 def test_a_sparse_run_stops_when_memory_runs_out(monkeypatch):
     paused = forecast(board_block(), Goal(marginals=True), probe=1e-3)
-    monkeypatch.setattr(memory, "usable_bytes", lambda: 1e6)
+    monkeypatch.setattr(machine, "usable_bytes", lambda: 1e6)
     with pytest.raises(BudgetError, match="memory"):
         paused.offer.answer(SERIAL, np.inf)
 

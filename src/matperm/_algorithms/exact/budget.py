@@ -5,7 +5,6 @@ import functools
 import math
 import timeit
 from collections.abc import Sequence
-from concurrent.futures import Executor
 
 import numpy as np
 
@@ -36,7 +35,7 @@ class Budget:
     def __init__(self, seconds: float | None, runner: Runner) -> None:
         self._allowed = math.inf if seconds is None else seconds
         self._workers = runner.local.slots, runner.slots
-        self._is_remote = isinstance(runner.workers, Executor)
+        self._cards, self._is_remote = runner.cards, runner.is_remote
         self.limit = _OVERRUN * self._allowed  # The work at which a run gives up
 
     def afford(self, blocks: Sequence[OpenBlock], goals: Sequence[Goal]) -> list[Forecast]:
@@ -89,8 +88,7 @@ class Budget:
         """The model's time with these workers."""
         if offer.parts:
             return offer.probed + sum(map(self._shared, offer.parts))
-        is_one_card = offer.on_gpu and not self._is_remote
-        return offer.seconds / (1 if is_one_card else offer.sharers(*self._workers))
+        return offer.seconds / (self._cards if offer.on_gpu else offer.sharers(*self._workers))
 
     def _predict(self, offer: Offer) -> float:
         """That time at this machine's speed, where it may matter."""

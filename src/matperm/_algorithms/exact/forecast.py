@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from matperm._algorithms.exact import memory
 from matperm._algorithms.exact.dense import shape_of
 from matperm._algorithms.exact.glynn.offer import glynn_offers
 from matperm._algorithms.exact.offer import NO_LIMIT, REMEDY, USE_ESTIMATE, VALUE, Goal, Offer
@@ -24,6 +23,7 @@ from matperm._errors import BudgetError
 from matperm._kernels.arrays import Indices
 from matperm._kernels.interrupts import interruptibly
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Block, slot_count
+from matperm._runtime import machine
 from matperm._runtime.work import Runner
 
 Outcome = TypeVar("Outcome")
@@ -95,8 +95,8 @@ class Forecast:
         subject = f"a {sides[0]} x {sides[1]} block would take about"
         if self.seconds == math.inf:
             return f"{subject} 2^{min(sides)} steps, as no short cut was found"
-        cost = f"{subject} {describe_seconds(seconds)} and {memory.describe_bytes(self.bytes)}"
-        available = memory.describe_bytes(memory.usable_bytes())
+        cost = f"{subject} {describe_seconds(seconds)} and {machine.describe_bytes(self.bytes)}"
+        available = machine.describe_bytes(machine.usable_bytes())
         return cost if self.fits_memory else f"{cost}, past the {available} of memory available"
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from matperm._algorithms.exact import memory
 from matperm._algorithms.exact.budget import Budget
 from matperm._algorithms.exact.forecast import Forecast
 from matperm._algorithms.exact.offer import REMEDY, Goal, Offer
@@ -17,6 +16,7 @@ from matperm._algorithms.exact.settings import Exact
 from matperm._algorithms.method import BlockError, OpenBlock
 from matperm._errors import BudgetError
 from matperm._kernels.arrays import Indices
+from matperm._runtime import machine
 from matperm._runtime.batches import side_by_side
 from matperm._runtime.work import Runner
 
@@ -66,7 +66,7 @@ def _draw(seed: int, chosen: Forecast, runner: Runner, limit: float) -> Indices:
 
 def _seconds_alone(offers: list[Offer], runner: Runner) -> list[float]:
     """Each block's time on one worker; infinite for those that must run here, or should use all."""
-    slots, room = runner.slots, memory.usable_bytes() / 4 / runner.threads
+    slots, room = runner.slots, machine.usable_bytes() / 4 / runner.threads
     are_few = len(offers) < 2 * slots and not isinstance(runner.workers, Executor)
 
     def stays(offer: Offer) -> bool:

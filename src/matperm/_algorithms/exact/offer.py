@@ -7,13 +7,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact import memory
 from matperm._algorithms.exact.glynn.checkpoint import Checkpoint
 from matperm._algorithms.exact.integers import WholeWeights
 from matperm._algorithms.method import Answer
 from matperm._errors import option
 from matperm._kernels.arrays import Floats, Indices
 from matperm._problem.blocks import Block
+from matperm._runtime import machine
 from matperm._runtime.work import Runner
 
 # The cost model's time to set up one block, and to draw one row's column.
@@ -57,7 +57,7 @@ class Offer:
 
     @property
     def fits_memory(self) -> bool:
-        return self.bytes <= memory.usable_bytes()
+        return self.bytes <= machine.usable_bytes()
 
     @property
     def rank(self) -> tuple[bool, bool, float]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from matperm._algorithms.exact import memory
 from matperm._algorithms.exact.offer import NO_LIMIT, REMEDY
 from matperm._algorithms.exact.tree import circuit
 from matperm._algorithms.exact.tree.search import Tree
@@ -24,6 +23,7 @@ from matperm._algorithms.exact.tree.tables import (
 from matperm._errors import BudgetError
 from matperm._kernels.arrays import Floats
 from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._runtime import machine
 from matperm._runtime.work import Runner
 
 _SLICE_SECONDS = 0.05
@@ -90,10 +90,10 @@ class TreeRun:
         parts = self._parts
         # Growing copies, so the old tables and the new must fit side by side.
         if (
-            2 * _table_bytes(states, gates, parts) > memory.usable_bytes()
+            2 * _table_bytes(states, gates, parts) > machine.usable_bytes()
             or 2 * max(states, gates) > _MOST_STATES
         ):
-            size = memory.describe_bytes(_table_bytes(states, gates, parts))
+            size = machine.describe_bytes(_table_bytes(states, gates, parts))
             raise BudgetError(
                 f"the exact method's tables passed {size} "
                 f"and cannot double in the memory available; " + REMEDY

@@ -1,0 +1,54 @@
+"""The cores and the memory that this process may use.
+
+psutil describes the machine and the affinity. proclimits finds the tightest limit on a Windows job,
+or on any cgroup above the process; Dask and loky read one level only, and so miss Slurm's. Both are
+imported on first use, since most small calls need neither.
+"""
+
+import functools
+import math
+import os
+from typing import Any
+
+# The rest is for the caller and the system. What is free just now would not repeat from run to run.
+_MEMORY_SHARE = 0.7
+
+
+def affinity() -> frozenset[int]:
+    """The cores that this process may run on, which on macOS are all of them."""
+    process = _process(os.getpid())
+    has_affinity = hasattr(process, "cpu_affinity")
+    return frozenset(process.cpu_affinity() if has_affinity else range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    return math.ceil(min(len(affinity()), _core_quota()))
+
+
+@functools.cache
+def usable_bytes() -> float:
+    """How much memory a method may plan to use."""
+    import proclimits
+    import psutil
+
+    budget = proclimits.get_memory_budget()
+    installed: int = psutil.virtual_memory().total
+    return _MEMORY_SHARE * min(installed, budget.limit if budget else math.inf)
+
+
+def describe_bytes(count: float) -> str:
+    return f"{count / 1e9:.3g} GB" if count >= 1e9 else f"{max(1, round(count / 1e6))} MB"
+
+
+@functools.cache
+def _process(pid: int) -> Any:
+    import psutil
+
+    return psutil.Process(pid)
+
+
+@functools.cache
+def _core_quota() -> float:
+    import proclimits
+
+    return proclimits.get_cpu_limit() or math.inf
