@@ -8,9 +8,9 @@ import numpy as np
 from scipy import io, sparse
 
 from benchmarks.families import Dense
+from matperm._algorithms.split import split
 from matperm._problem.blocks import Block, block_at
 from matperm._problem.problem import problem_of
-from matperm._problem.split import split
 from matperm._problem.weights import WeightsLike, as_weights
 
 

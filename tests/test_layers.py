@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "matperm"
-ALGORITHMS = ["method", "bethe", "exact", "scaling", "bounds", "smc", "mcmc"]
+ALGORITHMS = ["method", "assignment", "split", "bethe", "exact", "scaling", "bounds", "smc", "mcmc"]
 LAYERS = [
     *("_version", "_errors", "_kernels", "_runtime", "_problem"),
     *(f"_algorithms.{name}" for name in ALGORITHMS),

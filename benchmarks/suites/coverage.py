@@ -15,6 +15,7 @@ from scipy import sparse
 from benchmarks import families, known
 from benchmarks.timing import Row
 from matperm import Estimate, Weights, permanent
+from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.bounds.proven import proven_bounds
 from matperm._algorithms.exact.forecast import forecast
 from matperm._algorithms.scaling.padded import pad_block
@@ -85,7 +86,9 @@ def violations(trials: int) -> int:
         weights = Weights(logs, log=True, unmatched_rows=rows, unmatched_cols=cols)
         if (block := known.largest_block(weights)) is not None:
             exact = forecast(block, probe=0).run(SERIAL).log_value
-            lower, upper = proven_bounds(pad_block(block), 0.011 * (trials % 2))
+            lower, upper = proven_bounds(
+                pad_block(block, best_assignment(block)), 0.011 * (trials % 2)
+            )
             count, trials = count + (not lower <= exact <= upper), trials - 1
     return count
 

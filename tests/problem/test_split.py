@@ -6,10 +6,10 @@ from scipy.sparse.csgraph import connected_components
 
 from benchmarks import families
 from matperm import Weights
+from matperm._algorithms.assignment.best import best_assignment, scale
+from matperm._algorithms.split import split
 from matperm._problem.blocks import block_at, slot_count, slot_range
 from matperm._problem.problem import problem_of
-from matperm._problem.scaling import best_assignment, scale
-from matperm._problem.split import split
 from tests.brute_force import assignments, enumerate_logs, logs_of, random_problem
 
 

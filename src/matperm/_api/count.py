@@ -13,12 +13,12 @@ from matperm._algorithms.exact.jobs import reach_all
 from matperm._algorithms.exact.quick_counts import count_cheap_blocks
 from matperm._algorithms.exact.settings import Exact
 from matperm._algorithms.method import Job, Method, open_blocks
+from matperm._algorithms.split import split
 from matperm._api.pipeline import named_errors
 from matperm._errors import WeightsError
 from matperm._planning.table import as_method
 from matperm._problem.blocks import Blocks
 from matperm._problem.problem import Problem, member_name, problem_of
-from matperm._problem.split import split
 from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.work import Workers, runner_for
 

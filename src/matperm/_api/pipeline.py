@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.method import ANSWER, Answers, BlockError, Job, Method, open_blocks
+from matperm._algorithms.split import split
 from matperm._api.combine import Totals, combine
 from matperm._errors import message_of
 from matperm._kernels.interrupts import interruptibly
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Blocks, slot_range
 from matperm._problem.problem import Problem, bad_entry_error, member_name
-from matperm._problem.split import BadEntry, split
+from matperm._problem.split import BadEntry
 from matperm._problem.weights import Weights
 from matperm._runtime.work import SERIAL, Runner
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from matperm._algorithms.exact.forecast import describe_seconds
 from matperm._algorithms.method import USUAL_BYTES_PER_SLOT, Job, Kind, Method
+from matperm._algorithms.split import split
 from matperm._api.pipeline import named_errors
 from matperm._kernels.arrays import Floats, Integers
 from matperm._planning.table import as_method
 from matperm._problem.blocks import slot_counts
 from matperm._problem.problem import problem_of
-from matperm._problem.split import split
 from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.machine import describe_bytes
 from matperm._runtime.work import Runner

@@ -11,6 +11,7 @@ from matperm._algorithms.exact.offer import SECONDS_PER_CHOICE
 from matperm._algorithms.exact.quick import Draws, draw_cheap_blocks
 from matperm._algorithms.exact.settings import Exact
 from matperm._algorithms.method import Method, open_blocks
+from matperm._algorithms.split import split
 from matperm._api.pipeline import named_errors
 from matperm._errors import option
 from matperm._kernels.arrays import Indices
@@ -18,11 +19,9 @@ from matperm._kernels.compile import hot_kernel
 from matperm._kernels.random import Seed, draw_seeds, generator_for
 from matperm._planning.estimate_settings import Budgeted
 from matperm._planning.table import as_method
-from matperm._problem.blocks import Blocks
+from matperm._problem.blocks import FREE, Blocks
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.problem import Problem, problem_of
-from matperm._problem.split import split
-from matperm._problem.structure import FREE
 from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.machine import describe_bytes, usable_bytes
 from matperm._runtime.work import Runner, Workers, runner_for

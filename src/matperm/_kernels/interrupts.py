@@ -5,11 +5,38 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
+import numpy as np
+
 Outcome = TypeVar("Outcome")
 
 _SIGNAL_CHECK_SECONDS = 0.1
 
 _this_thread = threading.local()
+
+
+class Abandonment:
+    """Whether the caller of some work has left. Kernels can read its ``flag``."""
+
+    def __init__(self) -> None:
+        self.flag = np.zeros(1, np.int32)
+
+    def set(self) -> None:
+        self.flag[0] = True
+
+    def is_set(self) -> bool:
+        return bool(self.flag[0])
+
+
+_NEVER_ABANDONED = Abandonment()
+
+
+def watching_flag(is_long: bool, kernel: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    """Call a kernel that takes a flag as its last argument, and returns early once that is set."""
+    if is_long:
+        return interruptibly(watching_flag, False, kernel, *arguments)
+    outcome = kernel(*arguments, getattr(_this_thread, "abandoned", _NEVER_ABANDONED).flag)
+    stop_if_abandoned()
+    return outcome
 
 
 def stop_if_abandoned() -> None:
@@ -34,7 +61,7 @@ def outcome_of(future: Future[Outcome]) -> Outcome:
 
 
 def run_watching(
-    abandoned: threading.Event, function: Callable[..., Outcome], *arguments: Any
+    abandoned: Abandonment, function: Callable[..., Outcome], *arguments: Any
 ) -> Outcome:
     _this_thread.abandoned = abandoned
     return function(*arguments)
@@ -45,7 +72,7 @@ def interruptibly(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
     if threading.current_thread() is not threading.main_thread():
         return function(*arguments)  # Signals reach no other thread.
     future: Future[Outcome] = Future()
-    abandoned = threading.Event()
+    abandoned = Abandonment()
 
     def run() -> None:
         try:

@@ -5,11 +5,12 @@ import math
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.bethe.settings import ModifiedBethe
 from matperm._algorithms.bounds.proven import Ends, proven_bounds
 from matperm._algorithms.mcmc.marginals import blended_marginals, propagate
 from matperm._algorithms.method import Answer, Cost
-from matperm._algorithms.scaling.beliefs import Discount, settle, starting_beliefs
+from matperm._algorithms.scaling.beliefs import Discount, iterate_scaling, starting_beliefs
 from matperm._algorithms.scaling.padded import pad_block
 from matperm._algorithms.smc.budget import Effort, Task
 from matperm._algorithms.smc.costs import least_seconds, most_bytes, setup_seconds
@@ -40,7 +41,11 @@ class Estimation:
     """The steps of one task."""
 
     def __init__(self, task: Task, runner: Runner) -> None:
-        self.task, self.padded, self.seconds_left = task, pad_block(task.block), task.seconds
+        self.task, self.padded, self.seconds_left = (
+            task,
+            pad_block(task.block, best_assignment(task.block)),
+            task.seconds,
+        )
         rng = np.random.default_rng(task.seed)
         self._effort = Effort(task.half_width, task.seconds, rng, runner)
 
@@ -51,7 +56,9 @@ class Estimation:
     def mean(self) -> Mean:
         padded, beliefs = self.padded, starting_beliefs(self.padded)
         left = self.task.seconds - setup_seconds(padded.logs.size)
-        left -= settle(padded, beliefs, GUIDING, _TOLERANCE, _SWEEP_SHARE * self.task.seconds)
+        left -= iterate_scaling(
+            padded, beliefs, GUIDING, _TOLERANCE, _SWEEP_SHARE * self.task.seconds
+        )
         guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows))
         with self._effort.runner.bar("estimate", max(left, 0.0)) as advance:
             runs = Runs(guide, self._effort._replace(seconds=left), advance)

@@ -1,1 +1,1 @@
-"""From a user's weights to independent blocks, and what every method needs to know of one."""
+"""From a user's weights to independent blocks: validation, and the decomposition."""

@@ -1,4 +1,4 @@
-"""Explain why a member has no assignment, by lines that share too few partners (Hall)."""
+"""Explain why a member has no assignment, by naming lines that violate Hall's condition."""
 
 from typing import Any
 
@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._errors import InfeasibleError, option
+from matperm._kernels.interrupts import watching_flag
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE
+from matperm._problem.dulmage_mendelsohn import match_rows
 from matperm._problem.problem import MAX_LOG, member_name, problem_of
-from matperm._problem.structure import FREE, match_rows
 from matperm._problem.weights import Weights
 
 _MOST_NAMED = 12
@@ -50,14 +52,14 @@ def _crowded_rows(allowed: Any, required: NDArray[np.bool_]) -> tuple[NDArray[An
     allowed = allowed[rows]
     owner = np.full(allowed.shape[1], FREE, np.int32)
     row_start, cols = allowed.indptr.astype(np.int32), allowed.indices.astype(np.int32)
-    match_rows(row_start, cols, owner)
+    watching_flag(cols.size >= FEWEST_SLOTS_FOR_LONG_STEPS, match_rows, row_start, cols, owner)
     crowd = np.setdiff1d(np.arange(rows.size), owner)[:1].tolist()
     shared: set[int] = set()
     for row in crowd:
         new = set(cols[row_start[row] : row_start[row + 1]].tolist()) - shared
         shared |= new
         crowd.extend(owner[list(new)].tolist())
-    return rows[sorted(crowd)], np.array(sorted(shared), int)
+    return rows[sorted(crowd)], np.array(sorted(shared), np.int64)
 
 
 def _name(lines: NDArray[Any], side: str, labels: tuple[object, ...] | None) -> str:

@@ -1,31 +1,38 @@
-"""The front end: check the entries, take logs, and pack each member's independent blocks."""
-
-import operator
-from collections.abc import Callable
-from typing import Any
+"""Check the entries, take logs, and pack each member's independent blocks."""
 
 import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, hot_kernel, kernel
+from matperm._kernels.compile import hot, kernel
 from matperm._kernels.elementary import log
-from matperm._kernels.interrupts import interruptibly
-from matperm._kernels.lanes import WIDTH, broadcast, load, magnitude, store, total, where_less
-from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at, count_finite
-from matperm._problem.masks import HUGE_LOG, take_out_huge_logs
+from matperm._kernels.interrupts import watching_flag
+from matperm._kernels.lanes import WIDTH, broadcast, load, store, total, where_less
+from matperm._problem.blocks import (
+    FEWEST_SLOTS_FOR_LONG_STEPS,
+    MEMBER,
+    SPAN,
+    Block,
+    Blocks,
+    block_at,
+    count_finite,
+)
+from matperm._problem.dulmage_mendelsohn import decompose
 from matperm._problem.problem import MAX_LOG, Problem
-from matperm._problem.regroup import regroup
 
-# Splitting this many positions takes about 10 ms, far more than starting a thread.
-_LONG_SPLIT = 4_000_000
+# Reading this many dense entries takes far longer than starting a thread. A sparse matrix is
+# slower for its size, since its matching reads memory at random.
+_LONG_DENSE_SPLIT = 4_000_000
 
 
 class BadEntry(Exception):
-    """Some entry is no weight. ``bad_entry_error`` finds which."""
+    """Some entry is not a valid weight. ``bad_entry_error`` finds which."""
 
 
-def split(problem: Problem, keep_diagonal: bool = False) -> Blocks:
-    """With ``keep_diagonal``, blocks are merged until row i and column i share one."""
+def find_blocks(problem: Problem, keep_diagonal: bool = False) -> Blocks:
+    """With ``keep_diagonal``, blocks are merged until row i and column i share one.
+
+    Algorithms get their blocks from ``split``, which also takes out huge logs.
+    """
     members, stored = problem.values.shape
     slots = members * (stored + problem.n_rows + problem.n_cols)
     most_blocks = members * max(1, min(problem.n_rows, problem.n_cols))
@@ -37,28 +44,17 @@ def split(problem: Problem, keep_diagonal: bool = False) -> Blocks:
         np.empty(slots, np.float64),
         np.empty(slots, np.int32),
     )
-    run: Callable[..., Any] = operator.call if slots < _LONG_SPLIT else interruptibly
-    count = run(_split, problem, keep_diagonal, blocks)
+    is_long = slots >= (FEWEST_SLOTS_FOR_LONG_STEPS if problem.cols.size else _LONG_DENSE_SPLIT)
+    count = watching_flag(is_long, _split, problem, keep_diagonal, blocks)
     if count < 0:
         raise BadEntry
     if count < most_blocks:
         blocks = Blocks(blocks.spans[:count], *blocks[1:])
-    if problem.log and (_has_huge(problem.values) or _has_huge(problem.unmatched)):
-        run(take_out_huge_logs, blocks)
     return blocks
 
 
-@hot_kernel
-def _has_huge(logs: Floats) -> bool:
-    found = broadcast(0.0)
-    for start in range(0, logs.size, WIDTH):
-        size = magnitude(load(logs, start, logs.size))
-        found += where_less(size, HUGE_LOG, 0.0, where_less(size, MAX_LOG, 1.0, 0.0))
-    return bool(total(found) > 0)
-
-
 @kernel
-def _split(problem: Problem, keep_diagonal: bool, blocks: Blocks) -> int:
+def _split(problem: Problem, keep_diagonal: bool, blocks: Blocks, abandoned: Indices) -> int:
     """Return the number of blocks, or -1 at a bad entry."""
     count = slot = row = 0
     for member in range(problem.values.shape[0]):
@@ -75,14 +71,14 @@ def _split(problem: Problem, keep_diagonal: bool, blocks: Blocks) -> int:
         if _is_plainly_one_block(block_at(blocks, count)):
             count += 1
         else:
-            count += regroup(blocks, count, keep_diagonal)
+            count += decompose(blocks, count, keep_diagonal, abandoned)
         row += problem.n_rows + count - first
     return count
 
 
 @hot
 def _copy_logs(values: Floats, are_logs: bool, logs: Floats, slot: int) -> bool:
-    """Return whether all are valid."""
+    """Write the values' logs from ``slot`` on, and return whether all are valid weights."""
     invalid = broadcast(0.0)
     for start in range(0, values.size, WIDTH):
         lanes = load(values, start, values.size)

@@ -15,7 +15,13 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-from matperm._kernels.interrupts import interruptibly, outcome_of, run_watching, stop_if_abandoned
+from matperm._kernels.interrupts import (
+    Abandonment,
+    interruptibly,
+    outcome_of,
+    run_watching,
+    stop_if_abandoned,
+)
 from matperm._runtime.executors import capacity_of, outcomes_from
 from matperm._runtime.machine import usable_cores
 from matperm._runtime.progress import Advance, progress_bar
@@ -117,7 +123,7 @@ def _here(task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk]) -> Iterator
 def _on_threads(
     threads: int, task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk]
 ) -> Iterator[Outcome]:
-    pool, abandoned = _thread_pool(threads, os.getpid()), threading.Event()
+    pool, abandoned = _thread_pool(threads, os.getpid()), Abandonment()
     in_flight: deque[Future[Outcome]] = deque()
     try:
         while True:

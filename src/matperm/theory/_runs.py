@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.bethe.driver import Propagation
 from matperm._algorithms.bethe.graph import ROW_ALONE, STAY, lower_nodes
-from matperm._algorithms.bethe.rule import Offer, message, weight, without
+from matperm._algorithms.bethe.messages import Message, message, weight, without
 from matperm._algorithms.bethe.settings import Bethe, ModifiedBethe
 from matperm._algorithms.method import Job, Method, OpenBlock, open_blocks
+from matperm._algorithms.split import split
 from matperm._api.pipeline import named_errors
 from matperm._errors import ConvergenceError, WeightsError
 from matperm._kernels.arrays import Floats
 from matperm._planning.table import as_method
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.problem import problem_of
-from matperm._problem.scaling import best_assignment
-from matperm._problem.split import split
 from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.work import SERIAL
 from matperm.theory._beliefs import Beliefs, node_weights
@@ -117,8 +117,8 @@ def _node_beliefs(run: Propagation, n_entries: int) -> Floats:
     sent, whole = run.messages.upward.reshape(3, -1), run.messages.whole.reshape(3, n)
     heard = np.zeros((3, n, n))
     heard[:, upper, lower] = sent
-    heard[:, lower, upper] = message(without(Offer(*whole[:, upper]), Offer(*sent)), down, up)
-    weights = node_weights(own.reshape(3, n)[STAY], heard[0], heard[1], weight(Offer(*heard)))
+    heard[:, lower, upper] = message(without(Message(*whole[:, upper]), Message(*sent)), down, up)
+    weights = node_weights(own.reshape(3, n)[STAY], heard[0], heard[1], weight(Message(*heard)))
     node = graph.place[n_entries : n_entries + n] - edge_weights.size - ROW_ALONE * n
     beliefs: Floats = weights / weights.sum(axis=(1, 2), keepdims=True)
     return beliefs[np.ix_(node, node, node)]

@@ -9,9 +9,9 @@ from scipy.special import xlogy
 from benchmarks import families, forms
 from benchmarks.hard_cases import hard_case, transposed
 from matperm import Bethe, ModifiedBethe, Weights, permanent, read
+from matperm._algorithms.split import split
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
-from matperm._problem.split import split
 
 # Seeds with a lull or a dip in the gap, a saturated cycle, or a hidden surplus of unassigned rows.
 TRAPS = [638, 868, 1391, 1450, 1663, 1960, 2001, 4680, 6126]

@@ -7,21 +7,19 @@ from scipy.special import gammaln, xlogy
 
 from benchmarks import families, known
 from matperm import Bethe, Weights, permanent
-from matperm._algorithms.bounds.fractional import fractional_bound
 from matperm._algorithms.bounds.lower import lower_bound
 from matperm._algorithms.bounds.proven import proven_bounds
-from matperm._algorithms.bounds.soules import lowered_soules_bound, soules_bound
+from matperm._algorithms.bounds.upper import fractional_bound, lowered_soules_bound, soules_bound
 from matperm._algorithms.scaling.beliefs import (
     BETHE,
     HALF_BETHE,
     SINKHORN,
-    settle,
+    iterate_scaling,
     starting_beliefs,
     sweep_seconds,
 )
-from matperm._algorithms.scaling.padded import pad_block
 from tests.brute_force import enumerate_logs
-from tests.methods.estimate.problems import logs_of_block, random_blocks
+from tests.methods.estimate.problems import logs_of_block, padded_block, random_blocks
 
 LN2 = math.log(2)
 
@@ -36,7 +34,7 @@ def ring_with_chords(rng, n, chords):
 @pytest.mark.parametrize("seconds", [0.0, 0.02], ids=["stopped early", "settled"])
 def test_bounds_hold_for_every_form_and_range(seconds):
     for block in random_blocks(0, 500, spreads=(0, 0.5, 3, 30, 300, 1e5, 1e18)):
-        lower, upper = proven_bounds(pad_block(block), seconds)
+        lower, upper = proven_bounds(padded_block(block), seconds)
         assert lower <= enumerate_logs(*logs_of_block(block)).log_value <= upper < math.inf
 
 
@@ -44,10 +42,10 @@ def test_bounds_hold_for_every_form_and_range(seconds):
 def test_each_bound_holds_whichever_beliefs_it_is_given(discount):
     rng = np.random.default_rng(1)
     for block in random_blocks(1, 200):
-        padded = pad_block(block)
+        padded = padded_block(block)
         truth = enumerate_logs(*logs_of_block(block)).log_value - padded.log_scale
         beliefs = starting_beliefs(padded)
-        settle(padded, beliefs, discount, 1e-9, rng.choice([0, 1e-4]))
+        iterate_scaling(padded, beliefs, discount, 1e-9, rng.choice([0, 1e-4]))
         assert lower_bound(padded, beliefs.of_rows) <= truth + 1e-12
         assert lower_bound(padded, rng.random(padded.logs.size) ** 3) <= truth + 1e-12
         assert soules_bound(padded, beliefs.scaling) >= truth
@@ -58,7 +56,7 @@ def test_each_bound_holds_whichever_beliefs_it_is_given(discount):
 
 def test_gap_is_at_most_half_a_bit_for_each_line_of_the_shorter_side():
     for block in random_blocks(2, 300, largest=9, spreads=(0, 1, 3, 10)):
-        padded = pad_block(block)
+        padded = padded_block(block)
         lower, upper = proven_bounds(padded, 0.2)
         assert upper - lower <= padded.n_rows * (LN2 / 2 + 1e-6)
 
@@ -77,7 +75,7 @@ def test_gap_is_at_most_half_a_bit_for_each_line_of_the_shorter_side():
 )
 def test_lower_bound_is_the_bethe_permanent(make):
     matrix = make(np.random.default_rng(3))
-    padded = pad_block(known.largest_block(matrix))
+    padded = padded_block(known.largest_block(matrix))
     lower, upper = proven_bounds(padded, 1.0)
     assert lower == pytest.approx(permanent(matrix, Bethe()).log_value, abs=1e-6 * padded.n_rows)
     assert upper - lower <= padded.n_rows * (LN2 / 2 + 1e-6)
@@ -87,37 +85,37 @@ def test_lower_bound_is_the_bethe_permanent(make):
 def test_rarely_unassigned_lines_take_few_sweeps(unmatched):
     matrix = families.heavy(np.random.default_rng(0), 40)
     weights = Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched)
-    padded = pad_block(known.largest_block(weights))
+    padded = padded_block(known.largest_block(weights))
     beliefs = starting_beliefs(padded)
-    assert settle(padded, beliefs, BETHE, 1e-7, 1.0) < 60 * sweep_seconds(padded)
+    assert iterate_scaling(padded, beliefs, BETHE, 1e-7, 1.0) < 60 * sweep_seconds(padded)
     lower = padded.log_scale + lower_bound(padded, beliefs.of_rows)
     assert lower == pytest.approx(permanent(weights, "bethe").log_value, abs=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(30, 30), (20, 45), (45, 20)])
 def test_upper_bound_is_tight_on_ones(shape):
-    _, upper = proven_bounds(pad_block(known.largest_block(np.ones(shape))), 1.0)
+    _, upper = proven_bounds(padded_block(known.largest_block(np.ones(shape))), 1.0)
     assert 0 <= upper - math.log(math.perm(max(shape), min(shape))) < 1e-8
 
 
 def test_upper_bound_is_no_worse_than_bregmans():
     board = families.board(16, 16)
     bregman = sum(math.lgamma(degree + 1) / degree for degree in board.sum(axis=1))
-    _, upper = proven_bounds(pad_block(known.largest_block(board)), 1.0)
+    _, upper = proven_bounds(padded_block(known.largest_block(board)), 1.0)
     assert known.log_tilings(16, 16) < upper < bregman + 1e-8
 
 
 def test_gap_on_uniform_matrices():
     for seed in range(20):
         block = known.largest_block(families.uniform(np.random.default_rng(seed), 20))
-        lower, upper = proven_bounds(pad_block(block), 1.0)
+        lower, upper = proven_bounds(padded_block(block), 1.0)
         assert upper - lower <= 3.5
 
 
 def test_another_methods_marginals_rescue_the_lower_bound_when_sweeps_run_out():
     block = known.largest_block(families.particles(np.random.default_rng(4), 500))
     bethe = Bethe().solve_block(block)
-    lower, _ = proven_bounds(pad_block(block), 0.0, bethe.marginals)
+    lower, _ = proven_bounds(padded_block(block), 0.0, bethe.marginals)
     assert lower == pytest.approx(bethe.log_value, abs=1e-3)
 
 
@@ -126,7 +124,7 @@ def test_another_methods_marginals_rescue_the_lower_bound_when_sweeps_run_out():
 def test_soules_bound_is_at_least_its_formula_and_hardly_more(n, power):
     matrix = (np.random.default_rng(n).integers(100, 200, (n, n)) / 200) ** power
     np.fill_diagonal(matrix, 1)
-    padded, ranks = pad_block(known.largest_block(matrix)), np.arange(1, n + 1)
+    padded, ranks = padded_block(known.largest_block(matrix)), np.arange(1, n + 1)
     scaled = np.zeros((n, n))
     scaled[padded.rows, padded.cols] = np.exp(padded.logs)
     factors = np.diff(np.exp(gammaln(ranks + 1) / ranks), prepend=0)
@@ -139,11 +137,11 @@ def test_only_entries_that_cannot_matter_are_dropped():
     """The corner under a triangle is tiny, but its cofactor is 2^(n - 2)."""
     n = 120
     logs = np.where(np.triu(np.ones((n, n)), -1) > 0, 0.0, -1e4)
-    assert pad_block(known.largest_block(Weights(logs, log=True))).logs.size == (logs == 0).sum()
+    assert padded_block(known.largest_block(Weights(logs, log=True))).logs.size == (logs == 0).sum()
     logs = np.where(np.triu(np.ones((n, n))) > 0, 0.0, -np.inf)
     logs[-1, 0] = -50.0
     truth = np.logaddexp(0, (n - 2) * LN2 - 50)
-    lower, upper = proven_bounds(pad_block(known.largest_block(Weights(logs, log=True))), 0.1)
+    lower, upper = proven_bounds(padded_block(known.largest_block(Weights(logs, log=True))), 0.1)
     assert 0 < lower <= truth <= upper
 
 

@@ -5,6 +5,8 @@ from scipy.stats import chisquare
 
 from benchmarks.known import largest_block
 from matperm import Weights
+from matperm._algorithms.assignment.best import best_assignment
+from matperm._algorithms.scaling.padded import pad_block
 from tests.brute_force import assignments, random_problem
 
 
@@ -41,3 +43,7 @@ def chi_square_p_value(draws, problem):
     if len(cells) == 1:
         return 1.0
     return chisquare(*(np.add.reduceat(x[order], cells) for x in (seen, expected))).pvalue
+
+
+def padded_block(block):
+    return pad_block(block, best_assignment(block))

@@ -5,8 +5,7 @@ import pytest
 
 from benchmarks import families, known
 from matperm import Weights, permanent
-from matperm._algorithms.scaling.beliefs import settle, starting_beliefs
-from matperm._algorithms.scaling.padded import pad_block
+from matperm._algorithms.scaling.beliefs import iterate_scaling, starting_beliefs
 from matperm._algorithms.smc import population
 from matperm._algorithms.smc.budget import Effort
 from matperm._algorithms.smc.guide import make_guide
@@ -18,13 +17,13 @@ from matperm._algorithms.smc.stopping import mean_of_runs
 from matperm._planning.estimation import GUIDING
 from matperm._runtime.work import SERIAL
 from tests.brute_force import enumerate_logs
-from tests.methods.estimate.problems import logs_of_block, random_blocks
+from tests.methods.estimate.problems import logs_of_block, padded_block, random_blocks
 
 
 def guide_for(block, order=None):
-    padded = pad_block(block)
+    padded = padded_block(block)
     beliefs = starting_beliefs(padded)
-    settle(padded, beliefs, GUIDING, 1e-4, 0.01)
+    iterate_scaling(padded, beliefs, GUIDING, 1e-4, 0.01)
     order = row_order(padded, beliefs.of_rows) if order is None else order
     return make_guide(padded, beliefs, order)
 

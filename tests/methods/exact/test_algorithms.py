@@ -21,9 +21,9 @@ from matperm._algorithms.exact.tree.leaves import wide_leaves
 from matperm._algorithms.exact.tree.offer import TreeOffer, tree_offer
 from matperm._algorithms.exact.tree.run import TreeRun
 from matperm._algorithms.exact.tree.steps import steps_of
+from matperm._algorithms.split import split
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
-from matperm._problem.split import split
 from matperm._runtime.work import SERIAL, Runner
 from tests.brute_force import assignments, enumerate_logs, random_problem
 from tests.methods.exact.references import integer_permanent

@@ -14,9 +14,9 @@ from matperm._algorithms.exact.forecast import forecast
 from matperm._algorithms.exact.offer import Goal
 from matperm._algorithms.exact.tree import orders
 from matperm._algorithms.exact.tree.graph import merged
+from matperm._algorithms.split import split
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
-from matperm._problem.split import split
 from matperm._runtime import machine
 from matperm._runtime.work import SERIAL
 

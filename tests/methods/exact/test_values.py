@@ -14,9 +14,9 @@ from matperm._algorithms.exact.forecast import Forecast
 from matperm._algorithms.exact.glynn.offer import PartialOffer, SquareOffer
 from matperm._algorithms.exact.offer import Goal
 from matperm._algorithms.exact.subsets.offer import SubsetsOffer
+from matperm._algorithms.split import split
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
-from matperm._problem.split import split
 from matperm._runtime.work import SERIAL, Runner
 from tests.methods.exact.references import (
     derangements,

@@ -5,16 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from matperm._algorithms.bethe.flow import (
-    Balancer,
-    balance_unassigned,
-    is_worth_balancing,
-    level_offers,
-)
 from matperm._algorithms.bethe.graph import Graph, marginals_of
 from matperm._algorithms.bethe.messages import new_messages
-from matperm._algorithms.bethe.newton.active import active_part
-from matperm._algorithms.bethe.newton.fill import Pruner
+from matperm._algorithms.bethe.multigrid import (
+    Multigrid,
+    balance_unassigned,
+    fix_gauge,
+    is_worth_multigrid,
+)
+from matperm._algorithms.bethe.newton.active import Pruner, active_part
 from matperm._algorithms.bethe.newton.linear import solve
 from matperm._algorithms.bethe.newton.step import system_of, take_step
 from matperm._algorithms.bethe.stopping import (
@@ -37,7 +36,7 @@ _SWEEPS_PER_BALANCING = 2
 _BALANCING_PATIENCE, _BALANCING_GAIN = 6, 2
 # The cost model of a Newton step, for callers with a budget.
 _SECONDS_PER_EDGE, _SECONDS_PER_ACTIVE_EDGE, _SECONDS_PER_STEP = 5e-8, 2e-6, 2e-4
-_LARGEST_OFFER = 1e100
+_LARGEST_SUM = 1e100
 _LARGEST_VARIANCE = 0.25
 _NO_BELIEFS = np.empty(0)
 
@@ -70,8 +69,8 @@ class Propagation:
                 # A message that was exactly 0 would stay so for ever.
                 np.multiply(values ** (1 - self.damping), kept, out=values, where=kept > 0)
             add_up(self.graph, self.messages)
-        if self.messages.whole.max() > _LARGEST_OFFER:
-            level_offers(self.graph, self.messages)
+        if self.messages.whole.max() > _LARGEST_SUM:
+            fix_gauge(self.graph, self.messages)
         self.after_sweep()
         return self.gaps[-1]
 
@@ -100,11 +99,11 @@ class Propagation:
 
     def _balance(self) -> bool:
         """Where this makes things worse, as it can between weakly linked clusters, it is undone."""
-        if not (self._can_go_on() and is_worth_balancing(self.graph, self.messages)):
+        if not (self._can_go_on() and is_worth_multigrid(self.graph, self.messages)):
             return False
         state = (self.graph.weights, *self.messages)
         saved, saved_gap = [array.copy() for array in state], self.gaps[-1]
-        balancer, gaps = Balancer(self.graph, self.messages), [abs(saved_gap)]
+        balancer, gaps = Multigrid(self.graph, self.messages), [abs(saved_gap)]
         while self._can_go_on():
             moved = balancer.step()
             gap = self._sweep_some(_SWEEPS_PER_BALANCING)

@@ -1,16 +1,102 @@
-"""The factor graph. Each edge is stored once, with the lower of its two nodes."""
+"""The factor graph of a block.
+
+A node holds a row, a column, or one of each. Which rows are joined to which columns is all that
+tells the two methods apart: plain Bethe joins none. Each edge is stored once, with the lower
+numbered of its two nodes.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.nodes import Nodes, number_nodes
+from matperm._algorithms.assignment.best import Assignment, scale
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
-from matperm._problem.blocks import Block, slot_count
-from matperm._problem.scaling import best_assignment, scale
-from matperm._problem.square import filled
-from matperm._problem.structure import FREE
+from matperm._kernels.containers import counts_to_cursors, filled
+from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._problem.blocks import FREE, Block, slot_count
+
+# Plain integers, since Numba takes microseconds to recognise an enum argument.
+NO_JOINING, ALONG_DIAGONAL, BY_BEST_ASSIGNMENT = range(3)
+# The sums of fewer nodes than this stay in cache in any order.
+_FEWEST_TO_RENUMBER = 2000
+
+
+class Nodes(NamedTuple):
+    """The first nodes hold a row each. Columns joined to no row have the nodes after those."""
+
+    rows: Indices  # By node
+    of_col: Indices
+
+
+@kernel
+def number_nodes(block: Block, joining: int, col_of_row: Indices, nodes: Nodes) -> int:
+    """Fill in ``nodes`` from the best assignment, and return how many there are."""
+    (rows, of_col), n_rows, n_cols = nodes, nodes.rows.size, nodes.of_col.size
+    owner, partner = filled(n_cols, FREE), filled(n_rows, FREE)
+    for row in range(n_rows):
+        rows[row] = row
+        if joining == ALONG_DIAGONAL or col_of_row[row] != FREE:
+            owner[row if joining == ALONG_DIAGONAL else col_of_row[row]] = row
+    if joining == BY_BEST_ASSIGNMENT:
+        _join_leftovers(block, col_of_row, owner, np.empty(n_cols, np.float64))
+    if n_rows >= _FEWEST_TO_RENUMBER:
+        _order_breadth_first(block, owner, rows, filled(n_rows, 0))
+    for col in range(n_cols):
+        of_col[col] = FREE
+        if owner[col] != FREE:
+            partner[owner[col]] = col
+    size = n_rows
+    for node in range(n_rows):
+        if partner[rows[node]] != FREE:
+            of_col[partner[rows[node]]] = size if joining == NO_JOINING else node
+            size += joining == NO_JOINING
+    for col in range(n_cols):
+        if of_col[col] == FREE:
+            of_col[col] = size
+            size += 1
+    return size
+
+
+@hot
+def _join_leftovers(block: Block, col_of_row: Indices, owner: Indices, held: Floats) -> None:
+    """Join unassigned lines that share an entry, heaviest first, whatever their order.
+
+    Each row proposes to its best column, and moves on if a heavier row displaces it.
+    """
+    for col in range(owner.size):
+        held[col] = -np.inf if owner[col] == FREE else np.inf
+    for first in range(col_of_row.size):
+        row = first if col_of_row[first] == FREE else FREE
+        while row != FREE:
+            best, best_weight = FREE, -np.inf
+            for entry in range(block.row_start[row], block.row_start[row + 1]):
+                col = block.cols[entry]
+                weight = block.logs[entry] - (block.row_unmatched[row] + block.col_unmatched[col])
+                if weight > best_weight and weight > held[col]:
+                    best, best_weight = col, weight
+            if best == FREE:
+                break
+            held[best] = best_weight
+            row, owner[best] = owner[best], row
+
+
+@hot
+def _order_breadth_first(block: Block, owner: Indices, rows: Indices, is_placed: Indices) -> None:
+    """Put neighbours near each other in memory."""
+    placed = visited = 0
+    for root in range(rows.size):
+        if not is_placed[root]:
+            rows[placed], is_placed[root] = root, True
+            placed += 1
+        while visited < placed < rows.size:
+            for entry in range(block.row_start[rows[visited]], block.row_start[rows[visited] + 1]):
+                row = owner[block.cols[entry]]
+                if row != FREE and not is_placed[row]:
+                    rows[placed], is_placed[row] = row, True
+                    placed += 1
+            visited += 1
+
 
 # Rows of the weights and of the beliefs. For an edge: the lower node's row takes the upper node's
 # column, or the reverse. For a node: its row or its column is unassigned, or they take each other.
@@ -34,9 +120,9 @@ class _Source(NamedTuple):
 
 
 @jitable
-def graph_of(block: Block, joining: int) -> tuple[Graph, float]:
+def graph_of(block: Block, best: Assignment, joining: int) -> tuple[Graph, float]:
     """A block's scaled factor graph, and the log of the factor that scaling took out."""
-    best, scaled = best_assignment(block), np.empty(slot_count(block), np.float64)
+    scaled = np.empty(slot_count(block), np.float64)
     log_scale = scale(block, best.scaling, scaled)
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
     source = _Source(block, Nodes(np.empty(n_rows, np.int32), np.empty(n_cols, np.int32)), scaled)
@@ -50,9 +136,11 @@ def graph_of(block: Block, joining: int) -> tuple[Graph, float]:
     edge_start, place = np.empty(n_nodes + 1, np.int32), np.empty(scaled.size, np.int32)
     upper = np.empty(n_edges if is_banded else n_entries, np.int32)
     scratch = np.empty(0 if is_banded else n_entries, np.int32)
-    n_edges = _lay_out(source, Graph(edge_start, upper, is_banded, place, scaled), scratch)
+    stop_if_abandoned()
+    n_edges = _lay_out(source, Graph(edge_start, upper, is_banded, place, scaled[:0]), scratch)
     weights = np.zeros(2 * n_edges + 3 * n_nodes, np.float64)
     graph = Graph(edge_start, upper[:n_edges], is_banded, place, weights)
+    stop_if_abandoned()
     _fill(source, graph)
     return graph, log_scale
 
@@ -133,8 +221,7 @@ def _lay_out_sparse(
         for entry in _entries(source, node):
             if source.scaled[entry] > 0:
                 cursor[min(node, _col_node(source, entry)) + 2] += 1
-    for node in range(n_nodes):
-        cursor[node + 2] += cursor[node + 1]
+    counts_to_cursors(cursor)
     for node in range(source.nodes.rows.size):
         for entry in _entries(source, node):
             if source.scaled[entry] > 0:
@@ -181,3 +268,19 @@ def _fill(source: _Source, graph: Graph) -> None:
         place[cols_slot + col] = 2 * n_edges + COL_ALONE * n_nodes + nodes.of_col[col]
     for slot in range(rows_slot, place.size):
         graph.weights[place[slot]] = scaled[slot]
+
+
+_HUB_DEGREE = 100
+
+
+def bandwidth(ends: Indices, n_nodes: int) -> int:
+    """Of the edges with these ends. A hub is eliminated last, and adds only one to it."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    is_hub = np.bincount(ends.ravel()) > _HUB_DEGREE
+    lower, upper = ends.compress(~(is_hub[ends[0]] | is_hub[ends[1]]), axis=1)
+    links = csr_array((np.ones(lower.size, bool), (lower, upper)), shape=(n_nodes, n_nodes))
+    rank = np.empty(n_nodes, np.int32)
+    rank[reverse_cuthill_mckee(links)] = np.arange(n_nodes)
+    return int(abs(rank[lower] - rank[upper]).max(initial=0) + is_hub.sum())

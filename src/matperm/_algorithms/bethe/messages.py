@@ -1,7 +1,13 @@
-"""Where messages are kept, and how kernels reach them, WIDTH edges at a time.
+"""The sum-product rule at one node, and where its messages are kept.
 
-Only upward messages are stored. The reply from an upper node is rebuilt, when needed, from that
-node's sum of offers, so a sweep reads each edge once and in order.
+A message to a node has three parts. ``out`` is the weight of the node's row taking the sender's
+column, and ``into`` is that of the reverse. ``closed`` is the weight of both at once, a swap, less
+``out * into``. In this form each part simply adds up over the neighbours, none is ever negative,
+and the node's total weight is ``closed + out * into``. docs/theory.md has the formulas.
+
+Only upward messages, from an edge's lower node to its upper one, are stored. The reply is rebuilt
+when needed from the upper node's sums, so a sweep reads each edge once and in order. The functions
+here work on WIDTH edges at a time, and the rule also works on single floats.
 """
 
 from typing import NamedTuple
@@ -9,10 +15,67 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.bethe.graph import DOWN, UP, Graph
-from matperm._algorithms.bethe.rule import Offer, beliefs, message, plus, weight, without
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, jitable
 from matperm._kernels.lanes import WIDTH, Lanes, broadcast, gather, load, pad, scatter, store, total
+
+# Taking one message from a sum cancels when that message is nearly all of it. Keeping this share
+# of the sum bounds the harm: it adds a way to stay unassigned with about this probability.
+LEAK = 2.0**-46
+
+
+class Message(NamedTuple):
+    out: Lanes
+    into: Lanes
+    closed: Lanes
+
+
+@jitable
+def plus(first: Message, second: Message) -> Message:
+    return Message(first.out + second.out, first.into + second.into, first.closed + second.closed)
+
+
+@jitable
+def without(whole: Message, part: Message) -> Message:
+    return Message(
+        (whole.out - part.out) + LEAK * whole.out,
+        (whole.into - part.into) + LEAK * whole.into,
+        (whole.closed - part.closed) + LEAK * whole.closed,
+    )
+
+
+@jitable
+def weight(sums: Message) -> Lanes:
+    return sums.closed + sums.out * sums.into
+
+
+@jitable
+def message(others: Message, giving: Lanes, taking: Lanes) -> Message:
+    """What a node offers one neighbour, given its ``others``' offers.
+
+    ``giving`` is the weight of its row with the neighbour's column, and ``taking`` the reverse.
+    """
+    share = 1.0 / weight(others)
+    giving, taking = giving * share, taking * share
+    return Message(taking * others.out, giving * others.into, giving * others.closed * taking)
+
+
+@jitable
+def beliefs(others: Message, arriving: Message, whole_weight: Lanes) -> Message:
+    """The probabilities that a node accepts only an value's column, only its row, or both."""
+    share = 1.0 / whole_weight
+    return Message(
+        arriving.out * others.into * share,
+        arriving.into * others.out * share,
+        weight(arriving) * share,
+    )
+
+
+@jitable
+def flow_variance(belief: Message) -> Lanes:
+    """Of the rows that cross an edge one way, less those that cross it the other way."""
+    net = belief.out - belief.into
+    return belief.out + belief.into - net * net
 
 
 class Messages(NamedTuple):
@@ -38,8 +101,8 @@ def new_messages(graph: Graph) -> Messages:
 
 
 @hot
-def read_offers(rows: Floats, length: int, start: int, stop: int) -> Offer:
-    return Offer(
+def load_messages(rows: Floats, length: int, start: int, stop: int) -> Message:
+    return Message(
         load(rows, start, stop),
         load(rows, length + start, length + stop),
         load(rows, 2 * length + start, 2 * length + stop),
@@ -47,9 +110,9 @@ def read_offers(rows: Floats, length: int, start: int, stop: int) -> Offer:
 
 
 @hot
-def gather_offers(rows: Floats, places: Indices) -> Offer:
+def gather_messages(rows: Floats, places: Indices) -> Message:
     length = rows.size // 3
-    return Offer(
+    return Message(
         gather(rows, places, 0, places.size),
         gather(rows[length:], places, 0, places.size),
         gather(rows[2 * length :], places, 0, places.size),
@@ -57,10 +120,10 @@ def gather_offers(rows: Floats, places: Indices) -> Offer:
 
 
 @hot
-def write_offers(offer: Offer, rows: Floats, length: int, start: int, stop: int) -> None:
-    store(offer.out, rows, start, stop)
-    store(offer.into, rows, length + start, length + stop)
-    store(offer.closed, rows, 2 * length + start, 2 * length + stop)
+def store_messages(value: Message, rows: Floats, length: int, start: int, stop: int) -> None:
+    store(value.out, rows, start, stop)
+    store(value.into, rows, length + start, length + stop)
+    store(value.closed, rows, 2 * length + start, 2 * length + stop)
 
 
 @hot
@@ -83,12 +146,12 @@ def add_at_upper(graph: Graph, terms: Lanes, by_node: Floats, edge: int, stop: i
 
 
 @hot
-def send_upward(graph: Graph, offer: Offer, messages: Messages, edge: int, stop: int) -> None:
+def send_upward(graph: Graph, value: Message, messages: Messages, edge: int, stop: int) -> None:
     """Add offers to their upper nodes' sums from below."""
     n_nodes = graph.edge_start.size - 1
-    add_at_upper(graph, offer.out, messages.below, edge, stop)
-    add_at_upper(graph, offer.into, messages.below[n_nodes:], edge, stop)
-    add_at_upper(graph, offer.closed, messages.below[2 * n_nodes :], edge, stop)
+    add_at_upper(graph, value.out, messages.below, edge, stop)
+    add_at_upper(graph, value.into, messages.below[n_nodes:], edge, stop)
+    add_at_upper(graph, value.closed, messages.below[2 * n_nodes :], edge, stop)
 
 
 @hot
@@ -100,53 +163,53 @@ def edge_weights(weights: Floats, n_edges: int, edge: int, stop: int) -> tuple[L
 
 
 @hot
-def offer_at(rows: Floats, first: int, n_nodes: int) -> Offer:
-    return Offer(rows[first], rows[first + n_nodes], rows[first + 2 * n_nodes])
+def message_at(rows: Floats, first: int, n_nodes: int) -> Message:
+    return Message(rows[first], rows[first + n_nodes], rows[first + 2 * n_nodes])
 
 
 @hot
-def own_offer(graph: Graph, node: int) -> Offer:
-    """A node's own weights, which count as an offer that is never left out."""
-    return offer_at(graph.weights, 2 * graph.upper.size + node, graph.edge_start.size - 1)
+def own_message(graph: Graph, node: int) -> Message:
+    """A node's own weights, which count as an value that is never left out."""
+    return message_at(graph.weights, 2 * graph.upper.size + node, graph.edge_start.size - 1)
 
 
 @hot
-def set_offer(offer: Offer, rows: Floats, node: int, n_nodes: int) -> None:
-    rows[node], rows[node + n_nodes], rows[node + 2 * n_nodes] = offer.out, offer.into, offer.closed
+def set_message(value: Message, rows: Floats, node: int, n_nodes: int) -> None:
+    rows[node], rows[node + n_nodes], rows[node + 2 * n_nodes] = value.out, value.into, value.closed
 
 
 @hot
-def summed(offer: Offer) -> Offer:
-    return Offer(total(offer.out), total(offer.into), total(offer.closed))
+def summed(value: Message) -> Message:
+    return Message(total(value.out), total(value.into), total(value.closed))
 
 
 @hot
-def no_offers() -> Offer:
-    return Offer(broadcast(0.0), broadcast(0.0), broadcast(0.0))
+def zero_messages() -> Message:
+    return Message(broadcast(0.0), broadcast(0.0), broadcast(0.0))
 
 
-class Hearing(NamedTuple):
+class UpperView(NamedTuple):
     """Some edges as their upper ends see them."""
 
-    reply: Offer
-    belief: Offer
+    reply: Message
+    belief: Message
     edge_weight: Lanes  # The paper's Z of the edge
 
 
 @hot
-def hear_from_above(graph: Graph, messages: Messages, edge: int, stop: int) -> Hearing:
+def view_from_above(graph: Graph, messages: Messages, edge: int, stop: int) -> UpperView:
     n_nodes, n_edges, whole = graph.edge_start.size - 1, graph.upper.size, messages.whole
-    theirs = Offer(
+    theirs = Message(
         at_upper(graph, whole, edge, stop),
         at_upper(graph, whole[n_nodes:], edge, stop),
         # Idle lanes get weight 1, so that they send nothing rather than NaN.
         pad(at_upper(graph, whole[2 * n_nodes :], edge, stop), 1.0, edge, stop),
     )
     up, down = edge_weights(graph.weights, n_edges, edge, stop)
-    sent = read_offers(messages.upward, n_edges, edge, stop)
+    sent = load_messages(messages.upward, n_edges, edge, stop)
     others = without(theirs, sent)
     whole_weight = weight(plus(others, sent))
-    return Hearing(
+    return UpperView(
         message(others, down, up),
         beliefs(others, sent, whole_weight),
         whole_weight / weight(others),

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.flow import balance_unassigned
+from matperm._algorithms.assignment.best import find_assignment
 from matperm._algorithms.bethe.graph import Graph, by_slot, graph_of
 from matperm._algorithms.bethe.messages import Messages, new_messages
+from matperm._algorithms.bethe.multigrid import balance_unassigned
 from matperm._algorithms.bethe.newton.active import active_part
 from matperm._algorithms.bethe.newton.linear import MOST_DENSE_UNKNOWNS, solve_densely
 from matperm._algorithms.bethe.newton.step import system_of, take_step
@@ -24,6 +25,7 @@ from matperm._algorithms.bethe.stopping import (
 from matperm._algorithms.bethe.sweep import read_out, start, sweep
 from matperm._algorithms.method import Answers, Kind
 from matperm._kernels.compile import hot, kernel, spliced
+from matperm._kernels.containers import filled
 from matperm._problem.blocks import Block, Blocks, block_at, is_partial, slot_range
 
 # Larger blocks go straight to the driver in Python, whose overhead they hide.
@@ -81,7 +83,7 @@ def _by_newton(
 @spliced
 def _swept(block: Block, joining: int, stopping: Stopping) -> _Run:
     """A run whose plain sweeps have converged or begun to crawl."""
-    graph, log_scale = graph_of(block, joining)
+    graph, log_scale = graph_of(block, find_assignment(block, filled(1, False)), joining)
     messages = new_messages(graph)
     start(graph, graph.weights, True, messages)
     trend = _sweep_plainly(graph, messages, is_partial(block), stopping)
@@ -115,10 +117,10 @@ def _finish(run: _Run, stopping: Stopping) -> int:
         if active.edges.size > _MOST_ACTIVE_EDGES:
             break
         system = system_of(graph, messages, active)
-        if system.pushed.size > MOST_DENSE_UNKNOWNS:
+        if system.rhs.size > MOST_DENSE_UNKNOWNS:
             break
         solve_densely(system)
-        take_step(graph, messages, active, system.pushed)
+        take_step(graph, messages, active, system.rhs)
         last, since_step = gap, 0
         while needs_a_sweep(since_step, gap, last):
             last, gap, since_step = gap, sweep(graph, messages), since_step + 1

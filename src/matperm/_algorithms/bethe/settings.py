@@ -9,16 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.bethe.driver import Propagation
-from matperm._algorithms.bethe.graph import Graph, graph_of, marginals_of
-from matperm._algorithms.bethe.nodes import ALONG_DIAGONAL, BY_BEST_ASSIGNMENT, NO_JOINING
+from matperm._algorithms.bethe.graph import (
+    ALONG_DIAGONAL,
+    BY_BEST_ASSIGNMENT,
+    NO_JOINING,
+    Graph,
+    graph_of,
+    marginals_of,
+)
 from matperm._algorithms.bethe.quick import propagate_quickly
 from matperm._algorithms.bethe.stopping import Stopping
 from matperm._algorithms.method import Answer, Answers, Job, Kind, Method, OpenBlock
 from matperm._errors import option
 from matperm._kernels.arrays import Floats
-from matperm._problem.blocks import Block, Blocks
-from matperm._problem.structure import FREE
+from matperm._problem.blocks import FREE, Block, Blocks
 
 # A start at a vertex gives its pairs this weight, and a row's other pairs about a thirtieth as much
 # in all. At the vertex itself nothing would ever move.
@@ -97,7 +103,7 @@ class _Belief(Method):
 
     def propagation(self, block: Block, start: Floats | None = None) -> tuple[Propagation, float]:
         """A run that has not yet swept, and the log to add to its value."""
-        graph, log_scale = graph_of(block, self._joining)
+        graph, log_scale = graph_of(block, best_assignment(block), self._joining)
         return Propagation(graph, _started(graph, start), self._stopping, self.damping), log_scale
 
 

@@ -6,7 +6,7 @@ A sweep's *gap* is its largest disagreement, made negative while some belief is 
 import math
 from typing import NamedTuple
 
-from matperm._algorithms.bethe.rule import LEAK
+from matperm._algorithms.bethe.messages import LEAK
 from matperm._kernels.compile import jitable
 
 # A disagreement below this is rounding.

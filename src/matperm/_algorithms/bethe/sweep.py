@@ -4,21 +4,26 @@ import numpy as np
 
 from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, STAY, UP, Graph
 from matperm._algorithms.bethe.messages import (
+    Message,
     Messages,
     add_at_upper,
     at_upper,
+    beliefs,
     edge_weights,
-    hear_from_above,
-    no_offers,
-    offer_at,
-    own_offer,
-    read_offers,
+    load_messages,
+    message,
+    message_at,
+    own_message,
+    plus,
     send_upward,
-    set_offer,
+    set_message,
+    store_messages,
     summed,
-    write_offers,
+    view_from_above,
+    weight,
+    without,
+    zero_messages,
 )
-from matperm._algorithms.bethe.rule import Offer, beliefs, message, plus, weight, without
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.elementary import log
@@ -45,7 +50,7 @@ _FACTORS_PER_LOG = 8
 
 
 @hot
-def _flow(whole: Offer) -> float:
+def _flow(whole: Message) -> float:
     """Zero exactly where no cycle longer than a swap passes through the node."""
     return float(whole.out * whole.into / weight(whole))
 
@@ -66,12 +71,12 @@ def start(graph: Graph, weights: Floats, balanced: bool, messages: Messages) -> 
         out, into, stop = broadcast(0.0), broadcast(0.0), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
             up, down = edge_weights(weights, n_edges, edge, stop)
-            sent = Offer(down * col_scale[node], up * row_scale[node], broadcast(0.0))
-            write_offers(sent, messages.upward, n_edges, edge, stop)
+            sent = Message(down * col_scale[node], up * row_scale[node], broadcast(0.0))
+            store_messages(sent, messages.upward, n_edges, edge, stop)
             out += up * at_upper(graph, col_scale, edge, stop)
             into += down * at_upper(graph, row_scale, edge, stop)
-        own = offer_at(weights, 2 * n_edges + node, n_nodes)
-        set_offer(plus(own, Offer(total(out), total(into), 0.0)), messages.above, node, n_nodes)
+        own = message_at(weights, 2 * n_edges + node, n_nodes)
+        set_message(plus(own, Message(total(out), total(into), 0.0)), messages.above, node, n_nodes)
     add_up(graph, messages)
 
 
@@ -87,7 +92,7 @@ def _balancing_scales(graph: Graph, rows: Floats, cols: Floats) -> None:
             out, into = out + up, into + down
             add_at_upper(graph, down, rows, edge, stop)
             add_at_upper(graph, up, cols, edge, stop)
-        own = own_offer(graph, node)
+        own = own_message(graph, node)
         linked = rows[node] + total(out)
         whole, n_rows = whole + linked + own.closed, n_rows + (linked > 0 or own.closed > 0)
         rows[node] = linked + own.out + own.closed
@@ -106,7 +111,7 @@ def add_up(graph: Graph, messages: Messages) -> None:
     for node in range(n_nodes):
         stop = graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
-            sent = read_offers(messages.upward, n_edges, edge, stop)
+            sent = load_messages(messages.upward, n_edges, edge, stop)
             send_upward(graph, sent, messages, edge, stop)
     for index in range(3 * n_nodes):
         messages.whole[index] = messages.above[index] + messages.below[index]
@@ -128,31 +133,31 @@ def sweep(graph: Graph, messages: Messages) -> float:
         messages.below[index] = 0.0
     for node in range(n_nodes):
         first, stop = graph.edge_start[node], graph.edge_start[node + 1]
-        replies = no_offers()
+        replies = zero_messages()
         for edge in range(first, stop, WIDTH):
-            reply, belief, _ = hear_from_above(graph, messages, edge, stop)
+            reply, belief, _ = view_from_above(graph, messages, edge, stop)
             replies, lane = plus(replies, reply), edge - first
-            write_offers(reply, replied, room, lane, lane + WIDTH)
-            write_offers(belief, believed, room, lane, lane + WIDTH)
-        own = own_offer(graph, node)
+            store_messages(reply, replied, room, lane, lane + WIDTH)
+            store_messages(belief, believed, room, lane, lane + WIDTH)
+        own = own_message(graph, node)
         above = plus(own, summed(replies))
-        ours = plus(above, offer_at(messages.below, node, n_nodes))
-        flow, old_flow = _flow(ours), _flow(offer_at(messages.whole, node, n_nodes))
+        ours = plus(above, message_at(messages.below, node, n_nodes))
+        flow, old_flow = _flow(ours), _flow(message_at(messages.whole, node, n_nodes))
         largest_flow = max(largest_flow, flow)
         fading += (old_flow - flow) * (flow < _FAINT)
         surplus += (own.out * ours.into - own.into * ours.out) / weight(ours)
-        set_offer(above, messages.above, node, n_nodes)
-        set_offer(ours, messages.whole, node, n_nodes)
+        set_message(above, messages.above, node, n_nodes)
+        set_message(ours, messages.whole, node, n_nodes)
         for edge in range(first, stop, WIDTH):
             up, down = edge_weights(graph.weights, n_edges, edge, stop)
             lane = edge - first
-            reply = read_offers(replied, room, lane, lane + WIDTH)
+            reply = load_messages(replied, room, lane, lane + WIDTH)
             others = without(ours, reply)
             sent = message(others, up, down)
-            write_offers(sent, messages.upward, n_edges, edge, stop)
+            store_messages(sent, messages.upward, n_edges, edge, stop)
             send_upward(graph, sent, messages, edge, stop)
             new = beliefs(others, reply, weight(ours))
-            old = read_offers(believed, room, lane, lane + WIDTH)
+            old = load_messages(believed, room, lane, lane + WIDTH)
             step_up, step_down = new.out - old.into, new.into - old.out
             step_closed = new.closed - old.closed
             gap = maximum(
@@ -176,9 +181,9 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
     log_edges, node_weights = broadcast(0.0), messages.scratch
     product, n_factors = broadcast(1.0), 0
     for node in range(n_nodes):
-        replies, stop = no_offers(), graph.edge_start[node + 1]
+        replies, stop = zero_messages(), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
-            reply, belief, edge_weight = hear_from_above(graph, messages, edge, stop)
+            reply, belief, edge_weight = view_from_above(graph, messages, edge, stop)
             replies, product, n_factors = plus(replies, reply), product * edge_weight, n_factors + 1
             if n_factors == _FACTORS_PER_LOG:
                 log_edges, product, n_factors = log_edges + log(product), broadcast(1.0), 0
@@ -186,8 +191,8 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
                 their_up, their_down = belief.closed + belief.into, belief.closed + belief.out
                 store(their_up, believed, UP * n_edges + edge, UP * n_edges + stop)
                 store(their_down, believed, DOWN * n_edges + edge, DOWN * n_edges + stop)
-        own = own_offer(graph, node)
-        ours = plus(plus(own, summed(replies)), offer_at(messages.below, node, n_nodes))
+        own = own_message(graph, node)
+        ours = plus(plus(own, summed(replies)), message_at(messages.below, node, n_nodes))
         node_weights[node] = weight(ours)
         if believed.size:
             place = 2 * n_edges + node

@@ -7,10 +7,10 @@ import numpy as np
 from matperm._algorithms.scaling.padded import Padded, exact_sum, size_of
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, inlined, jitable, kernel
+from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of
 from matperm._kernels.elementary import add_exactly, log
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, maximum, total
-from matperm._problem.square import filled
 
 # A repair falls short only where it would make a belief negative, and the next goes round there.
 _MOST_REPAIRS = 24
@@ -90,50 +90,25 @@ def _allowance(padded: Padded, violation: float) -> float:
     return 2 * moved * (1 + math.log1p(padded.logs.size / moved)) if violation < 0.5 else math.inf
 
 
-@hot
-def _root(parent: Indices, line: int) -> int:
-    while parent[line] != line:
-        parent[line] = parent[parent[line]]
-        line = parent[line]
-    return line
-
-
-@hot
-def _rank(bits: int) -> int:
-    return min(max((_BITS_OF_ONE - bits) >> _RANK_SHIFT, 0), _RANKS - 1)
-
-
 @inlined
 def _roughly_heaviest_first(beliefs: Floats) -> Indices:
-    cursor, order = filled(_RANKS + 1, 0), np.empty(beliefs.size, np.int32)
-    bits = beliefs.view(np.int64)
+    bits, ranks = beliefs.view(np.int64), np.empty(beliefs.size, np.int32)
     for entry in range(bits.size):
-        cursor[_rank(bits[entry]) + 1] += 1
-    for rank in range(_RANKS):
-        cursor[rank + 1] += cursor[rank]
-    for entry in range(bits.size):
-        rank = _rank(bits[entry])
-        order[np.uint32(cursor[rank])] = entry
-        cursor[rank] += 1
-    return order
+        ranks[entry] = min(max((_BITS_OF_ONE - bits[entry]) >> _RANK_SHIFT, 0), _RANKS - 1)
+    return group_by(ranks, _RANKS)[1]
 
 
 @kernel
 def _repair(padded: Padded, beliefs: Floats, lacking: Floats) -> None:
     """Make up what each line lacks along a spanning tree of the largest beliefs, leaves first."""
     rows, cols, first_col = padded.rows, padded.cols, padded.n_rows + 1
+    parent, degree = filled(lacking.size, NO_PARENT), filled(lacking.size, 0)
     # A line's tree entries are kept as their XOR, which is the entry itself once one is left.
-    parent, degree, entries = (
-        filled(lacking.size, 0),
-        filled(lacking.size, 0),
-        filled(lacking.size, 0),
-    )
-    for line in range(lacking.size):
-        parent[line] = line
+    entries = filled(lacking.size, 0)
     n_trees = lacking.size - (padded.pool_size == 0)
     for entry in _roughly_heaviest_first(beliefs):
         ends = np.int64(rows[entry]), first_col + cols[entry]
-        first, second = _root(parent, rows[entry]), _root(parent, ends[1])
+        first, second = root_of(parent, rows[entry]), root_of(parent, ends[1])
         if first != second:
             parent[first] = second
             for end in ends:

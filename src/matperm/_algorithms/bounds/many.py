@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import find_assignment
 from matperm._algorithms.bounds.proven import Ends, bracket
 from matperm._algorithms.scaling.padded import pad_block
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import kernel
+from matperm._kernels.containers import filled
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import MEMBER, SPAN, Block, Blocks, block_at, slot_count, slot_range
 from matperm._runtime.batches import cut_batches
@@ -58,7 +60,8 @@ def _bound_some(
     in_all = 0.0
     while first < seconds.size and in_all < _SECONDS_PER_CALL:
         start, stop = slot_range(blocks, first)
-        padded = pad_block(block_at(blocks, first))
+        block = block_at(blocks, first)
+        padded = pad_block(block, find_assignment(block, filled(1, False)))
         lower, upper, spent = bracket(padded, seconds[first], marginals[start:stop])
         ends[first, 0], ends[first, 1] = lower, upper
         first, in_all = first + 1, in_all + spent

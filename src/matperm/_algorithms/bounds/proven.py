@@ -5,22 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bounds.fractional import fractional_bound
+from matperm._algorithms.assignment.best import Scaling
 from matperm._algorithms.bounds.lower import complement_terms, lower_bound
-from matperm._algorithms.bounds.soules import lowered_soules_bound, soules_bound
+from matperm._algorithms.bounds.upper import fractional_bound, lowered_soules_bound, soules_bound
 from matperm._algorithms.method import Answer
 from matperm._algorithms.scaling.beliefs import (
     BETHE,
     HALF_BETHE,
     SINKHORN,
-    settle,
+    iterate_scaling,
     starting_beliefs,
     sweep_seconds,
 )
 from matperm._algorithms.scaling.padded import Padded, by_entry, size_of
 from matperm._kernels.arrays import EPSILON, Floats
 from matperm._kernels.compile import jitable
-from matperm._problem.scaling import Scaling
 
 # Soules' bound is not least at Sinkhorn's scaling in any case.
 _SINKHORN_TOLERANCE = 1e-4
@@ -58,14 +57,14 @@ def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, f
     beliefs, sweep = starting_beliefs(padded), sweep_seconds(padded)
     # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
     soules = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs.scaling)
-    left = seconds - settle(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
+    left = seconds - iterate_scaling(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
     balanced = Scaling(beliefs.scaling.rows.copy(), beliefs.scaling.cols.copy())
     soules = min(soules, soules_bound(padded, balanced))
 
     # Beliefs that have had only a few sweeps take many repairs, and lose to given marginals.
     lower, is_unsettled = 0.0, True
     if not marginals.size or left > _FEW_SWEEPS * sweep:
-        spent = settle(padded, beliefs, BETHE, _LOWER_TOLERANCE, left * 2 / 3)
+        spent = iterate_scaling(padded, beliefs, BETHE, _LOWER_TOLERANCE, left * 2 / 3)
         lower, is_unsettled = lower_bound(padded, beliefs.of_rows), spent > left / 2
         left -= spent
     if marginals.size and is_unsettled:
@@ -73,13 +72,13 @@ def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, f
 
     upper, slack = soules, padded.n_rows * math.log(2) / 2
     if lower + slack < upper:
-        left -= settle(padded, beliefs, BETHE, _UPPER_TOLERANCE, left / 2)
+        left -= iterate_scaling(padded, beliefs, BETHE, _UPPER_TOLERANCE, left / 2)
         upper = min(upper, fractional_bound(padded, beliefs, 1.0) + slack)
         # Where this bound wins, the gap is to be the slack and hardly more.
         lower = lower if is_unsettled else max(lower, lower_bound(padded, beliefs.of_rows))
     # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
     if lower - complement_terms(padded, beliefs.of_rows) / 2 < upper:
-        left -= settle(padded, beliefs, HALF_BETHE, _HALF_TOLERANCE, left)
+        left -= iterate_scaling(padded, beliefs, HALF_BETHE, _HALF_TOLERANCE, left)
         upper = min(upper, fractional_bound(padded, beliefs, 0.5))
     if left > _LOWERING_SWEEPS * sweep and soules - lower < _LOWERING_GAIN * (upper - lower):
         upper = min(upper, lowered_soules_bound(padded, balanced))

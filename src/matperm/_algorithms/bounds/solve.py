@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.bounds.many import batches_of, bound_each, packed
 from matperm._algorithms.bounds.proven import Ends, proven_bounds
 from matperm._algorithms.exact.forecast import forecast
@@ -58,7 +59,7 @@ def _bound_all(runner: Runner, blocks: list[Block]) -> list[Answer]:
 
 
 def _bound(block: Block, runner: Runner) -> Ends:
-    return proven_bounds(pad_block(block), _sweep_seconds(block))
+    return proven_bounds(pad_block(block, best_assignment(block)), _sweep_seconds(block))
 
 
 def _bound_batch(blocks: list[Block]) -> list[Ends]:

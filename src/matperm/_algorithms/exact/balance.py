@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.exact.dense import Dense, Shape, collect, new_dense, spread
 from matperm._algorithms.method import Answer, Kind
 from matperm._kernels.arrays import EPSILON
@@ -22,7 +23,6 @@ from matperm._kernels.lanes import (
     total,
 )
 from matperm._problem.blocks import Block, slot_count
-from matperm._problem.scaling import best_assignment
 
 _SECONDS_PER_ENTRY = 4e-9
 _TOLERANCE = 2e-3

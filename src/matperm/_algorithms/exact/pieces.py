@@ -11,12 +11,11 @@ from matperm._algorithms.exact.offer import PYTHON_SECONDS, Goal, Offer
 from matperm._algorithms.exact.quick import solve_cheap_blocks
 from matperm._algorithms.exact.simplify import Simpler
 from matperm._algorithms.method import ANSWER, Answer, Answers, Kind
+from matperm._algorithms.split import split
 from matperm._kernels.arrays import EPSILON, Indices
 from matperm._kernels.interrupts import stop_if_abandoned
-from matperm._problem.blocks import Block, Blocks, block_at, slot_count, slot_range
+from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_count, slot_range
 from matperm._problem.problem import Problem
-from matperm._problem.split import split
-from matperm._problem.structure import FREE
 from matperm._runtime.work import Runner
 
 if TYPE_CHECKING:

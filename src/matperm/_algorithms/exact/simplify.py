@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import Scaling, best_assignment
 from matperm._algorithms.exact.slots import slot_logs
 from matperm._algorithms.exact.tree.graph import merged
 from matperm._algorithms.exact.tree.twins import entries_left, twins_of
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Integers
 from matperm._kernels.compile import kernel
-from matperm._problem.blocks import Block, is_partial, slot_count
-from matperm._problem.scaling import Scaling, best_assignment
-from matperm._problem.structure import FREE
+from matperm._problem.blocks import FREE, Block, is_partial, slot_count
 
 _BALANCING_ROUNDS = 12
 # Merging saves little in a sparser block.

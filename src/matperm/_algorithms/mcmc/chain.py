@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.scaling.beliefs import SINKHORN, settle, starting_beliefs
-from matperm._algorithms.scaling.padded import Padded
-from matperm._algorithms.scaling.scaled import scaled_logs
+from matperm._algorithms.scaling.beliefs import SINKHORN, iterate_scaling, starting_beliefs
+from matperm._algorithms.scaling.padded import Padded, scaled_logs
 from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
@@ -47,7 +46,7 @@ class Chain(NamedTuple):
 
 def make_chain(padded: Padded, seconds: float) -> Chain:
     beliefs = starting_beliefs(padded)
-    settle(padded, beliefs, SINKHORN, _TOLERANCE, seconds)
+    iterate_scaling(padded, beliefs, SINKHORN, _TOLERANCE, seconds)
     picks = np.empty(padded.logs.size, _PICK)
     _fill_aliases(padded.row_start, np.exp(scaled_logs(padded, beliefs.scaling)), picks)
     picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]

@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.mcmc.chain import Chain, Walker, make_chain, round_seconds
 from matperm._algorithms.scaling.padded import Padded, pad_block
 from matperm._kernels.arrays import Indices
 from matperm._kernels.random import draw_seeds
-from matperm._problem.blocks import Block, slot_count
-from matperm._problem.structure import FREE
+from matperm._problem.blocks import FREE, Block, slot_count
 from matperm._runtime.work import Runner
 
 # Rounds between draws. In one round, an entry of a dense block moves about three times, and the
@@ -30,7 +30,7 @@ def least_drawing_seconds(block: Block, size: int) -> float:
 
 def draw_by_chain(block: Block, size: int, seconds: float, seed: int, runner: Runner) -> Indices:
     """``[draw, row]``: a column of the block, or FREE. More ``seconds`` space the draws wider."""
-    padded, rng = pad_block(block), np.random.default_rng(seed)
+    padded, rng = pad_block(block, best_assignment(block)), np.random.default_rng(seed)
     cost = round_seconds(padded.logs.size, padded.n_cols)
     chain = make_chain(padded, max(seconds / 8, _MOST_BURN_IN * cost))
     turnover = _turnover(padded, Walker(chain, seed, _TURNOVERS_PER_DRAW))

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.bethe.settings import Bethe, ModifiedBethe
-from matperm._algorithms.bounds.fractional import fractional_bound
+from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.mcmc.chain import Chain, Walker, make_chain, round_seconds
 from matperm._algorithms.mcmc.tilt import floored_logs, tilted
 from matperm._algorithms.method import Answer
-from matperm._algorithms.scaling.beliefs import BETHE, settle, starting_beliefs
+from matperm._algorithms.scaling.beliefs import BETHE, iterate_scaling, starting_beliefs
 from matperm._algorithms.scaling.padded import Padded
 from matperm._algorithms.smc.budget import Effort
 from matperm._kernels.arrays import Floats
@@ -110,7 +110,7 @@ def _first_guess(block: Block, padded: Padded, modified: Answer, seconds: float)
 def _least_gain(padded: Padded, modified: Answer, seconds: float) -> float:
     """The modified value lies at least this many nats a row above the plain one."""
     beliefs = starting_beliefs(padded)
-    settle(padded, beliefs, BETHE, _GAIN_TOLERANCE, seconds)
+    iterate_scaling(padded, beliefs, BETHE, _GAIN_TOLERANCE, seconds)
     most_plain = padded.log_scale + fractional_bound(padded, beliefs, 1.0)
     return (modified.log_value - most_plain) / padded.n_rows
 

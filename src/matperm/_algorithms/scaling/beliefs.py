@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.scaling.momentum import SWEEPS_PER_LEAP, Momentum, at_rest, leap
-from matperm._algorithms.scaling.padded import NO_SLOT, Padded
-from matperm._algorithms.scaling.scaled import scaled_weights
-from matperm._kernels.arrays import Floats
+from matperm._algorithms.assignment.best import Scaling
+from matperm._algorithms.scaling.padded import NO_SLOT, Padded, scaled_weights
+from matperm._kernels.arrays import Floats, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
-from matperm._kernels.elementary import log
+from matperm._kernels.elementary import clamped, exp, log
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import (
     WIDTH,
@@ -31,8 +30,7 @@ from matperm._kernels.lanes import (
     total,
     where_less,
 )
-from matperm._problem.scaling import Scaling
-from matperm._problem.square import are_adjacent, at_cols
+from matperm._problem.blocks import are_adjacent, at_cols
 
 _SECONDS_PER_ENTRY = 2.5e-9
 _SECONDS_PER_COLUMN = 3e-8
@@ -43,6 +41,22 @@ _MOST_SWEEPS = 20_000
 _LOG_RANGE = -500.0, 200.0
 # Past this belief, 1 - belief is taken from the sum of the line's other beliefs.
 SURE = 0.75
+
+
+# Leaps must be far enough apart for the messages' own oscillation to fade.
+_SWEEPS_PER_EXTRAPOLATION = 4
+_LONGEST_EXTRAPOLATION = 8.0
+# Around long cycles it does not fade, and leaps feed it. So when the disagreement has risen by the
+# first factor, they wait until plain sweeps have cut it by the second.
+_SETBACK, _RECOVERY = 2.0, 6.0
+
+_RESTART = np.dtype(
+    [
+        ("streak", np.float64),  # The leaps since one overshot
+        ("disagreement", np.float64),  # After the last sweep
+        ("ceiling", np.float64),  # The most at which a _extrapolate is made
+    ]
+)
 
 
 class Discount(NamedTuple):
@@ -71,7 +85,13 @@ class _Sums(NamedTuple):
 
     top: Floats
     rest: Floats
-    shrink: Floats  # The factor that the line's weights are due
+    factor: Floats  # The factor that the line's weights are due
+
+
+class _Momentum(NamedTuple):
+    before: Floats  # The logs of the column scales before the last _extrapolate
+    after: Floats  # And after it
+    restart: Records  # One item
 
 
 class _Sweep(NamedTuple):
@@ -81,7 +101,7 @@ class _Sweep(NamedTuple):
     weights: Floats
     rows: _Sums
     cols: _Sums
-    momentum: Momentum
+    momentum: _Momentum
 
 
 @jitable
@@ -96,7 +116,7 @@ def sweep_seconds(padded: Padded) -> float:
 
 
 @jitable
-def settle(
+def iterate_scaling(
     padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, seconds: float
 ) -> float:
     """Sweep until each row and its columns disagree by ``tolerance`` on average.
@@ -105,7 +125,9 @@ def settle(
     """
     rows, cols = _new_sums(padded.n_rows + (padded.pool_size > 0)), _new_sums(padded.n_cols)
     weights, cost = scaled_weights(padded, beliefs.scaling, _LOG_RANGE), sweep_seconds(padded)
-    sweep = _Sweep(padded, beliefs, discount, weights, rows, cols, at_rest(beliefs.scaling.cols))
+    sweep = _Sweep(
+        padded, beliefs, discount, weights, rows, cols, _no_momentum(beliefs.scaling.cols)
+    )
     allowed = int(min(_FEWEST_SWEEPS + max(seconds, 0) / cost, _MOST_SWEEPS))
     stride = 1 + int(_SECONDS_PER_CALL / cost)
     for first in range(0, allowed, stride):
@@ -130,11 +152,11 @@ def _sweep_until(sweep: _Sweep, tolerance: float, first: int, last: int) -> int:
         _normalise(sweep.cols, scaling.cols, padded.n_cols, 1)
         if count > 1 and padded.slots[-1] == NO_SLOT:
             _balance_unassigned(sweep)
-        if count % SWEEPS_PER_LEAP == 0:
-            leap(sweep.momentum, scaling.cols, sweep.cols.shrink)
-        _bid(sweep)
+        if count % _SWEEPS_PER_EXTRAPOLATION == 0:
+            _extrapolate(sweep.momentum, scaling.cols, sweep.cols.factor)
+        _update_rows(sweep)
         _normalise(sweep.rows, scaling.rows, padded.n_rows, padded.pool_size)
-        disagreement = sweep.momentum.course[0]["disagreement"] = _offer(sweep)
+        disagreement = sweep.momentum.restart[0]["disagreement"] = _update_columns(sweep)
         if disagreement <= tolerance:
             return count
     return 0
@@ -147,9 +169,9 @@ def _discount(own: Lanes, top: Lanes, rest: Lanes, discount: Discount) -> Lanes:
 
 
 @hot
-def _bid(sweep: _Sweep) -> None:
+def _update_rows(sweep: _Sweep) -> None:
     """Each row's beliefs, before they are normalised. The offers become the columns' beliefs."""
-    padded, (bids, offers, _), discount, weights, rows, cols, _ = sweep
+    padded, (of_rows, offers, _), discount, weights, rows, cols, _ = sweep
     for row in range(rows.top.size):
         start, stop = padded.row_start[row], padded.row_start[row + 1]
         rule = discount if row < padded.n_rows else Discount(0.0, False)
@@ -157,33 +179,33 @@ def _bid(sweep: _Sweep) -> None:
         for entry in range(start, stop, WIDTH):
             top = at_cols(cols.top, padded.cols, entry, stop)
             rest = pad(at_cols(cols.rest, padded.cols, entry, stop), 1.0, entry, stop)
-            shrink = at_cols(cols.shrink, padded.cols, entry, stop)
-            weight, offer = load(weights, entry, stop) * shrink, load(offers, entry, stop)
-            bid = weight / _discount(offer, top, rest, rule)
+            factor = at_cols(cols.factor, padded.cols, entry, stop)
+            weight, of_col = load(weights, entry, stop) * factor, load(offers, entry, stop)
+            of_row = weight / _discount(of_col, top, rest, rule)
             store(weight, weights, entry, stop)
-            store(bid, bids, entry, stop)
-            store(offer / (top + rest), offers, entry, stop)
-            tops, rests = maximum(tops, bid), rests + where_less(tops, bid, tops, bid)
+            store(of_row, of_rows, entry, stop)
+            store(of_col / (top + rest), offers, entry, stop)
+            tops, rests = maximum(tops, of_row), rests + where_less(tops, of_row, tops, of_row)
         sure = SURE * total(tops + rests)
         rows.top[row] = total(where_less(tops, sure, 0.0, tops))
         rows.rest[row] = total(rests + where_less(tops, sure, tops, 0.0))
 
 
 @hot
-def _offer(sweep: _Sweep) -> float:
-    """Normalise the bids, and renew the offers. Return how far rows and columns disagreed."""
-    padded, (bids, offers, _), discount, weights, rows, _, _ = sweep
+def _update_columns(sweep: _Sweep) -> float:
+    """Normalise the of_rows, and renew the offers. Return how far rows and columns disagreed."""
+    padded, (of_rows, offers, _), discount, weights, rows, _, _ = sweep
     disagreement = broadcast(0.0)
     for row in range(rows.top.size):
-        stop, shrink = padded.row_start[row + 1], rows.shrink[row]
+        stop, factor = padded.row_start[row + 1], rows.factor[row]
         rule = discount if row < padded.n_rows else Discount(0.0, False)
         top, rest = broadcast(rows.top[row]), broadcast(rows.rest[row])
         for entry in range(padded.row_start[row], stop, WIDTH):
-            weight, bid = load(weights, entry, stop) * shrink, load(bids, entry, stop)
-            disagreement += magnitude(bid * shrink - load(offers, entry, stop))
+            weight, of_row = load(weights, entry, stop) * factor, load(of_rows, entry, stop)
+            disagreement += magnitude(of_row * factor - load(offers, entry, stop))
             store(weight, weights, entry, stop)
-            store(bid * shrink, bids, entry, stop)
-            store(weight / _discount(bid, top, rest, rule), offers, entry, stop)
+            store(of_row * factor, of_rows, entry, stop)
+            store(weight / _discount(of_row, top, rest, rule), offers, entry, stop)
     return float(total(disagreement))
 
 
@@ -196,10 +218,10 @@ def _sum_columns(padded: Padded, offers: Floats, cols: _Sums) -> None:
         stop = padded.row_start[row + 1]
         for first in range(padded.row_start[row], stop, WIDTH):
             if first + WIDTH <= stop and are_adjacent(padded.cols, first, stop):
-                col, offer = padded.cols[first], load(offers, first)
+                col, of_col = padded.cols[first], load(offers, first)
                 top = load(cols.top, col)
-                store(load(cols.rest, col) + where_less(top, offer, top, offer), cols.rest, col)
-                store(maximum(top, offer), cols.top, col)
+                store(load(cols.rest, col) + where_less(top, of_col, top, of_col), cols.rest, col)
+                store(maximum(top, of_col), cols.top, col)
                 continue
             for entry in range(np.uint64(first), np.uint64(min(first + WIDTH, stop))):
                 line = np.uint32(padded.cols[entry])
@@ -216,9 +238,9 @@ def _normalise(sums: _Sums, log_scales: Floats, pool: int, pool_size: int) -> No
     n_lines = sums.top.size
     for line in range(0, n_lines, WIDTH):
         whole = load(sums.top, line, n_lines) + load(sums.rest, line, n_lines)
-        shrink = pad(broadcast(1.0), pool_size, line, pool) / whole
-        store(shrink, sums.shrink, line, n_lines)
-        store(load(log_scales, line, n_lines) - log(shrink), log_scales, line, n_lines)
+        factor = pad(broadcast(1.0), pool_size, line, pool) / whole
+        store(factor, sums.factor, line, n_lines)
+        store(load(log_scales, line, n_lines) - log(factor), log_scales, line, n_lines)
 
 
 @hot
@@ -227,7 +249,7 @@ def _balance_unassigned(sweep: _Sweep) -> None:
 
     Where few are, sweeps take long to find that one factor. This is half of Newton's step.
     """
-    padded, (beliefs, _, scaling), shrink = sweep.padded, sweep.beliefs, sweep.cols.shrink
+    padded, (beliefs, _, scaling), factor = sweep.padded, sweep.beliefs, sweep.cols.factor
     first_spare, excess, slope = padded.n_cols, 0.0, 1e-300
     for entry in range(padded.pool_start, beliefs.size):
         if padded.slots[entry] == NO_SLOT:
@@ -240,4 +262,38 @@ def _balance_unassigned(sweep: _Sweep) -> None:
     step = min(max(excess / (2 * slope), -1.0), 1.0)
     for col in range(first_spare, padded.n_cols):
         scaling.cols[col] += step
-        shrink[col] *= math.exp(-step)
+        factor[col] *= math.exp(-step)
+
+
+@jitable
+def _no_momentum(log_cols: Floats) -> _Momentum:
+    restart = np.zeros(1, _RESTART)
+    restart[0]["ceiling"] = np.inf
+    return _Momentum(log_cols.copy(), log_cols.copy(), restart)
+
+
+@hot
+def _extrapolate(momentum: _Momentum, log_cols: Floats, factor: Floats) -> None:
+    """Move the scales on, and with them the factor that each column's weights are due."""
+    n_cols, onward, before, after = log_cols.size, 0.0, momentum.before, momentum.after
+    for col in range(n_cols):
+        onward += (log_cols[col] - after[col]) * (log_cols[col] - before[col])
+    share = _momentum_coefficient(momentum.restart[0], onward > 0)
+    for col in range(0, n_cols, WIDTH):
+        now = load(log_cols, col, n_cols)
+        step = clamped(share * (now - load(before, col, n_cols)), _LONGEST_EXTRAPOLATION)
+        store(now, before, col, n_cols)
+        store(now + step, after, col, n_cols)
+        store(now + step, log_cols, col, n_cols)
+        store(load(factor, col, n_cols) * exp(0.0 - step), factor, col, n_cols)
+
+
+@hot
+def _momentum_coefficient(restart: np.void, is_onward: bool) -> float:
+    """How much of the last move to make again."""
+    is_safe = restart["disagreement"] < restart["ceiling"]
+    if restart["streak"] and not is_safe:
+        restart["ceiling"] /= _RECOVERY
+    restart["ceiling"] = min(restart["ceiling"], _SETBACK * restart["disagreement"])
+    restart["streak"] = restart["streak"] + 1 if is_onward and is_safe else 0
+    return float(max(restart["streak"] - 1, 0) / (restart["streak"] + 2))

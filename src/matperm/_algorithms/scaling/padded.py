@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import Assignment, Scaling
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+from matperm._kernels.containers import filled
 from matperm._kernels.elementary import add_exactly, exp
 from matperm._kernels.lanes import (
     WIDTH,
@@ -20,12 +22,11 @@ from matperm._kernels.lanes import (
     load,
     maximum,
     pad,
+    store,
     total,
+    where_less,
 )
-from matperm._problem.blocks import Block, count_finite
-from matperm._problem.scaling import Assignment, best_assignment
-from matperm._problem.square import filled
-from matperm._problem.structure import FREE
+from matperm._problem.blocks import FREE, Block, at_cols, count_finite
 
 # The slot of the pool's entries in spare columns, which the block does not have.
 NO_SLOT = -1
@@ -79,7 +80,7 @@ class _Place(NamedTuple):
 
 
 @jitable
-def pad_block(block: Block) -> Padded:
+def pad_block(block: Block, assignment: Assignment) -> Padded:
     short, long = block.row_unmatched, block.col_unmatched
     if long.size < short.size:
         short, long = long, short
@@ -89,7 +90,7 @@ def pad_block(block: Block) -> Padded:
     size = block.logs.size + n_spare + n_pooled
     row_start, best = np.empty(n_rows + 2, np.int32), np.empty(n_cols, np.int32)
     rows, cols, slots = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
-    logs, assignment = np.empty(size, np.float64), best_assignment(block)
+    logs = np.empty(size, np.float64)
     entries = _Entries(row_start, rows, cols, logs, slots, best)
     forced = _lay_out(block, assignment, entries)
     size = _drop_negligible(entries, block.logs.size)
@@ -225,3 +226,56 @@ def _from_slots(padded: Padded, marginals: Floats, values: Floats, last_in_col: 
         # A spare column has one real entry, and the pool takes the rest.
         value = 1 - last_in_col[col] if slot == NO_SLOT else marginals[slot]
         values[entry] = last_in_col[col] = min(max(value, 0.0), 1.0)
+
+
+SMALLEST = 1e-300
+# Raising a weight keeps an upper bound valid. One that is too large becomes infinite.
+SAFE_FROM_ABOVE = math.log(SMALLEST), 710.0
+
+
+@jitable
+def scaled_logs(padded: Padded, scaling: Scaling) -> Floats:
+    logs = np.empty(padded.logs.size, np.float64)
+    _subtract(padded, scaling, logs)
+    return logs
+
+
+@hot_kernel
+def _subtract(padded: Padded, scaling: Scaling, logs: Floats) -> None:
+    for row in range(padded.n_rows + 1):
+        start, stop = padded.row_start[row], padded.row_start[row + 1]
+        for entry in range(start, stop, WIDTH):
+            by_row = load(padded.logs, entry, stop) - scaling.rows[row]
+            store(by_row - at_cols(scaling.cols, padded.cols, entry, stop), logs, entry, stop)
+
+
+@jitable
+def scaled_weights(padded: Padded, scaling: Scaling, log_range: tuple[float, float]) -> Floats:
+    weights = scaled_logs(padded, scaling)
+    exponentiate(weights, log_range)
+    return weights
+
+
+@hot_kernel
+def exponentiate(values: Floats, log_range: tuple[float, float]) -> None:
+    """In place, with the logs clipped to this range. A NaN counts as too large."""
+    lowest, highest = log_range
+    ceiling = math.exp(highest)
+    for entry in range(0, values.size, WIDTH):
+        logs = load(values, entry, values.size)
+        weights = where_less(logs, highest, exp(maximum(logs, lowest)), ceiling)
+        store(weights, values, entry, values.size)
+
+
+@hot_kernel
+def taken_out(padded: Padded, scaling: Scaling) -> float:
+    """At least what these scales take out of the log permanent."""
+    rows, pool = scaling.rows[: padded.n_rows], scaling.rows[padded.n_rows :]
+    of_pool = padded.pool_size * rounded_up(pool) if padded.pool_size else 0.0
+    return rounded_up(rows) + rounded_up(scaling.cols) + of_pool
+
+
+@hot
+def rounded_up(terms: Floats) -> float:
+    bound = exact_sum(terms) + 64 * EPSILON * size_of(terms)
+    return bound if math.isfinite(bound) else math.inf

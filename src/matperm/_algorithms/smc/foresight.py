@@ -15,7 +15,7 @@ from matperm._algorithms.smc.choice import CHOICE, FACTOR, Foresight, describe
 from matperm._algorithms.smc.order import Lines, by_column
 from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, kernel
-from matperm._problem.square import filled
+from matperm._kernels.containers import filled
 
 # A row's other entries count as a constant.
 _LEAST_BELIEF = 0.04

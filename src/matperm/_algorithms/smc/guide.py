@@ -10,14 +10,13 @@ import math
 import numpy as np
 
 from matperm._algorithms.scaling.beliefs import Beliefs
-from matperm._algorithms.scaling.padded import Padded
-from matperm._algorithms.scaling.scaled import scaled_logs
+from matperm._algorithms.scaling.padded import Padded, scaled_logs
 from matperm._algorithms.smc.choice import CHOICE, WORD_BITS, Guide, describe
 from matperm._algorithms.smc.costs import state_seconds
 from matperm._algorithms.smc.foresight import Scaled, plan_foresight, terms_by_step
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import kernel
-from matperm._problem.square import filled
+from matperm._kernels.containers import filled
 
 # No entry is ruled out, whatever the beliefs say.
 _LEAST_BELIEF = 1e-20

@@ -12,8 +12,7 @@ import numpy as np
 from matperm._algorithms.scaling.padded import Padded
 from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot_kernel, kernel
-from matperm._kernels.grouping import group_by
-from matperm._kernels.heap import new_heap, pop, push
+from matperm._kernels.containers import group_by, new_heap, pop, push
 
 # Smaller beliefs hardly move the doubt.
 _LEAST_BELIEF = 1e-3

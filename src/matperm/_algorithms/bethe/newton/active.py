@@ -4,25 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import Graph
+from matperm._algorithms.bethe.graph import Graph, bandwidth
 from matperm._algorithms.bethe.messages import (
     Messages,
-    hear_from_above,
-    no_offers,
-    offer_at,
-    own_offer,
-    set_offer,
+    beliefs,
+    flow_variance,
+    message_at,
+    own_message,
+    plus,
+    set_message,
     summed,
+    view_from_above,
+    weight,
+    without,
+    zero_messages,
 )
-from matperm._algorithms.bethe.rule import beliefs, flow_variance, plus, weight, without
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of
 from matperm._kernels.elementary import log
-from matperm._kernels.grouping import group_by
 from matperm._kernels.lanes import WIDTH, magnitude, maximum, store, where_less
-from matperm._problem.regroup import root_of
-from matperm._problem.square import filled
-from matperm._problem.structure import FREE
+from matperm._problem.blocks import FREE
 
 # Flows, and disagreements, below these shares of the largest disagreement can wait.
 _LEAST_FLOW, _LEAST_DISAGREEMENT = 1e-4, 1e-2
@@ -50,7 +52,7 @@ class Active(NamedTuple):
     least_rest: float  # A message within this share of a whole sum is taken to leave this much
 
 
-class _Merit(NamedTuple):
+class _Scores(NamedTuple):
     """By candidate edge."""
 
     importance: Floats  # At least 1
@@ -69,16 +71,16 @@ def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Act
     faded = _FIRST_REST * 0.5 ** max(0, steps % _STEPS_PER_FADE - _STEPS_BEFORE_FADE)
     least_rest = max(faded, _LAST_REST)
     found = Active(edges, lower, is_bypassed, sums, unknown, least_rest)
-    count = _find(graph, messages, gap, found, _Merit(importance, disagreement, weakness))
-    merit = _Merit(importance[:count], disagreement[:count], weakness[:count])
-    _drop_unaffordable(merit, graph.edge_start.size - 1)
-    strongest_first = group_by(merit.weakness, _WEAKEST + 1)[1]
-    count = _narrow(graph, found, merit, strongest_first, _MARGIN + steps // _STEPS_PER_DOUBLING)
+    count = _find(graph, messages, gap, found, _Scores(importance, disagreement, weakness))
+    scores = _Scores(importance[:count], disagreement[:count], weakness[:count])
+    _drop_unaffordable(scores, graph.edge_start.size - 1)
+    strongest_first = group_by(scores.weakness, _WEAKEST + 1)[1]
+    count = _narrow(graph, found, scores, strongest_first, _MARGIN + steps // _STEPS_PER_DOUBLING)
     return Active(edges[:count], lower[:count], is_bypassed[:count], sums, unknown, least_rest)
 
 
 @hot_kernel
-def _find(graph: Graph, messages: Messages, gap: float, active: Active, merit: _Merit) -> int:
+def _find(graph: Graph, messages: Messages, gap: float, active: Active, scores: _Scores) -> int:
     """List the edges that carry flow or doubt, and return how many there are."""
     n_nodes, count = graph.edge_start.size - 1, 0
     importance, disagreement, weakness = (
@@ -87,15 +89,15 @@ def _find(graph: Graph, messages: Messages, gap: float, active: Active, merit: _
         messages.scratch[2 * WIDTH :],
     )
     for node in range(n_nodes):
-        first, stop, replies = graph.edge_start[node], graph.edge_start[node + 1], no_offers()
+        first, stop, replies = graph.edge_start[node], graph.edge_start[node + 1], zero_messages()
         for edge in range(first, stop, WIDTH):
-            replies = plus(replies, hear_from_above(graph, messages, edge, stop).reply)
-        above = plus(own_offer(graph, node), summed(replies))
-        ours = plus(above, offer_at(messages.below, node, n_nodes))
-        set_offer(above, messages.above, node, n_nodes)
-        set_offer(ours, active.sums, node, n_nodes)
+            replies = plus(replies, view_from_above(graph, messages, edge, stop).reply)
+        above = plus(own_message(graph, node), summed(replies))
+        ours = plus(above, message_at(messages.below, node, n_nodes))
+        set_message(above, messages.above, node, n_nodes)
+        set_message(ours, active.sums, node, n_nodes)
         for edge in range(first, stop, WIDTH):
-            reply, theirs, _ = hear_from_above(graph, messages, edge, stop)
+            reply, theirs, _ = view_from_above(graph, messages, edge, stop)
             mine = beliefs(without(ours, reply), reply, weight(ours))
             is_doubtful = where_less(_DOUBTFUL_SWAP, theirs.closed * (1 - theirs.closed), 1.0, 0.0)
             store((theirs.out + theirs.into) / (_LEAST_FLOW * gap) + is_doubtful, importance, 0)
@@ -105,23 +107,23 @@ def _find(graph: Graph, messages: Messages, gap: float, active: Active, merit: _
             for lane in range(min(WIDTH, stop - edge)):
                 if importance[lane] >= 1:
                     active.edges[count], active.lower[count] = edge + lane, node
-                    merit.importance[count] = importance[lane]
-                    merit.disagreement[count] = disagreement[lane]
-                    merit.weakness[count] = max(0, int(weakness[lane]))
+                    scores.importance[count] = importance[lane]
+                    scores.disagreement[count] = disagreement[lane]
+                    scores.weakness[count] = max(0, int(weakness[lane]))
                     count += 1
     return count
 
 
 @hot_kernel
-def _drop_unaffordable(merit: _Merit, n_nodes: int) -> None:
+def _drop_unaffordable(scores: _Scores, n_nodes: int) -> None:
     """Give the least important edges the weakness FREE."""
-    count, least = merit.importance.size, 1.0
+    count, least = scores.importance.size, 1.0
     while count > _MOST_EDGES + _MOST_EDGES_PER_NODE * n_nodes:
         count, least = 0, 2 * least
-        for index in range(merit.importance.size):
-            count += merit.importance[index] > least
-            merit.weakness[index] = (
-                merit.weakness[index] if merit.importance[index] > least else FREE
+        for index in range(scores.importance.size):
+            count += scores.importance[index] > least
+            scores.weakness[index] = (
+                scores.weakness[index] if scores.importance[index] > least else FREE
             )
 
 
@@ -132,16 +134,16 @@ def _clusters_at(graph: Graph, found: Active, parent: Indices, index: int) -> tu
 
 @kernel
 def _narrow(
-    graph: Graph, found: Active, merit: _Merit, strongest_first: Indices, margin: int
+    graph: Graph, found: Active, scores: _Scores, strongest_first: Indices, margin: int
 ) -> int:
     """Keep the edges of clusters in which some edge disagrees, and return how many there are."""
     n_nodes, widest, tested = graph.edge_start.size - 1, 0.0, 0
-    parent, is_unsettled, degree = filled(n_nodes, FREE), filled(n_nodes, 0), filled(n_nodes, 0)
+    parent, disagrees, degree = filled(n_nodes, NO_PARENT), filled(n_nodes, 0), filled(n_nodes, 0)
     for index in strongest_first:
         # Before this edge joins two clusters, test all the edges that it is not far stronger than.
         while tested < strongest_first.size:
             other = strongest_first[tested]
-            if merit.weakness[other] >= merit.weakness[index] + margin:
+            if scores.weakness[other] >= scores.weakness[index] + margin:
                 break
             first, second = _clusters_at(graph, found, parent, other)
             lower, upper = found.lower[other], graph.upper[found.edges[other]]
@@ -149,14 +151,14 @@ def _narrow(
             found.is_bypassed[other], tested = is_spare and first == second, tested + 1
             degree[lower], degree[upper] = degree[lower] + 1, degree[upper] + 1
         first, second = _clusters_at(graph, found, parent, index)
-        parent[second] = FREE if first == second else first
-        widest = max(widest, merit.disagreement[index])
+        parent[second] = NO_PARENT if first == second else first
+        widest = max(widest, scores.disagreement[index])
     for index in strongest_first:
-        if merit.disagreement[index] >= _LEAST_DISAGREEMENT * widest:
-            is_unsettled[root_of(parent, found.lower[index])] = True
+        if scores.disagreement[index] >= _LEAST_DISAGREEMENT * widest:
+            disagrees[root_of(parent, found.lower[index])] = True
     count = 0
-    for index in range(merit.weakness.size):
-        if merit.weakness[index] != FREE and is_unsettled[root_of(parent, found.lower[index])]:
+    for index in range(scores.weakness.size):
+        if scores.weakness[index] != FREE and disagrees[root_of(parent, found.lower[index])]:
             found.edges[count], found.lower[count] = found.edges[index], found.lower[index]
             found.is_bypassed[count] = found.is_bypassed[index]
             count += 1
@@ -179,3 +181,50 @@ def number_unknowns(graph: Graph, active: Active) -> int:
             active.unknown[place] = count if can_move else FREE
             count += 1 if can_move else 0
     return count
+
+
+# At first, the bandwidth of a planar-like graph.
+_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE = 500, 6
+# It doubles when this many pruned steps have not halved the gap, as where slow modes fill a volume,
+# until the factors could take gigabytes.
+_PATIENCE, _MOST_BANDWIDTH = 3, 4000
+_MEMORY = 0.5
+
+
+class Pruner:
+    """Where all the active edges would fill in the factors, keeps those around the slow modes.
+
+    Those are where beliefs move most. A slow cycle can move as a pulse that takes many sweeps to go
+    round, so past moves are remembered.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        n_nodes = graph.edge_start.size - 1
+        self._graph, self._movement = graph, np.zeros(n_nodes)
+        self._widest = max(_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE * n_nodes**0.5)
+        self._gaps: list[float] = []  # Before each pruned step
+
+    def prune(self, active: Active, gap: float, moved: Floats) -> Active:
+        """``moved`` is the last change in the belief in each of the graph's weights."""
+        is_stalled = len(self._gaps) >= _PATIENCE and gap > self._gaps[-_PATIENCE] / 2
+        if is_stalled and 2 * self._widest <= _MOST_BANDWIDTH:
+            self._widest, self._gaps = 2 * self._widest, []
+        graph, n_nodes, widest = self._graph, self._movement.size, self._widest
+        if min(n_nodes, active.edges.size) <= widest:
+            return active
+        ends = np.stack([active.lower, graph.upper[active.edges]])
+        if bandwidth(ends[:, active.is_bypassed == 0], n_nodes) <= widest:
+            return active
+        self._gaps.append(gap)
+        by_edge = moved[active.edges] + moved[graph.upper.size + active.edges]
+        self._movement *= _MEMORY
+        for nodes in ends:
+            np.maximum.at(self._movement, nodes, by_edge / (by_edge.max() or 1.0))
+        kept = np.argsort(-self._movement[ends].max(axis=0), kind="stable")
+        while kept.size > widest and bandwidth(ends[:, kept], n_nodes) > widest:
+            kept = kept[: kept.size // 2]
+        kept.sort()
+        none_bypassed = np.zeros(kept.size, np.int32)  # Their paths may have been cut.
+        return active._replace(
+            edges=active.edges[kept], lower=active.lower[kept], is_bypassed=none_bypassed
+        )

@@ -20,7 +20,7 @@ class System(NamedTuple):
     rows: Indices
     cols: Indices
     terms: Floats
-    pushed: Floats
+    rhs: Floats
 
 
 @hot_kernel
@@ -32,27 +32,27 @@ def _equilibrate(system: System, size: Floats) -> None:
         size[system.rows[index]] = max(size[system.rows[index]], abs(system.terms[index]))
     for row in range(size.size):
         size[row] = size[row] if 0 < size[row] < 1 else 1.0
-        system.pushed[row] /= size[row]
+        system.rhs[row] /= size[row]
     for index in range(system.terms.size):
         system.terms[index] /= size[system.rows[index]]
 
 
 @kernel
 def solve_densely(system: System) -> None:
-    """Replace ``system.pushed`` by the solution, which is not finite if there is none."""
-    size = system.pushed.size
+    """Replace ``system.rhs`` by the solution, which is not finite if there is none."""
+    size = system.rhs.size
     _equilibrate(system, np.empty(size, np.float64))
     matrix = np.zeros((size, size + 1), np.float64)
     for index in range(system.terms.size):
         matrix[system.rows[index], system.cols[index]] += system.terms[index]
     for row in range(size):
-        matrix[row, size] = system.pushed[row]
+        matrix[row, size] = system.rhs[row]
     _triangulate(matrix)
     for row in range(size - 1, -1, -1):
         known = matrix[row, size]
         for col in range(row + 1, size):
-            known -= matrix[row, col] * system.pushed[col]
-        system.pushed[row] = known / matrix[row, row]
+            known -= matrix[row, col] * system.rhs[col]
+        system.rhs[row] = known / matrix[row, row]
 
 
 @hot
@@ -74,10 +74,10 @@ def _triangulate(matrix: Floats) -> None:
 
 def solve(system: System) -> Floats:
     """For any size. It uses up the system."""
-    size = system.pushed.size
+    size = system.rhs.size
     if size <= MOST_DENSE_UNKNOWNS:
         solve_densely(system)
-        return system.pushed
+        return system.rhs
     from scipy.sparse import csc_array
     from scipy.sparse.linalg import splu
 
@@ -94,5 +94,5 @@ def solve(system: System) -> Floats:
         factors = splu(matrix, order, diag_pivot_thresh=0.01, relax=1, panel_size=2)
     except RuntimeError:  # Singular by a chance of rounding, which the next sweeps will change.
         return np.zeros(size)
-    change: Floats = factors.solve(system.pushed * scale)
+    change: Floats = factors.solve(system.rhs * scale)
     return change

@@ -15,9 +15,8 @@ from matperm._algorithms.exact.tree.tables import Tables
 from matperm._algorithms.exact.tree.twins import NONE
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, kernel
-from matperm._kernels.grouping import group_by
+from matperm._kernels.containers import filled, group_by
 from matperm._kernels.interrupts import interruptibly
-from matperm._problem.square import filled
 
 _STATES_PER_SLICE = 1 << 19
 

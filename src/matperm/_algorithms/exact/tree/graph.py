@@ -14,9 +14,8 @@ from matperm._algorithms.exact.slots import unmatched_log
 from matperm._algorithms.exact.tree.twins import NONE, entries_left
 from matperm._kernels.arrays import Indices
 from matperm._kernels.compile import hot, kernel
-from matperm._kernels.grouping import group_by
+from matperm._kernels.containers import filled, group_by
 from matperm._problem.blocks import Block
-from matperm._problem.square import filled
 
 
 class Graph(NamedTuple):

@@ -12,9 +12,7 @@ from matperm._algorithms.exact.tree.graph import Graph, with_ends
 from matperm._algorithms.exact.tree.twins import NONE
 from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.compile import hot, jitable, kernel
-from matperm._kernels.heap import new_heap, pop, push
-from matperm._problem.regroup import root_of
-from matperm._problem.square import filled
+from matperm._kernels.containers import filled, new_heap, pop, push, root_of
 
 # Removing a line with more neighbours is hopeless, unless a sweep finds few states.
 # A large graph gets less leeway, as its tree cannot be improved in a short search.

@@ -10,7 +10,7 @@ from matperm._algorithms.exact.tree.search import Tree
 from matperm._algorithms.exact.tree.twins import NONE
 from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.compile import kernel
-from matperm._problem.square import filled
+from matperm._kernels.containers import filled
 
 # What a step of the program knows of one word of its keys, in which each open line is a field.
 FULL = 0  # For a leaf, the key of taking it once; for a join, of the closing lines used up

@@ -7,8 +7,8 @@ import numpy as np
 
 from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel, kernel
+from matperm._kernels.containers import filled
 from matperm._problem.blocks import Block
-from matperm._problem.square import filled
 
 NONE = -1
 # An odd multiplier that spreads keys over the high bits.

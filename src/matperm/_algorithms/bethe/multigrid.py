@@ -11,20 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.bandwidth import bandwidth
-from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, UP, Graph
+from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, UP, Graph, bandwidth
 from matperm._algorithms.bethe.messages import (
+    Message,
     Messages,
     add_at_upper,
     at_upper,
+    beliefs,
     edge_weights,
-    hear_from_above,
-    offer_at,
-    own_offer,
-    read_offers,
-    write_offers,
+    flow_variance,
+    load_messages,
+    message_at,
+    own_message,
+    plus,
+    store_messages,
+    view_from_above,
+    weight,
+    without,
 )
-from matperm._algorithms.bethe.rule import Offer, beliefs, flow_variance, plus, weight, without
 from matperm._algorithms.bethe.sweep import add_up
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel
@@ -59,7 +63,7 @@ class _Flow(NamedTuple):
     variance: Floats  # By edge; empty when it is not wanted
 
 
-def is_worth_balancing(graph: Graph, messages: Messages) -> bool:
+def is_worth_multigrid(graph: Graph, messages: Messages) -> bool:
     """Where few nodes carry flow it lies in separate islands, which no Laplacian describes."""
     if graph.upper.size < _FEWEST_EDGES:
         return False
@@ -74,7 +78,7 @@ def _flow_of(graph: Graph, messages: Messages, with_variance: bool) -> _Flow:
     return flow
 
 
-class Balancer:
+class Multigrid:
     """Rescales a graph's weights in place, and remembers its last steps."""
 
     def __init__(self, graph: Graph, messages: Messages) -> None:
@@ -115,34 +119,34 @@ def balance_unassigned(graph: Graph, messages: Messages) -> None:
     n_nodes, own_weights = graph.edge_start.size - 1, graph.weights[2 * graph.upper.size :]
     surplus = variance = broadcast(0.0)
     for node in range(0, n_nodes, WIDTH):
-        own = read_offers(own_weights, n_nodes, node, n_nodes)
-        ours = read_offers(messages.whole, n_nodes, node, n_nodes)
+        own = load_messages(own_weights, n_nodes, node, n_nodes)
+        ours = load_messages(messages.whole, n_nodes, node, n_nodes)
         alone = beliefs(without(ours, own), own, pad(weight(ours), 1.0, node, n_nodes))
         surplus, variance = surplus + (alone.out - alone.into), variance + flow_variance(alone)
     if not total(variance) > _LEAST_VARIANCE_ALONE:
         return
     factor = exp(clamped(broadcast(-total(surplus) / total(variance)), _LONGEST_STEP))
     for node in range(0, n_nodes, WIDTH):
-        own = read_offers(own_weights, n_nodes, node, n_nodes)
-        gain = Offer(own.out * (factor - 1), own.into * (1 / factor - 1), broadcast(0.0))
+        own = load_messages(own_weights, n_nodes, node, n_nodes)
+        gain = Message(own.out * (factor - 1), own.into * (1 / factor - 1), broadcast(0.0))
         for sums in (own_weights, messages.above, messages.whole):
-            raised = plus(read_offers(sums, n_nodes, node, n_nodes), gain)
-            write_offers(raised, sums, n_nodes, node, n_nodes)
+            raised = plus(load_messages(sums, n_nodes, node, n_nodes), gain)
+            store_messages(raised, sums, n_nodes, node, n_nodes)
 
 
-def level_offers(graph: Graph, messages: Messages) -> None:
+def fix_gauge(graph: Graph, messages: Messages) -> None:
     """Move the ratio of each node's ``out`` and ``into`` to the weights; no belief changes.
 
-    That ratio can drift without end, or grow exponentially along a staircase.
+    That ratio can residual without end, or grow exponentially along a staircase.
     """
     out, into, _ = messages.whole.reshape(3, -1)
     has_both = (out > 0) & (into > 0)
     factor = np.ones(out.size)
     factor[has_both] = np.sqrt(into[has_both]) / np.sqrt(out[has_both])
     rescale(graph, np.log(factor))
-    for offers, by in [(messages.upward, factor[graph.upper]), (messages.above, factor)]:
-        offers[: by.size] *= by
-        offers[by.size : 2 * by.size] /= by
+    for parts, by in [(messages.upward, factor[graph.upper]), (messages.above, factor)]:
+        parts[: by.size] *= by
+        parts[by.size : 2 * by.size] /= by
     add_up(graph, messages)
 
 
@@ -169,12 +173,12 @@ def _measure(graph: Graph, messages: Messages, flow: _Flow) -> None:
     for node in range(n_nodes):
         leaving, stop = broadcast(0.0), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
-            belief = hear_from_above(graph, messages, edge, stop).belief
+            belief = view_from_above(graph, messages, edge, stop).belief
             leaving += belief.into - belief.out
             add_at_upper(graph, belief.out - belief.into, flow.surplus, edge, stop)
             if flow.variance.size:
                 store(flow_variance(belief), flow.variance, edge, stop)
-        own, ours = own_offer(graph, node), offer_at(messages.whole, node, n_nodes)
+        own, ours = own_message(graph, node), message_at(messages.whole, node, n_nodes)
         alone = beliefs(without(ours, own), own, weight(ours))
         flow.surplus[node] += total(leaving) + alone.out - alone.into
         flow.alone[node] = max(0.0, flow_variance(alone))

@@ -1,31 +1,128 @@
-"""Rewrite one member as its independent blocks, without the entries that no assignment uses."""
+"""The Dulmage–Mendelsohn decomposition of one member of a stack.
+
+Take any perfect matching, and link each row to the rows that hold its other columns. An entry lies
+in some assignment exactly when it stays inside a strongly connected component of that graph. So the
+components are independent blocks, and the entries between them can be dropped.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices, Records
-from matperm._kernels.compile import helper, hot, inlined
-from matperm._problem.blocks import Block, Blocks, block_at, slot_range
-from matperm._problem.square import filled, square_up
-from matperm._problem.structure import FREE, match_rows, strong_components
+from matperm._kernels.compile import helper, hot, inlined, kernel
+from matperm._kernels.containers import NO_PARENT, filled, root_of
+from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_range, square_up
 
-# The block number of a line that has the same fate in every assignment.
+# The block number of a line that has the same partner, or none, in every assignment.
 _FORCED = -1
 
 
+@kernel
+def match_rows(row_start: Indices, cols: Indices, owner: Indices, abandoned: Indices) -> int:
+    """Give as many rows as possible a column each; return how many are left without.
+
+    ``owner`` starts as FREE and ends as each column's row. This is Pothen and Fan's search, with
+    look-ahead and alternating direction. A phase visits each column at most once, so it takes
+    linear time even on a layered graph with exponentially many paths.
+    """
+    n_rows = row_start.size - 1
+    waiting, path, via = filled(n_rows, 0), filled(n_rows, 0), filled(n_rows, 0)
+    looked, tried, seen = filled(n_rows, 0), filled(n_rows, 0), filled(owner.size, 0)
+    for row in range(n_rows):
+        waiting[row], looked[row] = row, row_start[row]
+    n_waiting, phase = n_rows, 0
+    while True:
+        phase += 1
+        still_waiting = 0
+        for root in waiting[:n_waiting]:
+            depth = 0
+            path[0], tried[0] = root, 0
+            while depth >= 0:
+                if abandoned[0]:
+                    return n_waiting
+                row = path[depth]
+                start, stop = row_start[row], row_start[row + 1]
+                while looked[row] < stop and owner[cols[looked[row]]] != FREE:
+                    looked[row] += 1
+                if looked[row] < stop:
+                    via[depth] = cols[looked[row]]
+                    break
+                step, col = tried[depth], FREE
+                while step < stop - start and col == FREE:
+                    candidate = cols[start + step if phase % 2 else stop - 1 - step]
+                    step += 1
+                    if seen[candidate] != phase:
+                        col = candidate
+                if col == FREE:
+                    depth -= 1
+                else:
+                    seen[col], tried[depth], via[depth] = phase, step, col
+                    depth += 1
+                    path[depth], tried[depth] = owner[col], 0
+            for level in range(depth + 1):
+                owner[via[level]] = path[level]
+            if depth < 0:
+                waiting[still_waiting] = root
+                still_waiting += 1
+        if still_waiting == 0 or still_waiting == n_waiting:
+            return still_waiting
+        n_waiting = still_waiting
+
+
 @helper
-def regroup(blocks: Blocks, index: int, keep_diagonal: bool) -> int:
+def _strong_components(
+    row_start: Indices, cols: Indices, owner: Indices, abandoned: Indices
+) -> Indices:
+    """Label the rows of a matched square matrix by Tarjan's method; a label is one of its rows.
+
+    An entry lies in some assignment exactly when its row and its column's owner share a label.
+    """
+    size = owner.size
+    label, arrival, lowest = filled(size, FREE), filled(size, FREE), filled(size, 0)
+    path, resume, unlabelled = filled(size, 0), filled(size, 0), filled(size, 0)
+    clock = n_unlabelled = 0
+    for root in range(size):
+        depth = 0 if arrival[root] == FREE else -1
+        path[0] = root
+        while depth >= 0 and not abandoned[0]:
+            row = path[depth]
+            if arrival[row] == FREE:
+                arrival[row], lowest[row], resume[row] = clock, clock, row_start[row]
+                unlabelled[n_unlabelled] = row
+                clock, n_unlabelled = clock + 1, n_unlabelled + 1
+            entry, stop, low = resume[row], row_start[row + 1], lowest[row]
+            while entry < stop and arrival[owner[cols[entry]]] != FREE:
+                reached = lowest[owner[cols[entry]]]
+                low = reached if reached < low else low
+                entry += 1
+            resume[row], lowest[row] = entry, low
+            if entry < stop:
+                depth += 1
+                path[depth] = owner[cols[entry]]
+                continue
+            depth -= 1
+            while low == arrival[row] and label[row] == FREE:
+                n_unlabelled -= 1
+                # A finished row gets the highest mark, so that it lowers no other row's.
+                label[unlabelled[n_unlabelled]], lowest[unlabelled[n_unlabelled]] = row, size
+    return label
+
+
+@helper
+def decompose(blocks: Blocks, index: int, keep_diagonal: bool, abandoned: Indices) -> int:
     """Replace the last span, a whole member, by its blocks; return how many there are."""
     block = block_at(blocks, index)
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
     square = square_up(block)
     size = square.row_start.size - 1
     owner = filled(size, FREE)
-    if match_rows(square.row_start, square.cols, owner):
+    if match_rows(square.row_start, square.cols, owner, abandoned):
         blocks.members[blocks.spans[index]["member"]]["feasible"] = False
         return 0
-    label = strong_components(square.row_start, square.cols, owner)
+    label = _strong_components(square.row_start, square.cols, owner, abandoned)
+    if abandoned[0]:
+        return 0
     group = filled(n_rows + n_cols, 0)  # Rows, then columns
     for row in range(n_rows):
         group[row] = label[row]
@@ -54,7 +151,7 @@ def _is_one_group(group: Indices) -> bool:
 
 @hot
 def _drop_unusable_entries(block: Block, group: Indices, choices: Indices) -> None:
-    """Also count, for each group, how many more choices its rows have than they need."""
+    """Forbid the entries between groups, and count each group's choices beyond one for each row."""
     n_rows = block.row_unmatched.size
     for row in range(n_rows):
         usable = int(block.row_unmatched[row] > -np.inf)
@@ -66,19 +163,11 @@ def _drop_unusable_entries(block: Block, group: Indices, choices: Indices) -> No
         choices[group[row]] += usable - 1
 
 
-@hot
-def root_of(parent: Indices, group: int) -> int:
-    while parent[group] != FREE:
-        if parent[parent[group]] != FREE:
-            parent[group] = parent[parent[group]]
-        group = parent[group]
-    return group
-
-
 @inlined
 def _merge_along_diagonal(group: Indices, choices: Indices) -> None:
+    """Join groups until row i and column i are in the same one."""
     n_rows = group.size // 2
-    parent = filled(choices.size, FREE)
+    parent = filled(choices.size, NO_PARENT)
     for row in range(n_rows):
         first, second = root_of(parent, group[row]), root_of(parent, group[n_rows + row])
         if first != second:
@@ -95,8 +184,8 @@ class _Member(NamedTuple):
     cols: Indices
     logs: Floats
     positions: Indices
-    block_of: Indices  # By line: rows, then columns
-    local: Indices  # By line: its number within its block
+    block_of: Indices  # Each line's block: the rows first, and then the columns
+    local: Indices  # Each line's number within its block
 
 
 @inlined
@@ -108,11 +197,11 @@ def _pack(blocks: Blocks, index: int, group: Indices, choices: Indices) -> int:
         blocks.cols[first:last].copy(),
         blocks.logs[first:last].copy(),
         blocks.positions[first:last].copy(),
-        group,
+        filled(group.size, 0),
         filled(group.size, 0),
     )
     record, spans = blocks.members[span["member"]], blocks.spans[index:]
-    count = _measure_blocks(source, choices, filled(choices.size, _FORCED), spans)
+    count = _measure_blocks(source, group, choices, filled(choices.size, _FORCED), spans)
     row = span["row"]
     for span in spans[:count]:
         span["slot"], span["row"], blocks.row_start[row] = first, row, 0
@@ -124,11 +213,13 @@ def _pack(blocks: Blocks, index: int, group: Indices, choices: Indices) -> int:
 
 
 @hot
-def _measure_blocks(source: _Member, choices: Indices, number: Indices, spans: Records) -> int:
+def _measure_blocks(
+    source: _Member, group_of: Indices, choices: Indices, number: Indices, spans: Records
+) -> int:
     """Turn groups into block numbers, size the spans, and number each line within its block."""
     n_rows, member, count = source.row_start.size - 1, spans[0]["member"], 0
     for line in range(source.block_of.size):
-        group = source.block_of[line]
+        group = group_of[line]
         if choices[group] > 0 and number[group] == _FORCED:
             number[group], span = count, spans[count]
             span["member"], span["n_entries"], span["n_rows"], span["n_cols"] = member, 0, 0, 0
@@ -173,7 +264,7 @@ def _move_slots(source: _Member, blocks: Blocks, spans: Records, forced: int) ->
 
 @hot
 def _move_row(source: _Member, row: int, blocks: Blocks, slot: int) -> int:
-    """Write its usable entries from ``slot`` on, and return where they end."""
+    """Write a row's usable entries from ``slot`` on, and return where they end."""
     local_col = source.local[source.row_start.size - 1 :]
     for entry in range(source.row_start[row], source.row_start[row + 1]):
         if source.logs[entry] > -np.inf:

@@ -1,0 +1,80 @@
+"""The blocks that algorithms work on, with huge logs taken out.
+
+Logs like -1e30 often stand for "forbidden". Where an assignment cannot avoid them all, the block's
+scaling is so large that it rounds away every ordinary log. So the large part is subtracted first,
+in whole multiples of a power of two, which is exact.
+"""
+
+import math
+
+from matperm._algorithms.assignment.best import Scaling, find_assignment
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot, hot_kernel, kernel
+from matperm._kernels.interrupts import watching_flag
+from matperm._kernels.lanes import WIDTH, broadcast, load, magnitude, total, where_less
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Block, Blocks, block_at
+from matperm._problem.problem import MAX_LOG, Problem
+from matperm._problem.split import find_blocks
+
+# Logs up to this size keep about six digits after the point.
+_HUGE_LOG = 1e10
+# Each pass takes out this many of the scaling's leading bits. The rest cover its rounding.
+_BITS_PER_PASS = 28
+
+
+def split(problem: Problem, keep_diagonal: bool = False) -> Blocks:
+    """With ``keep_diagonal``, blocks are merged until row i and column i share one."""
+    blocks = find_blocks(problem, keep_diagonal)
+    if problem.log and (_has_huge(problem.values) or _has_huge(problem.unmatched)):
+        watching_flag(blocks.logs.size >= FEWEST_SLOTS_FOR_LONG_STEPS, _take_out_huge_logs, blocks)
+    return blocks
+
+
+@hot_kernel
+def _has_huge(logs: Floats) -> bool:
+    found = broadcast(0.0)
+    for start in range(0, logs.size, WIDTH):
+        size = magnitude(load(logs, start, logs.size))
+        found += where_less(size, _HUGE_LOG, 0.0, where_less(size, MAX_LOG, 1.0, 0.0))
+    return bool(total(found) > 0)
+
+
+@kernel
+def _take_out_huge_logs(blocks: Blocks, abandoned: Indices) -> None:
+    """Move the huge part of each block's scaling to its member's offset. No probability changes."""
+    for index in range(blocks.spans.size):
+        block, member = block_at(blocks, index), blocks.members[blocks.spans[index]["member"]]
+        while True:
+            scaling = find_assignment(block, abandoned).scaling
+            size = max(_largest_size(scaling.rows), _largest_size(scaling.cols))
+            if abandoned[0] or size < _HUGE_LOG:
+                break
+            member["offset"] += _subtract(
+                block, scaling, 2.0 ** (int(math.log2(size)) - _BITS_PER_PASS)
+            )
+
+
+@hot
+def _largest_size(logs: Floats) -> float:
+    size = 0.0
+    for log in logs:
+        size = max(size, abs(log))
+    return size
+
+
+@hot
+def _subtract(block: Block, scaling: Scaling, unit: float) -> float:
+    """Scale by the nearest multiples of ``unit``, and return their sum."""
+    taken = 0.0
+    for scales, unmatched in (
+        (scaling.rows, block.row_unmatched),
+        (scaling.cols, block.col_unmatched),
+    ):
+        for line in range(scales.size):
+            scales[line] = unit * round(scales[line] / unit)
+            unmatched[line] -= scales[line]
+            taken += scales[line]
+    for row in range(scaling.rows.size):
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            block.logs[entry] -= scaling.rows[row] + scaling.cols[block.cols[entry]]
+    return taken
