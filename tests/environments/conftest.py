@@ -60,7 +60,7 @@ def install(tmp_path):
     package = tmp_path / "site-packages" / "matperm"
     shutil.copytree(PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "probe_helper.py").write_text(
-        "from matperm._kernels.compile import helper\n@helper\ndef factor():\n    return 2\n"
+        "from matperm._kernels.compile import hot\n@hot\ndef factor():\n    return 2\n"
     )
     (package / "probe.py").write_text(
         "from matperm._kernels.compile import kernel\nfrom matperm.probe_helper import factor\n"

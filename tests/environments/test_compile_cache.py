@@ -3,11 +3,17 @@ import sys
 
 import pytest
 
-# Prints the answer, and whether it came from the cache.
+from matperm._kernels import cache
+
+# Prints the answer, and whether anything was compiled.
 PROBE = """
+import io, sys
+from matperm._kernels.build import notice
 from matperm.probe import scaled
-print(scaled(21), bool(scaled.stats.cache_hits))
+notice.only_on_a_terminal, sys.stderr = False, io.StringIO()
+print(scaled(21), "compiled" if sys.stderr.getvalue() else "loaded")
 """
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 
 
 def test_importing_compiles_nothing(install):
@@ -16,13 +22,13 @@ def test_importing_compiles_nothing(install):
     import matperm
     assert not {"numpy", "numba"} & set(sys.modules)
     from numba.core import event
-    with event.install_recorder("numba:compile") as compiles:
+    with event.install_recorder("numba:run_pass") as passes:
         for name in matperm.__all__:
             getattr(matperm, name)
         for module in pkgutil.walk_packages(matperm.__path__, "matperm."):
             if module.name.split(".")[1] in ("_kernels", "_runtime", "_problem", "_api"):
                 importlib.import_module(module.name)
-    print(len(compiles.buffer))
+    print(len(passes.buffer))
     """
     assert install.run(script) == "0"
 
@@ -32,60 +38,187 @@ def test_a_read_only_install_with_no_writable_home(install):
     for source in install.root.rglob("__init__.py"):
         (source.parent / "__pycache__").touch()
     before = sorted(install.root.rglob("*"))
-    assert [install.run(PROBE, HOME=os.devnull) for _ in range(2)] == ["42 False"] * 2
+    assert install.run(PROBE, HOME=os.devnull) == "42 compiled"
     assert sorted(install.root.rglob("*")) == before
 
 
 def test_a_read_only_install_keeps_its_cache_in_the_home_folder(install, tmp_path):
     (install.root / "matperm" / "__pycache__").touch()
-    assert [install.run(PROBE, HOME=str(tmp_path)) for _ in range(2)] == ["42 False", "42 True"]
+    runs = [install.run(PROBE, HOME=str(tmp_path)) for _ in range(2)]
+    assert runs == ["42 compiled", "42 loaded"]
+
+
+@posix
+def test_a_user_with_no_home_has_only_the_package_folder(monkeypatch):
+    def unknown(user):
+        raise KeyError(user)
+
+    for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", unknown)
+    assert [folder.name for folder in cache.folders()] == ["__pycache__"]
+
+
+def test_a_cache_folder_that_cannot_be_made(install, tmp_path):
+    (tmp_path / "file").touch()
+    assert install.run(PROBE, NUMBA_CACHE_DIR=str(tmp_path / "file" / "cache")) == "42 compiled"
+
+
+@posix
+def test_a_full_disk_leaves_files_that_the_next_process_replaces(install, tmp_path):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    variables = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
+    assert install.run(full + PROBE, **variables) == "42 compiled"
+    assert {file.stat().st_size for file in tmp_path.glob("cache/matperm/*")} == {100}
+    assert [install.run(PROBE, **variables) for _ in range(2)] == ["42 compiled", "42 loaded"]
+
+
+DAMAGE = {
+    "empty": lambda file, other: file.write_bytes(b""),
+    "cut": lambda file, other: file.write_bytes(file.read_bytes()[:-1]),
+    "zeroed": lambda file, other: file.write_bytes(file.read_bytes().replace(b"ones", bytes(4))),
+    "swapped": lambda file, other: file.write_bytes(other.read_bytes()),
+    "folder": lambda file, other: (file.unlink(), file.mkdir()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_as_good_as_none(damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    for name in ("ones", "twos"):
+        assert cache.save(name, f"many {name}")
+    assert cache.load("ones") == "many ones"
+    DAMAGE[damage](tmp_path / "matperm" / "ones", tmp_path / "matperm" / "twos")
+    assert cache.load("ones") is None
+    is_saved = cache.save("ones", "again")
+    assert (is_saved, cache.load("ones")) == (
+        (False, None) if damage == "folder" else (True, "again")
+    )
+
+
+def test_damaged_machine_code_is_never_run(install, tmp_path):
+    folder = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert install.run(PROBE, **folder) == "42 compiled"
+    files = list(tmp_path.glob("cache/matperm/*"))
+    assert files
+    for file in files:
+        data = file.read_bytes()
+        start = data.index(b"matperm" if b"ELF" not in data else b"ELF") + 16
+        file.write_bytes(data[:start] + bytes(200) + data[start + 200 :])
+    assert [install.run(PROBE, **folder) for _ in range(2)] == ["42 compiled", "42 loaded"]
 
 
 def test_two_processes_compile_at_once(install, tmp_path):
     # Neither process saves its code until both have compiled it.
     script = f"""
     import os, pathlib, time
-    from numba.core import event
+    from matperm._kernels import cache
     from matperm.probe import scaled
 
-    class Meet(event.Listener):
-        def on_start(self, _):
-            pass
+    def meet_and_save(*arguments, save=cache.save):
+        folder = pathlib.Path({str(tmp_path)!r})
+        (folder / f"{{os.getpid()}}.compiled").touch()
+        while len(list(folder.glob("*.compiled"))) < 2:
+            time.sleep(0.001)
+        save(*arguments)
 
-        def on_end(self, _):
-            folder = pathlib.Path({str(tmp_path)!r})
-            (folder / f"{{os.getpid()}}.compiled").touch()
-            while len(list(folder.glob("*.compiled"))) < 2:
-                time.sleep(0.001)
-
-    with event.install_listener("numba:compile", Meet()):
-        print(scaled(21))
+    cache.save = meet_and_save
+    print(scaled(21))
     """
     processes = [install.start(script) for _ in range(2)]
     assert [install.finish(process) for process in processes] == ["42", "42"]
-    assert install.run(PROBE) == "42 True"
+    assert install.run(PROBE) == "42 loaded"
 
 
 def test_an_upgrade_does_not_run_the_old_cache(install):
-    assert [install.run(PROBE) for _ in range(2)] == ["42 False", "42 True"]
+    assert [install.run(PROBE) for _ in range(2)] == ["42 compiled", "42 loaded"]
     helper = install.root / "matperm" / "probe_helper.py"
     helper.write_text(helper.read_text().replace("return 2", "return 10"))
-    assert install.run(PROBE) == "210 False"
+    assert install.run(PROBE) == "210 compiled"
 
 
-def test_the_command_line_says_that_it_compiles_only_when_it_does(install):
+SOURCE = """
+import enum, types, typing
+import numpy as np
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+
+class Kind(enum.IntEnum):
+    EXACT = 1
+
+class Pair(typing.NamedTuple):
+    first: int
+    second: int = 2
+
+SCALE, TABLE, NESTED = 3.0, np.array([4, 4]), ((5, np.uint64(6)),)
+RECORD = np.dtype([("count", np.int32)])
+outer = types.ModuleType("outer")
+outer.inner = types.ModuleType("inner")
+outer.inner.LIMIT = 7
+
+@hot
+def helper(x, step=8):
+    return x + step + 9  # A comment
+
+@kernel
+def nested(x):
+    return helper(x) * SCALE
+
+@kernel
+def top(x):
+    size = np.empty(1, RECORD).itemsize + outer.inner.LIMIT
+    return nested(x) + Kind.EXACT.value + Pair(x)[1] + TABLE[x] + NESTED[0][1] + size
+"""
+EDITS = [
+    ("EXACT = 1", "EXACT = 0"),
+    ("int = 2", "int = 0"),
+    ("second", "other"),
+    ("3.0", "3"),
+    ("[4, 4]", "[4, 0]"),
+    ("uint64(6)", "int64(6)"),
+    ("np.int32", "np.int64"),
+    ("LIMIT = 7", "LIMIT = 0"),
+    ("step=8", "step=0"),
+    ("step + 9", "step - 9"),
+    ("@hot", "@jitable"),
+    ("@kernel\ndef nested", "@hot_kernel\ndef nested"),
+]
+
+
+def name_from(source):
+    scope = {"__name__": "probe"}
+    exec(source, scope)
+    return cache.name_of(scope["top"].py_func, (), {})
+
+
+@pytest.mark.parametrize("edit", EDITS, ids=[old for old, _ in EDITS])
+def test_all_that_a_kernel_reaches_goes_into_its_name(edit):
+    assert name_from(SOURCE.replace(*edit)) != name_from(SOURCE)
+
+
+def test_comments_and_line_numbers_do_not():
+    assert name_from("\n" + SOURCE.replace("A comment", "Another")) == name_from(SOURCE)
+
+
+def test_numbas_settings_do(monkeypatch):
+    before = name_from(SOURCE)
+    monkeypatch.setattr("numba.config.BOUNDSCHECK", 1)
+    assert name_from(SOURCE) != before
+
+
+def test_the_library_says_once_that_it_compiles_but_only_on_a_terminal(install):
     script = """
-    import sys
-    from matperm._cli.terminal import compile_notice
+    import io, sys
     from matperm.probe import scaled
-    sys.stderr = sys.stdout
-    with compile_notice():
-        scaled(21)
+    sys.stderr = io.StringIO()
+    for is_terminal, x in [(False, 1), (True, 1), (True, 1.0), (True, 1j)]:
+        sys.stderr.isatty = lambda: is_terminal
+        scaled(x)
+        print(sys.stderr.getvalue().count("matperm: compiling"), end=" ")
     """
-    assert [install.run(script).count("compiling") for _ in range(2)] == [1, 0]
+    assert install.run(script) == "0 0 1 1"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@posix
 @pytest.mark.parametrize("workers", [1, 2])
 def test_ctrl_c_ends_a_compile_and_the_next_call_works(install, workers):
     script = f"""
@@ -117,7 +250,7 @@ def test_ctrl_c_ends_a_compile_and_the_next_call_works(install, workers):
     except KeyboardInterrupt:
         noticed.set()
         with global_compiler_lock:
-            print("stopped with", len(scaled.signatures), end=" ")
+            print("stopped with", len(scaled.wrappers), end=" ")
     print(scaled(21))
     """
     assert install.run(script) == "stopped with 0 42"

@@ -11,10 +11,11 @@ from matperm._cli.commands import RUN
 from matperm._cli.inputs import load, options_of
 from matperm._cli.printer import Printer
 from matperm._cli.settings import method_of
-from matperm._cli.terminal import as_options, compile_notice, complain, describe
+from matperm._cli.terminal import as_options, complain, describe
 from matperm._errors import BudgetError
 from matperm._files.source import suffix_of
 from matperm._files.write import SUFFIXES
+from matperm._kernels.build import notice
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
 
@@ -23,7 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     _prepare(arguments)
     printer = Printer(arguments)
     status = 0
-    with compile_notice(), workers_of(arguments) as arguments.workers:
+    notice.only_on_a_terminal = False
+    with workers_of(arguments) as arguments.workers:
         for file in arguments.files:
             name = "standard input" if file == "-" else file
             try:

@@ -1,10 +1,7 @@
 """What the command line says on standard error. Nothing is printed as markup."""
 
-import contextlib
 import re
 import sys
-import threading
-from collections.abc import Iterator
 
 from matperm._planning.table import METHODS
 
@@ -75,22 +72,3 @@ def describe(error: BaseException) -> str:
 
 def complain(message: str) -> None:
     print(f"matperm: {printable(message)}", file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def compile_notice() -> Iterator[None]:
-    """Say, once, why a first run is slow. Loading cached code fires no event."""
-    from numba.core import event
-
-    said = threading.Lock()
-
-    class Notice(event.Listener):  # type: ignore[misc]
-        def on_start(self, _: object) -> None:
-            if said.acquire(blocking=False):
-                complain("compiling for this machine; later runs will not have to wait")
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Notice()):
-        yield

@@ -6,104 +6,120 @@ named by a hash of all the code and constants that went into it, and is checked 
 
 import contextlib
 import enum
-import functools
 import hashlib
 import os
+import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 import platformdirs
 
+from matperm._kernels import instructions, internals
+
 _PACKAGE = Path(__file__).parents[1]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# These two files decide what machine code a kernel becomes, which its own bytecode does not show.
+# They are read at once, since an upgrade may replace them while this process runs.
+_COMPILER = [
+    hashlib.sha256(Path(str(module.__file__)).read_bytes()).hexdigest()
+    for module in (internals, instructions)
+]
 
 
 def folders() -> list[Path]:
     """Each is searched, and the first that can be written takes new code."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "matperm")]
-    return [_PACKAGE / "__pycache__", platformdirs.user_cache_path("matperm", appauthor=False)]
+    places = [_PACKAGE / "__pycache__"]
+    # With no home, platformdirs raises an error or leaves "~" in the path, by its version.
+    with contextlib.suppress(RuntimeError):
+        places.append(platformdirs.user_cache_path("matperm", appauthor=False))
+    return [place for place in places if place.is_absolute()]
 
 
-def file_name(function: Callable[..., Any], build: str) -> str:
-    """``build`` describes the argument types, the compiler and the processor."""
-    parts = [sys.version, np.__version__, build, _policy(), *_describe(function, (), set())]
-    return f"{function.__name__}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:24]}.nbc"
-
-
-def load(name: str) -> bytes | None:
+def load(name: str) -> Any:
     """None if the file is missing, unreadable or damaged."""
     for folder in folders():
         with contextlib.suppress(OSError):
             stored = (folder / name).read_bytes()
-            if stored[:_CHECKSUM_BYTES] == _checksum(name, code := stored[_CHECKSUM_BYTES:]):
-                return code
+            if stored[:_CHECKSUM_BYTES] == _checksum(name, data := stored[_CHECKSUM_BYTES:]):
+                return pickle.loads(data)
     return None
 
 
-def save(name: str, code: bytes) -> None:
+def save(name: str, value: object) -> bool:
     """A write that is cut short fails its checksum, and is made again by the next process."""
+    data = pickle.dumps(value)
     for folder in folders():
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(_checksum(name, code) + code)
-            return
+            (folder / name).write_bytes(_checksum(name, data) + data)
+            return True
+    return False
 
 
-def _checksum(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()
+def _checksum(name: str, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + data).digest()
 
 
-@functools.cache
-def _policy() -> str:
-    """This folder sets options and defines instructions, which no kernel's own code shows."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+def name_of(function: Any, kinds: internals.Kinds, digests: dict[Any, str]) -> str:
+    """Names the machine code for these types. ``digests`` gains each function that is reached."""
+    build = sys.version, np.__version__, internals.toolchain(), _COMPILER
+    parts = build, [*map(internals.describe_type, kinds)], digest(function, digests)
+    return f"{function.__name__}-{_hash(parts)}"
 
 
-def _describe(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[Any]:
-    """All that compiled code can take from a value. ``names`` are the attributes it may read."""
-    if hasattr(value, "py_func"):
-        yield sorted(map(repr, value.targetoptions.items()))
-        value = value.py_func
-    if isinstance(value, FunctionType | ModuleType | type):
-        home = value.__name__ if isinstance(value, ModuleType) else value.__module__
-        yield home, value.__name__
-        if home.partition(".")[0] == "matperm":
-            yield from _describe_ours(value, names, seen)
-    elif isinstance(value, np.ndarray):
-        yield value.dtype, value.shape, value.tobytes()
-    elif isinstance(value, tuple):
-        yield from _describe(type(value), names, seen)
-        yield [list(_describe(item, names, seen)) for item in value]
-    elif isinstance(value, int | float | complex | str | None | np.generic | np.dtype):
-        yield value
+def digest(function: Any, digests: dict[Any, str]) -> str:
+    """A hash of a function's bytecode and options, and of all that it can reach."""
+    if function not in digests:
+        digests[function] = ""
+        captured = function.__defaults__, *(c.cell_contents for c in function.__closure__ or ())
+        parts = [function.compiled_as, *_describe(captured, (), digests)]
+        parts += _describe_code(function.__code__, function.__globals__, digests)
+        digests[function] = _hash(parts)
+    return digests[function]
 
 
-def _describe_ours(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[Any]:
-    if isinstance(value, enum.EnumType):
-        yield list(value.__members__.values())
-    elif isinstance(value, type):
-        yield getattr(value, "_fields", None), getattr(value, "_field_defaults", None)
-    elif isinstance(value, ModuleType):
-        for name in names:
-            yield from _describe(vars(value).get(name), (), seen)
-    elif value not in seen:
-        seen.add(value)
-        used = [value.__defaults__, *(cell.cell_contents for cell in value.__closure__ or ())]
-        yield from _describe(tuple(used), (), seen)
-        yield from _describe_code(value.__code__, value.__globals__, seen)
+def _hash(parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def _describe_code(code: CodeType, namespace: dict[str, Any], seen: set[Any]) -> Iterator[Any]:
-    yield code.co_code, code.co_names, code.co_varnames
+def _describe_code(code: CodeType, scope: dict[str, Any], digests: dict[Any, str]) -> Iterator[Any]:
+    yield code.co_code, code.co_names, code.co_varnames, code.co_exceptiontable
     for constant in code.co_consts:
         is_code = isinstance(constant, CodeType)
-        yield from _describe_code(constant, namespace, seen) if is_code else [constant]
+        yield list(_describe_code(constant, scope, digests)) if is_code else constant
     for name in code.co_names:
-        if name in namespace:
-            yield from _describe(namespace[name], code.co_names, seen)
+        if name in scope:
+            yield name, list(_describe(scope[name], code.co_names, digests))
+
+
+def _describe(value: Any, names: tuple[str, ...], digests: dict[Any, str]) -> Iterator[Any]:
+    """All that compiled code can take from a value. ``names`` are the attributes it may read."""
+    if isinstance(value, ModuleType):
+        yield value.__name__
+        # NumPy's version stands for its contents, which grow as its parts are imported.
+        for name in () if value is np else sorted(vars(value).keys() & names):
+            rest = tuple(other for other in names if other != name)
+            yield name, list(_describe(vars(value)[name], rest, digests))
+    elif hasattr(value, "compiled_as"):
+        yield digest(getattr(value, "py_func", value), digests)
+    elif isinstance(value, enum.EnumType):
+        yield dict[str, Any](value.__members__)
+    elif callable(value):
+        yield [getattr(value, a, None) for a in ("__module__", "__name__", "_fields")]
+        defaults = getattr(value, "_field_defaults", {})
+        yield from _describe(tuple(defaults.values()), names, digests) if defaults else ()
+    elif isinstance(value, np.ndarray | np.generic):
+        yield value.dtype, value.shape, value.tobytes()
+    elif isinstance(value, tuple):
+        yield from _describe(type(value), names, digests)
+        yield [list(_describe(item, names, digests)) for item in value]
+    elif isinstance(value, int | float | complex | str | bytes | slice | enum.Enum | np.dtype):
+        yield value
+    else:
+        yield type(value).__name__

@@ -2,240 +2,175 @@
 
 LLVM's own vectoriser gives up on short rows, indirect indices and sums. With ``Lanes`` the loop
 is ours: ``for k in range(0, n, WIDTH): x = load(a, k, n)``. Arithmetic operators work on lanes,
-and a scalar operand is broadcast. Nothing here checks bounds, and arrays are C-contiguous and
-indexed flat.
+and a scalar operand is broadcast. Arrays are C-contiguous and indexed flat.
+
+The interpreter runs the functions below, which check bounds. Compiled code runs their equals in
+``instructions.py``, which do not.
 """
 
+import math
 import operator
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from llvmlite import binding, ir
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+import numpy as np
+
+from matperm._kernels import instructions, scalars
+from matperm._kernels.instructions import WIDTH as WIDTH
 
 Lanes: TypeAlias = Any
 
-_FEATURES = config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
-# Narrower machines split four lanes over two registers, which also hides their latency.
-WIDTH = 8 if "+avx512f" in _FEATURES else 4
-
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
-_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
-_BITS = ir.VectorType(_I64, WIDTH)
+_AS_FLOATS, _AS_BITS = struct.Struct(f"{WIDTH}d"), struct.Struct(f"{WIDTH}Q")
+_ZEROS = [0.0] * WIDTH
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(name=f"Lanes{WIDTH}")
+def _elementwise(operation: Callable[[float, float], float]) -> tuple[Any, Any]:
+    """An operator's method, and its reflection."""
+    return (
+        lambda self, other: _Vector(map(operation, self, broadcast(other))),
+        lambda self, other: _Vector(map(operation, broadcast(other), self)),
+    )
 
 
-_LANES = _LanesType()
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+class _Vector(tuple[float, ...]):
+    __slots__ = ()
+    __array_ufunc__ = None  # NumPy's scalars must leave the arithmetic to this class.
+    __add__, __radd__ = _elementwise(operator.add)
+    __sub__, __rsub__ = _elementwise(operator.sub)
+    __mul__, __rmul__ = _elementwise(operator.mul)
+    __truediv__, __rtruediv__ = _elementwise(scalars.divide)
 
 
-class _Call:
-    """One use of an instruction in a kernel: its arguments as LLVM values, and the builder."""
-
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
-        self.context, self.builder = context, builder
-        self.kinds, self.values = signature.args, values
-        # Left alone, LLVM spills vectors across cache lines and pages, at up to half the speed.
-        builder.function.attributes.alignstack = 8 * WIDTH
-        builder.function.attributes.add("nounwind")  # llvmlite drops an alignment that is alone.
-
-    def scalar(self, position: int, kind: Any) -> Any:
-        return self.context.cast(self.builder, self.values[position], self.kinds[position], kind)
-
-    def spread(self, scalar: Any) -> Any:
-        empty = ir.VectorType(scalar.type, WIDTH)(ir.Undefined)
-        first = self.builder.insert_element(empty, scalar, _I32(0))
-        return self.builder.shuffle_vector(first, empty, ir.VectorType(_I32, WIDTH)(None))
-
-    def lanes(self, position: int) -> Any:
-        if self.kinds[position] == _LANES:
-            return self.values[position]
-        return self.spread(self.scalar(position, types.float64))
-
-    def address(self, array: int, start: int | None = None) -> Any:
-        kind, value = self.kinds[array], self.values[array]
-        data = self.context.make_array(kind)(self.context, self.builder, value).data
-        return data if start is None else self.builder.gep(data, [self.scalar(start, types.int64)])
-
-    def mask(self, start: int, stop: int) -> Any:
-        """The lanes before ``stop``; all of them if the caller gave no stop."""
-        if stop >= len(self.values):
-            return ir.VectorType(ir.IntType(1), WIDTH)([1] * WIDTH)
-        count = self.builder.sub(self.scalar(stop, types.int64), self.scalar(start, types.int64))
-        return self.builder.icmp_signed("<", _BITS(list(range(WIDTH))), self.spread(count))
-
-    def intrinsic(self, name: str, returns: Any, *arguments: Any) -> Any:
-        kind = ir.FunctionType(returns, [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
-        return self.builder.call(function, arguments)
-
-    def read(self, address: Any, mask: Any, element: Any, suffix: str) -> Any:
-        vector = ir.VectorType(element, WIDTH)
-        pointer = self.builder.bitcast(address, vector.as_pointer())
-        name = f"masked.load.v{WIDTH}{suffix}.p0"
-        return self.intrinsic(name, vector, pointer, _I32(1), mask, vector(None))
-
-    def scattered(self, mask: Any) -> Any:
-        """The addresses of ``array[indices[start:stop]]``, for arguments in that order."""
-        indices = self.builder.sext(self.read(self.address(1, 2), mask, _I32, "i32"), _BITS)
-        base = self.spread(self.builder.ptrtoint(self.address(0), _I64))
-        addresses = self.builder.add(base, self.builder.shl(indices, _BITS([3] * WIDTH)))
-        return self.builder.inttoptr(addresses, ir.VectorType(ir.DoubleType().as_pointer(), WIDTH))
-
-    def fold(self, combine: Callable[[Any, Any], Any]) -> Any:
-        """Combine all lanes pairwise, in a fixed order."""
-        vector, half = self.lanes(0), WIDTH // 2
-        while half:
-            order = ir.VectorType(_I32, WIDTH)([lane ^ half for lane in range(WIDTH)])
-            vector = combine(vector, self.builder.shuffle_vector(vector, vector, order))
-            half //= 2
-        return self.builder.extract_element(vector, _I32(0))
-
-    def larger(self, first: Any, second: Any) -> Any:
-        return self.builder.select(self.builder.fcmp_ordered(">", first, second), first, second)
+def _span(array: Any, start: int, stop: int | None) -> slice:
+    """The places in the flat array of the lanes before ``stop``."""
+    start = int(start)
+    end = start + WIDTH if stop is None else min(start + WIDTH, int(stop))
+    if end <= start:
+        return slice(0)
+    if start < 0 or end > array.size or not array.flags.c_contiguous:
+        raise IndexError(f"lanes {start} to {end} do not lie in a contiguous array of {array.size}")
+    return slice(start, end)
 
 
-def _instruction(returns: Any) -> Callable[[Callable[[_Call], Any]], Callable[..., Any]]:
-    """Turn a function that emits LLVM code into one that kernels can call."""
-
-    def register(emit: Callable[[_Call], Any]) -> Callable[..., Any]:
-        def typer(a: Any, b: Any = None, c: Any = None, d: Any = None, e: Any = None) -> Any:
-            arrays = [kind for kind in (a, b) if isinstance(kind, types.Array)]
-            return returns if all(array.layout == "C" for array in arrays) else None
-
-        def lower(context: Any, *call: Any) -> Any:
-            value = emit(_Call(context, *call))
-            return context.get_dummy_value() if returns is types.none else value
-
-        type_callable(emit)(lambda context: typer)
-        lower_builtin(emit, types.VarArg(types.Any))(lower)
-        return emit
-
-    return register
+def _flat(array: Any) -> Any:
+    """Words of bits are loaded and stored as they are, with no conversion."""
+    return array.ravel().view(np.float64)
 
 
-def _define_operator(operation: Any, name: str) -> None:
-    def lower(*arguments: Any) -> Any:
-        call = _Call(*arguments)
-        return getattr(call.builder, name)(call.lanes(0), call.lanes(1), flags=("contract",))
-
-    type_callable(operation)(lambda context: lambda a, b: _LANES if _LANES in (a, b) else None)
-    for operands in ((_LANES, _LANES), (_LANES, types.Number), (types.Number, _LANES)):
-        lower_builtin(operation, *operands)(lower)
+def _filled_up(values: list[float]) -> Lanes:
+    return _Vector(values + _ZEROS[len(values) :])
 
 
-for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _define_operator(getattr(operator, _name), _code)
-    _define_operator(getattr(operator, f"i{_name}"), _code)
+def _fold(combine: Callable[[float, float], float], lanes: Sequence[float]) -> float:
+    while half := len(lanes) // 2:
+        lanes = list(map(combine, lanes[:half], lanes[half:]))
+    return lanes[0]
 
 
-@_instruction(_LANES)
-def broadcast(call: _Call) -> Any:
-    """``broadcast(x)``: x in every lane."""
-    return call.lanes(0)
+def _larger(first: float, second: float) -> float:
+    return first if first > second else second
 
 
-@_instruction(_LANES)
-def load(call: _Call) -> Any:
-    """``load(array, start[, stop])``: lanes at or past ``stop`` are 0, and are not read."""
-    return call.read(call.address(0, 1), call.mask(1, 2), ir.DoubleType(), "f64")
+def _map_bits(change: Callable[[int], int], lanes: Lanes) -> Lanes:
+    words = [change(word) % 2**64 for word in _AS_BITS.unpack(_AS_FLOATS.pack(*broadcast(lanes)))]
+    return _Vector(_AS_FLOATS.unpack(_AS_BITS.pack(*words)))
 
 
-@_instruction(types.none)
-def store(call: _Call) -> Any:
-    """``store(lanes, array, start[, stop])``."""
-    pointer = call.builder.bitcast(call.address(1, 2), _FLOATS.as_pointer())
-    name = f"masked.store.v{WIDTH}f64.p0"
-    call.intrinsic(name, ir.VoidType(), call.lanes(0), pointer, _I32(1), call.mask(2, 3))
+@instructions.broadcast
+def broadcast(x: Lanes) -> Lanes:
+    """Put x in every lane."""
+    return x if type(x) is _Vector else _Vector((float(x),) * WIDTH)
 
 
-@_instruction(_LANES)
-def gather(call: _Call) -> Any:
-    """``gather(array, indices, start[, stop])``: ``array[indices[start:stop]]``; int32 indices."""
-    mask = call.mask(2, 3)
-    name = f"masked.gather.v{WIDTH}f64.v{WIDTH}p0"
-    return call.intrinsic(name, _FLOATS, call.scattered(mask), _I32(8), mask, _FLOATS(None))
+@instructions.load
+def load(array: Any, start: Any, stop: Any = None) -> Lanes:
+    """Lanes at or past ``stop`` are 0, and are not read."""
+    return _filled_up(_flat(array)[_span(array, start, stop)].tolist())
 
 
-@_instruction(types.none)
-def scatter(call: _Call) -> Any:
-    """``scatter(array, indices, start, stop, lanes)``: the reverse of ``gather``."""
-    mask = call.mask(2, 3)
-    name = f"masked.scatter.v{WIDTH}f64.v{WIDTH}p0"
-    call.intrinsic(name, ir.VoidType(), call.lanes(4), call.scattered(mask), _I32(8), mask)
+@instructions.store
+def store(lanes: Lanes, array: Any, start: Any, stop: Any = None) -> None:
+    """Lanes at or past ``stop`` are not written."""
+    span = _span(array, start, stop)
+    scalars.write(_flat(array), span, broadcast(lanes)[: span.stop - (span.start or 0)])
 
 
-@_instruction(_LANES)
-def pad(call: _Call) -> Any:
-    """``pad(lanes, fill, start, stop)``: ``fill`` in the lanes at or past ``stop``."""
-    return call.builder.select(call.mask(2, 3), call.lanes(0), call.lanes(1))
+@instructions.gather
+def gather(array: Any, indices: Any, start: Any, stop: Any = None) -> Lanes:
+    """Load ``array[indices[start:stop]]``, for indices of 32 bits."""
+    return _filled_up(_flat(array)[indices.ravel()[_span(indices, start, stop)]].tolist())
 
 
-@_instruction(_LANES)
-def where_less(call: _Call) -> Any:
-    """``where_less(a, b, x, y)``: x where a < b, and y elsewhere, NaN included."""
-    less = call.builder.fcmp_ordered("<", call.lanes(0), call.lanes(1))
-    return call.builder.select(less, call.lanes(2), call.lanes(3))
+@instructions.scatter
+def scatter(array: Any, indices: Any, start: Any, stop: Any, lanes: Lanes) -> None:
+    """The reverse of ``gather``."""
+    places = indices.ravel()[_span(indices, start, stop)].copy()
+    scalars.write(_flat(array), places, broadcast(lanes)[: places.size])
 
 
-@_instruction(_LANES)
-def maximum(call: _Call) -> Any:
-    """``maximum(a, b)``: b where either is NaN."""
-    return call.larger(call.lanes(0), call.lanes(1))
+@instructions.pad
+def pad(lanes: Lanes, fill: Lanes, start: Any, stop: Any) -> Lanes:
+    """Put ``fill`` in the lanes at or past ``stop``."""
+    count = max(int(stop) - int(start), 0)
+    return _Vector(broadcast(lanes)[:count] + broadcast(fill)[count:])
 
 
-@_instruction(_LANES)
-def magnitude(call: _Call) -> Any:
-    """``magnitude(lanes)``: absolute values."""
-    return call.intrinsic(f"fabs.v{WIDTH}f64", _FLOATS, call.lanes(0))
+@instructions.where_less
+def where_less(a: Lanes, b: Lanes, x: Lanes, y: Lanes) -> Lanes:
+    """Take x where a < b, and y elsewhere, NaN included."""
+    lanes = zip(broadcast(a), broadcast(b), broadcast(x), broadcast(y), strict=True)
+    return _Vector([x if a < b else y for a, b, x, y in lanes])
 
 
-@_instruction(_LANES)
-def square_root(call: _Call) -> Any:
-    """``square_root(lanes)``."""
-    return call.intrinsic(f"sqrt.v{WIDTH}f64", _FLOATS, call.lanes(0))
+@instructions.maximum
+def maximum(a: Lanes, b: Lanes) -> Lanes:
+    """Take b where either is NaN."""
+    return _Vector(map(_larger, broadcast(a), broadcast(b)))
 
 
-@_instruction(_LANES)
-def fma(call: _Call) -> Any:
-    """``fma(a, b, c)``: ``a * b + c`` with one rounding, on every machine."""
-    return call.intrinsic(f"fma.v{WIDTH}f64", _FLOATS, *map(call.lanes, range(3)))
+@instructions.magnitude
+def magnitude(lanes: Lanes) -> Lanes:
+    return _Vector(map(abs, broadcast(lanes)))
 
 
-@_instruction(types.float64)
-def total(call: _Call) -> Any:
-    """``total(lanes)``: their sum."""
-    return call.fold(call.builder.fadd)
+@instructions.square_root
+def square_root(lanes: Lanes) -> Lanes:
+    return _Vector([math.sqrt(x) if x >= 0 else math.nan for x in broadcast(lanes)])
 
 
-@_instruction(types.float64)
-def largest(call: _Call) -> Any:
-    """``largest(lanes)``: their maximum."""
-    return call.fold(call.larger)
+@instructions.fma
+def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """``a * b + c`` with one rounding, on every machine."""
+    return _Vector(map(scalars.fma, broadcast(a), broadcast(b), broadcast(c)))
 
 
-@_instruction(_LANES)
-def shift_bits(call: _Call) -> Any:
-    """``shift_bits(lanes, places)``: bit patterns moved left, or right for negative places."""
-    bits = call.builder.bitcast(call.lanes(0), _BITS)
-    places = call.scalar(1, types.int64)
-    left = call.builder.shl(bits, call.spread(places))
-    right = call.builder.lshr(bits, call.spread(call.builder.neg(places)))
-    moved = call.builder.select(call.builder.icmp_signed("<", places, _I64(0)), right, left)
-    return call.builder.bitcast(moved, _FLOATS)
+@instructions.total
+def total(lanes: Lanes) -> Any:
+    """Add up the lanes pairwise, in a fixed order."""
+    return _fold(operator.add, broadcast(lanes))
 
 
-@_instruction(_LANES)
-def add_bits(call: _Call) -> Any:
-    """``add_bits(lanes, integer)``: integer addition on the bit patterns."""
-    bits = call.builder.bitcast(call.lanes(0), _BITS)
-    added = call.builder.add(bits, call.spread(call.scalar(1, types.int64)))
-    return call.builder.bitcast(added, _FLOATS)
+@instructions.largest
+def largest(lanes: Lanes) -> Any:
+    return _fold(_larger, broadcast(lanes))
+
+
+@instructions.shift_bits
+def shift_bits(lanes: Lanes, places: Any) -> Lanes:
+    """Move the bit patterns left, or right for negative places."""
+    places = int(places)
+    return _map_bits(lambda word: word << places if places >= 0 else word >> -places, lanes)
+
+
+@instructions.add_bits
+def add_bits(lanes: Lanes, integer: Any) -> Lanes:
+    """Add an integer to the bit patterns."""
+    return _map_bits(int(integer).__add__, lanes)
+
+
+@instructions.trailing_zeros
+def trailing_zeros(word: Any) -> Any:
+    """The place of an integer's lowest set bit, or 64 if it has none."""
+    word = int(word)
+    return (word & -word).bit_length() - 1 if word else 64

@@ -10,13 +10,21 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from matperm._algorithms.exact.dense import Shape, aligned
 from matperm._kernels.arrays import EPSILON, Floats
 from matperm._kernels.compile import hot, jitable
 from matperm._kernels.elementary import add_exactly
-from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, magnitude, store, total
+from matperm._kernels.lanes import (
+    WIDTH,
+    Lanes,
+    broadcast,
+    load,
+    magnitude,
+    store,
+    total,
+    trailing_zeros,
+)
 
 _LANE_ROWS = WIDTH.bit_length() - 1
 _TILE_ROWS = _LANE_ROWS + 3

@@ -7,13 +7,12 @@ count as used from the start. Nothing is subtracted, and any line may stay unass
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from matperm._algorithms.exact.balance import balance_seconds
 from matperm._algorithms.exact.dense import Dense, Shape
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable
-from matperm._kernels.lanes import WIDTH, broadcast, load, store, total
+from matperm._kernels.lanes import WIDTH, broadcast, load, store, total, trailing_zeros
 
 _LARGEST = 40
 # Balanced layers never exceed 1 by much, so above this what underflowed cannot matter.

@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from matperm._algorithms.exact.dense import Dense, Shape, aligned, new_dense, shape_of, spread
 from matperm._algorithms.exact.modular import multiply
 from matperm._kernels.arrays import Floats, Integers
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
-from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, store
+from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, store, trailing_zeros
 from matperm._problem.blocks import Block, Blocks, block_at, is_partial
 
 Words = NDArray[np.uint64]
