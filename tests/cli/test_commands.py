@@ -184,10 +184,14 @@ def test_samples_repeat_with_a_seed_and_keep_their_labels(cli):
         ("big.npy -m exact", 1, "--seconds none"),
         ("big.npy -m bethe --max-sweeps 1", 1, "raise --max-sweeps or --tol"),
         ("count big.npy", 1, "whole"),
+        ("count half.csv", 1, "line 3, column 2 gives 0.5, but count needs whole numbers"),
+        ("ids.csv", 1, "say --skip-cols 2 if so, or --skip-cols none if not"),
     ],
 )
 def test_an_error_is_one_line(cli, line, status, message):
     Path("bad.csv").write_text("1,2\n-3,4\n")
+    Path("half.csv").write_text(",a,b\nx,1,2\ny,0.5,4\n")
+    Path("ids.csv").write_text("name,id,a,b\nAnn,1001,1,2\nBob,1002,3,4\n")
     Path("gap.csv").write_text("1,2\n,4\n")
     Path("dirty.csv").write_text("1,2\n3,log=True\a\n" + "1,1\n" * 40)
     np.save("big.npy", np.random.default_rng(0).random((45, 45)))
@@ -236,3 +240,36 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_traceback(tmp_path):
     assert process.wait(timeout=60) == 130
     os.close(screen)
     assert b"Traceback" not in shown
+
+
+def test_the_interval_is_not_presented_as_the_probabilities(cli):
+    lines = dict(line.split(None, 1) for line in cli("marginals a.csv -m bethe").errors)
+    assert lines["trust"].startswith("the permanent: ")
+    assert lines["marginals"] == "approximate, with no error bound"
+
+
+def test_redirected_output_keeps_every_script(cli, monkeypatch):
+    Path("names.csv").write_text(",a,b\n张,1,2\nZoë,3,4\n", "utf-8")
+    monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert cli("marginals names.csv").status == 0
+    assert "张," in out.buffer.getvalue().decode("utf-8")
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_plot_says_why_it_cannot_draw_a_label(cli, monkeypatch):
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
+    Path("names.csv").write_text(",a,b\n张,1,2\nZoë,3,4\n", "utf-8")
+    status, _, errors = cli("marginals names.csv --plot m.png")
+    assert status == 0
+    assert "no installed font has '张'" in errors[0]
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_plot_finds_a_font_for_a_label(cli, monkeypatch):
+    from matplotlib import font_manager
+
+    stix = font_manager.findfont("STIXGeneral")  # This ships with Matplotlib.
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [stix])
+    Path("names.csv").write_text(",a,b\nⒶ,1,2\nZoë,3,4\n", "utf-8")
+    assert cli("marginals names.csv --plot m.svg").errors == []
+    assert "STIXGeneral" in Path("m.svg").read_text("utf-8")

@@ -52,7 +52,7 @@ def test_bipartite_pairs_keep_their_names(read):
 @pytest.mark.parametrize(
     ("text", "message", "options", "matrix"),
     [
-        ("1 2\n2 4\n", 'no line names node 3; say gaps="isolated"', {"gaps": "ignore"}, PATH),
+        ("1 2\n2 4\n", 'names node 3.*gaps="isolated"', {"gaps": "ignore"}, PATH),
         ("1 3\n", "node 2", {"gaps": "isolated"}, [[0, 0, 1], [0, 0, 0], [1, 0, 0]]),
         ("1 2\n2 3\n1 2\n", "line 3 repeats the pair of line 1", {"repeats": "once"}, PATH),
         ("1 2\n1 2\n", "repeats", {"repeats": "sum"}, [[0, 2], [2, 0]]),
@@ -60,7 +60,7 @@ def test_bipartite_pairs_keep_their_names(read):
         ("1 2 5\n2 1 6\n", "different weights", {"pattern": True}, [[0, 1], [1, 0]]),
         ("x y\na b\nb c\n", "line 1 .* header or a pair", {"header": True}, PATH),
         ("1 2 1\n2 3\n", "line 2 has 2 cells where 3 .*empty=1", {"empty": 1}, PATH),
-        ("3\n1 2\n2 3\n", "line 1 has 1 cell.*two names.*skip=1", {"skip": 1}, PATH),
+        ("3\n1 2\n2 3\n", "line 1 may give the sizes.*skip=1", {"skip": 1}, PATH),
     ],
 )
 def test_doubts(entries, text, message, options, matrix):

@@ -65,7 +65,10 @@ def test_files_that_mmread_gets_wrong(entries, text):
         (GENERAL + "2 2 2\n1 1 5\n1 1 5\n", 'line 4 repeats the pair of line 3.*repeats="sum"'),
         (SYMMETRIC + "2 2 2\n1 2 5\n2 1 6\n", "line 3 and line 4 .* different weights"),
         (SYMMETRIC + "2 3 0\n", "is square"),
-        (GENERAL.replace("real", "complex") + "1 1 1\n1 1 3 4\n", "complex; say abs=True"),
+        (
+            GENERAL.replace("real", "complex") + "1 1 1\n1 1 3 4\n",
+            "line 3 is complex.*another matrix",
+        ),
     ],
 )
 def test_faults_name_their_line(read, text, message):

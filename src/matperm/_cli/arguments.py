@@ -1,17 +1,25 @@
 """The commands' options and help. Nothing here loads NumPy, so that --help is quick."""
 
 import argparse
+import contextlib
+import dataclasses
 import difflib
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import matperm
-from matperm._cli.settings import add_settings, owners
+from matperm._cli.terminal import flag
 from matperm._files.options import CHOICES
-from matperm._planning.table import METHODS
+from matperm._planning.table import METHODS, as_method
+
+if TYPE_CHECKING:
+    from matperm._algorithms.method import Method
+
+# This sets a method's settings apart from the other parsed arguments.
+_PREFIX = "setting "
 
 
 class UsageError(Exception):
@@ -64,8 +72,8 @@ COMMANDS = {
     ),
 }
 _FILES = (
-    "Matrix Market, CSV, TSV, aligned text, xlsx, npy, npz, JSON or an edge list, gzipped or not; "
-    "- is standard input"
+    "Matrix Market, CSV, TSV, aligned text, xlsx, npy, npz, mat, JSON or an edge list, gzipped or "
+    "not; - is standard input"
 )
 _NEGATIVE = re.compile(r"-(\.?\d|inf)", re.IGNORECASE)
 
@@ -91,7 +99,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
             parser.set_defaults(method=method)
         if method:
             # The draws have their own seed, and no interval.
-            add_settings(parser, method, ("rng", "rtol") if command == "sample" else ())
+            _add_settings(parser, method, ("rng", "rtol") if command == "sample" else ())
     arguments, unknown = parser.parse_known_intermixed_args(words)
     if unknown:
         parser.error(_why_unknown(unknown[0].partition("=")[0], command, parser))
@@ -114,7 +122,9 @@ def _why_unknown(word: str, command: str, parser: argparse.ArgumentParser) -> st
     if not word.startswith("-"):
         return f"{command} takes one file, but {word!r} follows it"
     methods = (
-        owners(word.replace("--no-", "--")) if command not in ("bounds", "count", "sample") else []
+        _methods_with(word.replace("--no-", "--"))
+        if command not in ("bounds", "count", "sample")
+        else []
     )
     if methods:
         return f"{word} goes with --method {' or '.join(methods)}"
@@ -205,20 +215,24 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     )
     add("--header", action=either, help="whether the first row holds column labels")
     add("--row-labels", action=either, help="whether the first column holds row labels")
-    add("--totals", action=either, help='whether to leave out a last row or column named "Total"')
+    add("--totals", action=either, help="whether to leave out lines that look like totals")
+    add("--comments", action=either, help="whether rows that start with # or %% are comments")
     add("--skip", type=int, default=0, metavar="N", help="pass over the first N lines")
+    add("--skip-cols", type=_columns, metavar="N,N", help="pass over these columns, or none")
     add("--empty", type=float, metavar="X", help="the value of empty cells, and of NA and the like")
     add("--delimiter", type=_delimiter, metavar="C", help="a character, or tab or space")
     add("--decimal", choices=CHOICES["decimal"], metavar="C", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="such as utf-8 or cp1252")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook, or a MATLAB variable")
     add = parser.add_argument_group("edge lists").add_argument
     add(
         "--bipartite",
         action="store_true",
-        help="each line is a row and a column, so the permanent counts perfect matchings. Without "
-        "it, the matrix is the graph's symmetric adjacency matrix, and counts cycle covers",
+        help="each line is a row and a column, so the permanent counts perfect matchings (with "
+        "unequal sides, those that cover the shorter). Without it, the matrix is the graph's "
+        "symmetric adjacency matrix, and counts cycle covers",
     )
+    add("--nodes", choices=CHOICES["nodes"], help="whether a name in both columns is one node")
     add("--repeats", choices=CHOICES["repeats"], help="how to count a pair that is listed twice")
     add("--gaps", choices=CHOICES["gaps"], help="what to make of node numbers that no line names")
 
@@ -229,5 +243,71 @@ def _at_least_one(text: str) -> int:
     return int(text)
 
 
+def _columns(text: str) -> list[int]:
+    return [] if text.lower() == "none" else list(map(_at_least_one, text.split(",")))
+
+
 def _delimiter(text: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+
+
+def _fields_of(method_name: str) -> list[dataclasses.Field[Any]]:
+    method: Any = as_method(method_name)
+    return [field for field in dataclasses.fields(method) if field.init and field.name[0] != "_"]
+
+
+def _add_settings(
+    parser: argparse.ArgumentParser, method_name: str, without: Container[str]
+) -> None:
+    """Options are built from the method's dataclass, so that a new field needs no code here."""
+    group = parser.add_argument_group(f"settings of --method {method_name}")
+    documentation = inspect.getdoc(type(as_method(method_name))) or ""
+    for field in _fields_of(method_name):
+        if field.name in without:
+            continue
+        entry = re.search(rf"^( +){field.name}: (.*(?:\n\1 .*)*)", documentation, re.MULTILINE)
+        meaning = entry[2].replace("``", "").replace("%", "%%") if entry else ""
+        how: dict[str, Any] = {"type": _value, "metavar": "X"}
+        if isinstance(field.default, bool):
+            how = {"action": argparse.BooleanOptionalAction}
+        elif isinstance(field.default, int | float):
+            how["type"] = _number
+        elif "Path" in str(field.type):
+            how = {"metavar": "FILE"}
+        group.add_argument(
+            *dict.fromkeys([flag(field.name), "--" + field.name.replace("_", "-")]),
+            dest=_PREFIX + field.name,
+            default=argparse.SUPPRESS,
+            help=f"{meaning} (default: {str(field.default).lower()})",
+            **how,
+        )
+
+
+def method_of(arguments: argparse.Namespace) -> "Method":
+    method: Any = as_method(arguments.method)
+    given = {
+        k.removeprefix(_PREFIX): v for k, v in vars(arguments).items() if k.startswith(_PREFIX)
+    }
+    changed: Method = dataclasses.replace(method, **given)
+    return changed
+
+
+def _methods_with(option: str) -> list[str]:
+    return [name for name in METHODS if any(flag(f.name) == option for f in _fields_of(name))]
+
+
+def _value(text: str) -> object:
+    """None, a number, a list of indices, or a word."""
+    if text.lower() == "none":
+        return None
+    for convert in (int, float, lambda text: tuple(map(int, text.split(",")))):
+        with contextlib.suppress(ValueError):
+            return convert(text)
+    return text
+
+
+def _number(text: str) -> object:
+    value = _value(text)
+    if isinstance(value, str | tuple):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+    return int(value) if isinstance(value, float) and value.is_integer() else value

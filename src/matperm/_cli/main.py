@@ -16,8 +16,12 @@ def main(words: Sequence[str] | None = None) -> int:
     # Searching Numba's objects for cycles, as it loads and at exit, takes a quarter of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Windows writes redirected output in a code page, which lacks most scripts.
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
     try:
         arguments = parse(sys.argv[1:] if words is None else words)
         from matperm._cli.run import run

@@ -1,19 +1,19 @@
 """A picture of the marginals."""
 
-import warnings
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import font_manager, rc_context, rcParams
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from matperm._api.result import Result, provenance
-from matperm._cli.terminal import printable
-from matperm._files.write import UNMATCHED, Labels, framed, names_of
+from matperm._cli.terminal import complain, printable
+from matperm._files.write import UNMATCHED, Labels, names_of, with_unmatched
 from matperm._runtime.atomic_write import atomic_write
 
 _MOST_CELLS_ACROSS = 200
@@ -30,20 +30,53 @@ def plot(
 ) -> None:
     if 0 in pairs.shape:
         raise ValueError("the matrix is empty, so there is nothing to plot")
+    is_named = max(pairs.shape) <= _MOST_CELLS_ACROSS
+    fonts, lacking = _fonts_for(labels) if is_named else ([], set())
     # A label with two dollar signs is text, not mathematics.
-    text_is_text: Any = {"text.parse_math": False, "text.usetex": False}
-    with rc_context(text_is_text), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    style: Any = {"text.parse_math": False, "text.usetex": False}
+    style["font.family"] = [*rcParams["font.family"], *fonts]
+    if lacking:
+        complain(
+            f"no installed font has {min(lacking)!r}, so the plot numbers the lines with such "
+            "labels; install a font for that script, such as Noto Sans"
+        )
+        labels = Labels(
+            *(
+                side
+                and [name if lacking.isdisjoint(str(name)) else k for k, name in enumerate(side, 1)]
+                for side in labels
+            )
+        )
+    with rc_context(style):
         figure = Figure((7.5, 6.5), dpi=150, layout="constrained")
         axes = figure.subplots()
-        if max(pairs.shape) <= _MOST_CELLS_ACROSS:
-            marks = _heat_map(axes, pairs, unmatched, labels)
-        else:
-            marks = _large_plot(axes, pairs)
+        marks = _heat_map(axes, pairs, unmatched, labels) if is_named else _large_plot(axes, pairs)
         axes.set(title=f"Marginals ({provenance(result)})", xlabel="column", ylabel="row")
         figure.colorbar(marks, label="probability", shrink=0.8)
         with atomic_write(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower())
+
+
+def _fonts_for(labels: Labels) -> tuple[list[str], set[str]]:
+    """The installed fonts that the labels need besides the default, and what none of them has."""
+
+    def lacks(file: str, characters: set[str]) -> set[str]:
+        return {c for c in characters if not font_manager.get_font(file).get_char_index(ord(c))}
+
+    text = "".join(_shortened(str(name)) for side in labels for name in side or ())
+    lacking, fonts = lacks(font_manager.findfont(font_manager.FontProperties()), set(text)), []
+    # Matplotlib's own list of fonts is cached, and misses those installed since.
+    for file in sorted(font_manager.findSystemFonts()) if lacking else ():
+        with contextlib.suppress(OSError, RuntimeError):  # Matplotlib cannot open bitmap fonts.
+            # The Last Resort font draws a box for every character.
+            name = font_manager.get_font(file).family_name
+            if (
+                "LastResort" not in name.replace(" ", "")
+                and (rest := lacks(file, lacking)) != lacking
+            ):
+                font_manager.fontManager.addfont(file)
+                lacking, fonts = rest, [*fonts, name]
+    return fonts, lacking
 
 
 def _heat_map(
@@ -54,7 +87,7 @@ def _heat_map(
     if unmatched:
         axes.axhline(len(rows) - 0.5, color="black", linewidth=0.8)
         axes.axvline(len(cols) - 0.5, color="black", linewidth=0.8)
-        cells = framed(cells, unmatched)
+        cells = with_unmatched(cells, unmatched)
     image = axes.imshow(
         np.ma.masked_equal(cells, 0), _COLOURS, vmin=0, aspect="auto", interpolation="nearest"
     )

@@ -1,15 +1,21 @@
 """Answers as text for people and as JSON for programs."""
 
+import argparse
 import decimal
+import json
 import math
-from typing import Any, NamedTuple
+import sys
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
 from matperm._api.result import Result, format_value
+from matperm._cli.terminal import printable
+from matperm._files.write import as_json
 from matperm._problem.weights import Weights
 
 _MOST_DIGITS = 14
+_LEAST_WIDTH = 21
 
 
 class Report(NamedTuple):
@@ -45,6 +51,15 @@ def result_report(result: Result, weights: Weights) -> Report:
     for name in ("log_value", "kind", "method", "log_interval", "confidence", "sweeps"):
         fields[name] = getattr(result, name)
     return Report(fields, rows)
+
+
+def marginals_report(result: Result, weights: Weights) -> Report:
+    """The interval is the permanent's, and must not pass for that of the probabilities."""
+    report = result_report(result, weights)
+    for row in report.rows:
+        row["trust"] = f"the permanent: {row['trust']}"
+        row["marginals"] = "exact" if result.kind == "exact" else "approximate, with no error bound"
+    return report
 
 
 def _sure_digits(log: float, low: float, high: float) -> int:
@@ -95,3 +110,67 @@ def bounds_report(log_lower: Any, log_upper: Any, weights: Weights) -> Report:
         for end in ("lower", "upper")
     }
     return Report({**fields, "log_lower": log_lower, "log_upper": log_upper}, rows)
+
+
+def _json_object(fields: dict[str, Any]) -> str:
+    """The user's own text goes through ``json``, which keeps the output ASCII."""
+    parts = (
+        f'"{key}": {json.dumps(value) if key.endswith(("file", "labels")) else as_json(value)}'
+        for key, value in fields.items()
+    )
+    return f"{{{', '.join(parts)}}}"
+
+
+def prints_table(arguments: argparse.Namespace) -> bool:
+    """Whether standard output is taken by CSV."""
+    has_other_outlet = any(getattr(arguments, name, None) for name in ("json", "output", "plot"))
+    return arguments.command in ("marginals", "sample") and not has_other_outlet
+
+
+class Printer:
+    """One report is a few lines. Several are a table, which grows as they are ready."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._is_json = arguments.json
+        self._is_several = len(arguments.files) > 1
+        self._stream: TextIO = sys.stderr if prints_table(arguments) else sys.stdout
+        self._name_width = max(4, *(len(printable(file)) for file in arguments.files))
+        self._widths: list[int] = []  # Of the table's columns, once its headings are printed
+
+    def success(self, file: str, report: Report) -> None:
+        sys.stdout.flush()
+        if self._is_json:
+            lines = [_json_object({**report.fields, "file": file})]
+        else:
+            lines = self._text(printable(file), report.rows)
+        self._stream.writelines(f"{line}\n" for line in lines)
+        self._stream.flush()
+
+    def failure(self, file: str, message: str) -> None:
+        if self._is_json and self._is_several:
+            print(json.dumps({"error": message, "file": file}), file=self._stream, flush=True)
+
+    def _text(self, name: str, rows: list[dict[str, str]]) -> list[str]:
+        if len(rows) != 1:
+            members = {f"{name}[{member}]": row for member, row in enumerate(rows)}
+            return self._table(members, self._name_width + len(f"[{len(rows)}]"))
+        (row,) = rows
+        if "plan" in row:
+            return [name] * self._is_several + [row["plan"]]
+        if self._is_several:
+            return self._table({name: row}, self._name_width)
+        if len(row) == 1:
+            return list(row.values())
+        width = max(map(len, row))
+        return [f"{heading:<{width}}  {text}" for heading, text in row.items()]
+
+    def _table(self, rows: dict[str, dict[str, str]], name_width: int) -> list[str]:
+        headings = [heading for heading in next(iter(rows.values()), ()) if heading != "method"]
+        table = [(name, [row[heading] for heading in headings]) for name, row in rows.items()]
+        if table and not self._widths:
+            self._widths = [max(_LEAST_WIDTH, len(cell) + 2) for cell in table[0][1]]
+            table.insert(0, ("file", headings))
+        return [
+            "  ".join([name.ljust(name_width), *map(str.ljust, cells, self._widths)]).rstrip()
+            for name, cells in table
+        ]

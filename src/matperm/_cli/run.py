@@ -1,21 +1,22 @@
 """Run a command on each file, and print the answers."""
 
 import argparse
+import contextlib
 import difflib
+import importlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from matperm._cli.arguments import COMMANDS, UsageError
-from matperm._cli.cluster import workers_of
-from matperm._cli.commands import RUN
-from matperm._cli.inputs import load, options_of
-from matperm._cli.printer import Printer
-from matperm._cli.settings import method_of
+from matperm._cli.arguments import COMMANDS, UsageError, method_of
+from matperm._cli.commands import RUN, load, options_of
+from matperm._cli.report import Printer
 from matperm._cli.terminal import as_options, complain, describe
-from matperm._errors import BudgetError
-from matperm._files.source import suffix_of
+from matperm._errors import BudgetError, message_of
+from matperm._files.options import suffix_of
 from matperm._files.write import SUFFIXES
 from matperm._kernels.build import notice
+from matperm._runtime.work import Workers
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
 
@@ -25,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     printer = Printer(arguments)
     status = 0
     notice.only_on_a_terminal = False
-    with workers_of(arguments) as arguments.workers:
+    with _workers_of(arguments) as arguments.workers:
         for file in arguments.files:
             name = "standard input" if file == "-" else file
             try:
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _explain(error: Exception, file: str, command: str) -> str:
     if command == "count" and isinstance(error, BudgetError):
-        return describe(error).replace("--method", "matperm FILE --method", 1)
+        return as_options(message_of(error), method_prefix="matperm FILE ")
     close = difflib.get_close_matches(file, COMMANDS, 1, 0.75)
     if close and isinstance(error, FileNotFoundError) and file == error.filename:
         return f"there is no such file; for the command, start with 'matperm {close[0]}'"
@@ -60,7 +61,7 @@ def _prepare(arguments: argparse.Namespace) -> None:
         if arguments.command != "bounds":
             arguments.method = method_of(arguments)
     except (ValueError, TypeError) as error:
-        raise UsageError(as_options(str(error))) from None
+        raise UsageError(as_options(message_of(error))) from None
     if (arguments.unmatched_rows is None) != (arguments.unmatched_cols is None):
         raise UsageError(
             "give both --unmatched-rows and --unmatched-cols; a side that must be assigned in "
@@ -80,3 +81,28 @@ def _check_target(path: Path, suffix: str, suffixes: tuple[str, ...], source: st
         raise UsageError(f"cannot write {path}: {path.parent} is not a writable folder")
     if path.resolve() == Path(source).resolve():
         raise UsageError(f"writing {path} would replace the input; choose another name")
+
+
+@contextlib.contextmanager
+def _workers_of(arguments: argparse.Namespace) -> Iterator[Workers]:
+    """Threads, or a Dask cluster that is already running."""
+    address = getattr(arguments, "scheduler", None)
+    if address is None:
+        yield getattr(arguments, "workers", None)
+        return
+    if not address.strip():
+        raise UsageError("--scheduler needs an address, such as tcp://HOST:8786")
+    try:
+        distributed = importlib.import_module("distributed")
+    except ImportError:
+        raise UsageError("--scheduler needs Dask: pip install 'matperm[dask]'") from None
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"cannot use the Dask scheduler at {address}: {error}; check that it is running there"
+        ) from None
+    with client:
+        if not client.nthreads():
+            complain(f"the cluster at {address} has no workers yet; long work will wait for one")
+        yield client.get_executor(pure=False)

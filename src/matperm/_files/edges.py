@@ -1,98 +1,251 @@
 """Edge lists: two names on each line, and perhaps a weight."""
 
+import dataclasses
 import functools
 import itertools
 import re
-from collections import Counter
+import statistics
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._errors import WeightsError
-from matperm._files.body import read_body, read_with_points, row_name
-from matperm._files.contents import Contents
-from matperm._files.doubts import names_pairs
-from matperm._files.grid import Grid, Layout, Row, filled_length
-from matperm._files.nodes import Names, are_node_numbers, index_pairs
-from matperm._files.numbers import is_missing, is_text
-from matperm._files.options import Options
-from matperm._files.pairs import listed_once, mirrored, unit_weights
+from matperm._errors import WeightsError, option
+from matperm._files.ambiguity import comment_error, names_pairs
+from matperm._files.contents import (
+    Contents,
+    Pairs,
+    listed_once,
+    mirrored,
+    repeated_pairs,
+    unit_weights,
+)
+from matperm._files.grid import Grid, Layout, Row, as_labels, read_body, read_with_points
+from matperm._files.numbers import are_whole, as_array, is_missing, is_text, parse_number
+from matperm._files.options import Options, choice
+from matperm._files.text import LIST_COMMENT, delimited_grid
+from matperm._problem.weights import check_size
 
-_ROWS_SEEN = 200
-_MOST_TITLES = 10
+Names: TypeAlias = list[str] | NDArray[np.int64]
+
+_ROWS_SEEN, _MOST_TITLES = 200, 10
 # Each pattern starts with a plain character, which makes the search ten times as quick.
-_COMMENT_LINE = re.compile(r"\n[ \t]*[#%].*")
-_COMMENT = re.compile(r"#(?<=[ \t]#) .*")
+_COMMENT = re.compile(r"#(?<=\S[ \t]#) .*")
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?)?\}")
 
 
-def plain_edges(text: str) -> str:
-    """Without comments, and with NetworkX's ``{'weight': 2}`` as a bare weight."""
-    text = _COMMENT_LINE.sub("\n", f"\n{text}")[1:]
-    return _NETWORKX_DATA.sub(r"\1", _COMMENT.sub("", text))
+def read_edge_text(text: str, options: Options) -> Contents:
+    if re.match(r"%\s*bip\b", text):  # KONECT declares rows and columns in this way.
+        options = dataclasses.replace(options, bipartite=True, nodes=options.nodes or "separate")
+    text = _NETWORKX_DATA.sub(r"\1", _COMMENT.sub("", text))
+    grid = delimited_grid(text, options, LIST_COMMENT)
+    if grid.commented and grid.with_commented:
+        if options.comments is False:
+            return read_edges(grid.with_commented(), options)
+        names = {cell for row in grid.rows() for cell in row.cells}
+        for row in grid.commented:
+            if (row.right > 2 and row.has_number) or row.cell(1) in names:
+                raise comment_error(row)
+    return read_edges(grid, options)
 
 
 def read_edges(grid: Grid, options: Options) -> Contents:
-    layout = _find_layout(grid, options)
+    layout, header = _find_layout(grid, options)
     ends, weights = _ends_and_weights(grid, layout, options)
-    pairs, *labels = index_pairs(ends, options)
-    values = weights[:, 0] if weights.size else unit_weights(pairs.rows.size, options)
-    place = functools.partial(row_name, grid, layout)
-    contents = listed_once(Contents(values, place, pairs, *labels), options)
-    return contents if options.bipartite else mirrored(contents, np.copy, options)
+    values = weights[:, 0] if weights.size else unit_weights(len(weights), options)
+    listed = Contents(values, functools.partial(grid.place, layout))
+    if not options.bipartite:
+        return _adjacency(listed, ends, options)
+    if options.nodes == "shared":
+        return _biadjacency(_adjacency(listed, ends, options))
+    sources, targets, gaps = ends[::2], ends[1::2], options.gaps
+    if isinstance(ends, list):
+        shares_names = not set(sources).isdisjoint(targets)
+    else:
+        shares_names = bool(np.isin(sources, targets).any())
+    if (
+        shares_names
+        and options.nodes is None
+        and header[:1] != ["row"]
+        and _may_be_graph(ends, values)
+    ):
+        raise WeightsError(
+            "some names stand in both columns, so each may be one node of a graph, and not both a "
+            "row and a column" + choice("nodes", "shared", "separate")
+        )
+    # Where the two sides share one numbering, the gaps in each are the other's names.
+    gaps = gaps or (None if shares_names else "ignore")
+    (rows, row_labels), (cols, col_labels) = (
+        _index(sources, "row", gaps),
+        _index(targets, "column", gaps),
+    )
+    pairs = Pairs(rows, cols, (len(row_labels), len(col_labels)))
+    return listed_once(Contents(values, listed.place, pairs, row_labels, col_labels), options)
+
+
+def _adjacency(listed: Contents, ends: Names, options: Options) -> Contents:
+    nodes, labels = _index(ends, "node", options.gaps)
+    pairs = Pairs(nodes[::2], nodes[1::2], (len(labels), len(labels)))
+    contents = listed_once(Contents(listed.values, listed.place, pairs, labels, labels), options)
+    return mirrored(contents, np.copy, options, "say " + option(bipartite=True))
+
+
+def _may_be_graph(ends: Names, values: NDArray[Any]) -> bool:
+    """An undirected graph has no loops, and lists all edges once or all edges twice."""
+    nodes = _index(ends, "node", "ignore")[0] if isinstance(ends, list) else ends
+    if (nodes[::2] == nodes[1::2]).any():
+        return False
+    one, other = np.unique(nodes, return_inverse=True)[1].reshape(-1, 2).T
+    back, forth = repeated_pairs(np.minimum(one, other), np.maximum(one, other))
+    if (one[back] == one[forth]).all():
+        return True
+    is_symmetric = 2 * back.size == one.size and (values[back] == values[forth]).all()
+    return bool(is_symmetric) and _sides(one, other, int(one.max()) + 1) is not None
+
+
+def _sides(rows: NDArray[Any], cols: NDArray[Any], size: int) -> NDArray[np.bool_] | None:
+    """Two-colour a graph by the components of its bipartite double cover, if that can be done."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    ends = rows.astype(np.int32), (cols + size).astype(np.int32)
+    cover = coo_array((np.ones(rows.size), ends), shape=(2 * size, 2 * size))
+    near, far = connected_components(cover, directed=False)[1].reshape(2, size)
+    return None if (near == far).any() else np.asarray(near < far)
+
+
+def _biadjacency(graph: Contents) -> Contents:
+    """The matrix from one side of a bipartite graph to the other."""
+    assert graph.pairs is not None
+    rows, cols, (size, _) = graph.pairs
+    if (is_row := _sides(rows, cols, size)) is None:
+        raise WeightsError("the graph has an odd cycle, so no permanent counts its matchings")
+    if 2 * (half := int(is_row.sum())) != size:
+        raise WeightsError(
+            f"the graph's sides have {half} and {size - half} nodes, so it has no perfect matching"
+        )
+    index = (
+        np.where(is_row, np.cumsum(is_row, dtype=np.int64), np.cumsum(~is_row, dtype=np.int64)) - 1
+    )
+    kept = np.flatnonzero(is_row[rows])
+    pairs = Pairs(index[rows[kept]], index[cols[kept]], (half, half))
+    labels = (list(itertools.compress(graph.row_labels or (), side)) for side in (is_row, ~is_row))
+    return Contents(graph.values[kept], lambda k: graph.place(kept[k]), pairs, *labels)
+
+
+def _index(names: Names, noun: str, gaps: str | None) -> tuple[NDArray[np.int64], list[str]]:
+    """Each name's index, and the labels: numbers in their order, other names as they appear."""
+    if isinstance(names, list):
+        first_seen: dict[str, int] = {}
+        seen_at = np.fromiter(map(first_seen.setdefault, names, itertools.count()), np.int64)
+        index = (np.cumsum(seen_at == np.arange(seen_at.size), dtype=np.int64) - 1)[seen_at]
+        parsed = itertools.takewhile(lambda n: n is not None, map(parse_number, first_seen))
+        numbers = as_array(list(parsed))  # type: ignore[arg-type]
+        if numbers.size < len(first_seen) or not are_whole(numbers):
+            return index, as_labels(list(first_seen)) or []
+        names = numbers.astype(np.int64)[index]
+    nodes, index = np.unique(names, return_inverse=True)
+    first, last = int(nodes[0]), int(nodes[-1])
+    if gaps == "isolated":
+        check_size((last, last), 0)
+        nodes, index = np.arange(min(first, 1), last + 1), names - min(first, 1)
+    elif gaps is None and first <= 1 and nodes.size <= last - first < 2 * nodes.size:
+        absent = nodes[np.argmax(np.diff(nodes) > 1)] + 1
+        raise WeightsError(
+            f"the {noun}s run from {first} to {last}, but no line names {noun} {absent}, which "
+            "may exist with no edge" + choice("gaps", "isolated", "ignore")
+        )
+    return index, list(map(str, nodes.tolist()))
 
 
 def _ends_and_weights(grid: Grid, layout: Layout, options: Options) -> tuple[Names, NDArray[Any]]:
     """Numbered nodes are read as numbers if they can be, which is three times as quick."""
-    if body := read_with_points(grid, layout._replace(start=0), options):
-        ends = body.values[:, :2].ravel()
-        if are_node_numbers(ends):
-            return ends.astype(np.int64), body.values[:, 2:]
-    weights, names = read_body(grid, layout, options, functools.partial(_remedy, layout))
+    numeric = layout._replace(labels=[], values=layout.labels + layout.values)
+    if (body := read_with_points(grid, numeric, options)) and are_whole(body.values[:, :2]):
+        return body.values[:, :2].ravel().astype(np.int64), body.values[:, 2:]
+    if body and body.values.shape[1] == 3 and are_whole(body.values[:, 1:]):
+        raise WeightsError("its first column looks like weights; move them to the third column")
+
+    def remedy(row: Row, column: int | None) -> str:
+        if row.right == layout.labels[1] + 1 or (column and is_missing(row.cells[column])):
+            return "give missing weights a value, as in " + option(empty=1)
+        is_title = row.number == layout.first and any(map(is_text, row.cells))
+        title = ", or say " + option(skip=row.number) + " if it is a title" if is_title else ""
+        return f"correct it to two names{' and a number' * len(layout.values)}" + title
+
+    weights, names = read_body(grid, layout, options, remedy)
     if not all(names):
-        line = row_name(grid, layout, names.index("") // 2)
+        line = grid.place(layout, names.index("") // 2)
         raise WeightsError(f"{line} should have two names; correct it")
     return names, weights
 
 
-def _find_layout(grid: Grid, options: Options) -> Layout:
+def _find_layout(grid: Grid, options: Options) -> tuple[Layout, list[str]]:
     """Where weights may be missing, only all the rows show whether there are any."""
     rows = list(itertools.islice(grid.filled_rows(), _ROWS_SEEN if options.empty is None else None))
     has_header = options.header
     if has_header is not False:
         rows = _without_titles(rows)
-    if has_header is None and rows:
+    if has_header is None and len(rows) > 1:
+        _check_size_line(rows[0], grid)
         has_header = _is_header(rows[0], rows[1:], grid)
     if len(rows) <= bool(has_header):
         raise WeightsError("it lists no pairs")
-    if has_header and "weight" in map(str.lower, rows[0].cells[:2]):
-        raise WeightsError(f"{grid.unit} {rows[0].number}: move the weights to the third column")
-    rows = rows[bool(has_header) :]
-    lengths = Counter(filled_length(row.cells) for row in rows)
-    has_weights = lengths.most_common(1)[0][0] >= 3 or (options.empty is not None and 3 in lengths)
-    return Layout(rows[0].number, 0, 2, 2 + has_weights, len(rows[-1].cells))
+    header, rows = (rows[0], rows[1:]) if has_header else (None, rows)
+    widths = [row.right for row in rows]
+    left = min(row.left for row in rows)
+    right = max(left + 2, statistics.mode(widths) if options.empty is None else max(widths))
+    columns = options.kept(left, right)
+    # An index, as pandas and R write one, has no name or is one column too many and counts up.
+    side = [parse_number(row.cell(left)) for row in rows]
+    counts = side in ([*range(start, start + len(side))] for start in (0, 1))
+    is_extra = len(columns) == 4 or (header is not None and header.right == right - 1)
+    if left in columns[:-2] and ((header and not header.cell(left)) or (counts and is_extra)):
+        columns = columns[1:]
+    if not 2 <= len(columns) <= 3:
+        raise WeightsError(
+            f"{grid.unit} {rows[0].number} has {len(columns)} cells, but a pair has two names and "
+            "perhaps a weight; if it lists pairs, name the other columns in "
+            + option(skip_cols=...)
+        )
+    names = [header.cell(k).lower() for k in columns] if header else []
+    if header and "weight" in names[:2]:
+        raise WeightsError(f"{grid.unit} {header.number}: move the weights to the third column")
+    layout = Layout(rows[0].number, columns[:2], columns[2:], left, right, len(rows[-1].cells))
+    return layout, names
 
 
-def _remedy(layout: Layout, row: Row, column: int | None) -> str:
-    if filled_length(row.cells) == 2 or (column and is_missing(row.cells[column])):
-        return "give missing weights a value, as in empty=1"
-    title = f", or say skip={row.number} if it is a title" * (row.number == layout.first)
-    return f"correct it to two names{' and a number' * (layout.right == 3)}{title}"
+def _check_size_line(top: Row, grid: Grid) -> None:
+    """A top line may give the numbers of nodes and of lines, as in Matrix Market."""
+    if not all(cell.isdecimal() for cell in top.cells[: top.right]):
+        return
+    sizes: list[Any] = list(map(parse_number, top.cells[: top.right]))
+    claimed, pairs = sizes.pop() if len(sizes) > 1 else None, []
+    for row in grid.filled_rows(top.number + 1):
+        one, other = pair = parse_number(row.cell(0)), parse_number(row.cell(1))
+        if one is None or other is None or one > sizes[0] or other > sizes[-1]:
+            return
+        if len(pairs) == claimed:
+            return
+        pairs.append(pair)
+    if claimed in (None, len(pairs)):
+        rows, cols = map(set, zip(*pairs, strict=True))
+        remedy = "say " + option(skip=top.number)
+        if sizes not in ([len(rows), len(cols)], [len(rows | cols)] * len(sizes)):
+            remedy = "save it as Matrix Market, since some nodes have no edge"
+        question = f"{grid.unit} {top.number} may give the sizes, and not a pair; if so, "
+        raise WeightsError(question + remedy + "; if not, say " + option(header=False))
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:
     """Titles are what stands above a usual header, or lone words above numbered nodes."""
     for index, row in enumerate(rows[:_MOST_TITLES]):
-        length = filled_length(row.cells)
-        is_widest = all(filled_length(title.cells) < length for title in rows[:index])
-        if is_widest and names_pairs(row.cells[:length]) and _is_apart(row, rows[index + 1 :]):
+        is_widest = all(title.right < row.right for title in rows[:index])
+        if is_widest and names_pairs(row.cells[: row.right]) and _is_apart(row, rows[index + 1 :]):
             return rows[index:]
     if rows and not is_text(rows[-1].cells[0]):
-        return list(
-            itertools.dropwhile(lambda r: filled_length(r.cells) == 1 and is_text(r.cells[0]), rows)
-        )
+        return list(itertools.dropwhile(lambda r: r.right == 1 and is_text(r.cells[0]), rows))
     return rows
 
 
@@ -102,16 +255,17 @@ def _is_apart(row: Row, others: Iterable[Row]) -> bool:
 
 
 def _is_header(top: Row, others: list[Row], grid: Grid) -> bool:
-    names = top.cells[: filled_length(top.cells)]
-    if names_pairs(names) and _is_apart(top, others):
+    """A header has an empty corner, the usual names, or words above a column of numbers."""
+    names = top.cells[top.left : top.right]
+    if (top.left > others[0].left and len(names) > 1) or (
+        names_pairs(names) and _is_apart(top, others)
+    ):
         return True
-    if not others or not all(map(is_text, names)) or len(names) < 2:
+    if not all(map(is_text, names)) or len(names) < 2:
         return False
-    if len(names) > 2 or not any(is_text(cell) for row in others for cell in row.cells[:2]):
+    if not all(any(is_text(row.cell(k)) for row in others) for k in range(top.left, top.right)):
         return True
     if not _is_apart(top, grid.filled_rows(top.number + 1)):
         return False
-    raise WeightsError(
-        f"{grid.unit} {top.number} ({names[0]!r}, {names[1]!r}) may be a header or a pair: "
-        "say header=True or header=False"
-    )
+    question = f"{grid.unit} {top.number} ({names[0]!r}, {names[1]!r}) may be a header or a pair"
+    raise WeightsError(question + "; say " + option(header=True) + " or " + option(header=False))

@@ -1,4 +1,4 @@
-"""Matrix Market files."""
+"""Matrix Market files, by SciPy. Lines that it would misread are read as a table's cells are."""
 
 import contextlib
 import io
@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._errors import WeightsError
-from matperm._files.body import read_body, row_name
-from matperm._files.contents import Contents, Pairs
-from matperm._files.delimited import delimited_grid
-from matperm._files.grid import Grid, Layout
+from matperm._files.contents import Contents, Mirror, Pairs, listed_once, mirrored, unit_weights
+from matperm._files.grid import Grid, Layout, read_body
 from matperm._files.numbers import floats_suffice, quoted
 from matperm._files.options import Options
-from matperm._files.pairs import Mirror, listed_once, mirrored, unit_weights
+from matperm._files.text import delimited_grid
 from matperm._problem.weights import check_size
 
 BANNER = re.compile(r"\s*%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
@@ -25,16 +23,7 @@ _TOP = re.compile(r"(?:\s*+%.*)*+\s*+(?P<sizes>[^%\n]*).*\n?")
 _LABELS = re.compile(r'% (row_labels|col_labels): (\[".*"\])')
 _INDEX = r"[0-9]++ "
 _NUMBER = r"-?+[0-9]*+\.?+[0-9]++(?:[eE][+-]?+[0-9]++)?+"
-_NUMBERS_PER_VALUE = {
-    "real": 1,
-    "double": 1,
-    "integer": 1,
-    "unsigned-integer": 1,
-    "pattern": 0,
-    "complex": 2,
-}
-_MIRRORS: dict[str, Mirror | None] = {
-    "general": None,
+_MIRRORS: dict[str, Mirror] = {
     "symmetric": np.copy,
     "skew-symmetric": np.negative,
     "hermitian": np.conjugate,
@@ -52,12 +41,12 @@ class _Header(NamedTuple):
 
     @property
     def width(self) -> int:
-        return 2 * self.is_sparse + _NUMBERS_PER_VALUE[self.field]
+        return 2 * self.is_sparse + {"pattern": 0, "complex": 2}.get(self.field, 1)
 
 
 def read_matrix_market(text: str, options: Options) -> Contents:
     header = _read_header(text)
-    layout = Layout(header.line + 1, 0, 0, header.width, header.width)
+    layout = Layout(header.line + 1, [], [*range(header.width)], 0, header.width, header.width)
     table = _read_strictly(text, header) if options.decimal != "," else None
     if table is None:
         remedy = f"correct it, or the word {header.field!r} in the header"
@@ -72,7 +61,7 @@ def read_matrix_market(text: str, options: Options) -> Contents:
         values = unit_weights(len(table), options)
     elif header.field == "complex":
         values = table[:, -2].astype(float) + 1j * values.astype(float)
-    contents = Contents(values, lambda k: row_name(_grid(text), layout, k))
+    contents = Contents(values, lambda k: _grid(text).place(layout, k))
     if header.is_sparse:
         contents = _at_coordinates(contents, table[:, :2], header, options)
     else:
@@ -85,40 +74,36 @@ def _grid(text: str) -> Grid:
 
 
 def _read_header(text: str) -> _Header:
-    is_sparse, field, symmetry = _read_banner(text)
-    top: Any = _TOP.match(text)
-    line, cells = text.count("\n", 0, top.start("sizes")) + 1, top["sizes"].split()
-    if len(cells) != 2 + is_sparse or not all(re.fullmatch(r"\d{1,30}", c) for c in cells):
-        wanted = "rows, columns and entries" if is_sparse else "rows and columns"
+    """SciPy refuses a banner in capitals and comments among the sizes, so it gets both tidied."""
+    from scipy.io import mminfo
+
+    if not (banner := BANNER.match(text)):
         raise WeightsError(
-            f"line {line} should give the numbers of {wanted}, not {quoted(' '.join(cells))}"
+            f"it starts with {quoted(text.lstrip().partition(chr(10))[0])}, not a Matrix Market "
+            "header such as '%%MatrixMarket matrix coordinate real general'; add that line"
         )
-    rows, cols = int(cells[0]), int(cells[1])
-    entries = int(cells[2]) if is_sparse else rows * cols
+    top: Any = _TOP.match(text)
+    line, sizes = text.count("\n", 0, top.start("sizes")) + 1, " ".join(top["sizes"].split())
+    try:
+        tidied = f"%%MatrixMarket {banner[1].lower()}\n{sizes}\n".encode()
+        rows, cols, entries, form, field, symmetry = mminfo(io.BytesIO(tidied))
+        if len(sizes.split()) != 2 + (form == "coordinate") or (form, field) == (
+            "array",
+            "pattern",
+        ):
+            raise ValueError("they do not fit each other")
+    except (ValueError, OverflowError) as error:
+        raise WeightsError(
+            f"line {line} should give the numbers of rows, columns and, for coordinates, entries, "
+            f"below a valid Matrix Market header ({error})"
+        ) from None
     check_size((rows, cols), entries)
     if symmetry != "general":
         if rows != cols:
             raise WeightsError(f"line {line}: a {symmetry} matrix is square, not {rows} x {cols}")
-        if not is_sparse:
+        if form == "array":
             entries = rows * (rows - 1) // 2 + rows * (symmetry != "skew-symmetric")
-    return _Header(is_sparse, field, symmetry, (rows, cols), entries, line, top.end())
-
-
-def _read_banner(text: str) -> tuple[bool, str, str]:
-    banner = BANNER.match(text)
-    match banner[1].lower().split() if banner else None:
-        case ["matrix", "coordinate" | "array" as layout, field, symmetry] if (
-            field in _NUMBERS_PER_VALUE
-            and symmetry in _MIRRORS
-            and (layout, field) != ("array", "pattern")
-        ):
-            return layout == "coordinate", field, symmetry
-    first_line = repr(text.lstrip()[:80].partition("\n")[0])
-    raise WeightsError(
-        f"it starts with {first_line}, not a Matrix Market header such as '%%MatrixMarket matrix "
-        "coordinate real general'; for another kind of file say "
-        'format="table" or format="edges"'
-    )
+    return _Header(form == "coordinate", field, symmetry, (rows, cols), entries, line, top.end())
 
 
 def _read_strictly(text: str, header: _Header) -> NDArray[Any] | None:
@@ -129,7 +114,8 @@ def _read_strictly(text: str, header: _Header) -> NDArray[Any] | None:
     """
     from scipy.io import mmread
 
-    line = _INDEX * (2 * header.is_sparse) + f"{_NUMBER} " * _NUMBERS_PER_VALUE[header.field]
+    indices = 2 * header.is_sparse
+    line = _INDEX * indices + f"{_NUMBER} " * (header.width - indices)
     is_strict = re.compile(rf"(?:{line[:-1]}\n)++").fullmatch(text, header.end)
     if not is_strict or text.count("\n", header.end) != header.entries:
         return None
@@ -152,14 +138,15 @@ def _at_coordinates(
             )
         ends.append(whole - 1)
     contents = listed_once(listed._replace(pairs=Pairs(ends[0], ends[1], header.shape)), options)
-    mirror = _MIRRORS[header.symmetry]
-    return mirrored(contents, mirror, options) if mirror else contents
+    mirror = _MIRRORS.get(header.symmetry)
+    remedy = 'write "general" in the header'
+    return mirrored(contents, mirror, options, remedy) if mirror else contents
 
 
 def _in_columns(listed: Contents, header: _Header) -> Contents:
     """The array format lists column after column, and of a symmetric matrix the lower triangle."""
     values, (height, width) = listed.values, header.shape
-    mirror = _MIRRORS[header.symmetry]
+    mirror = _MIRRORS.get(header.symmetry)
     if mirror is None:
         matrix = np.ascontiguousarray(values.reshape(header.shape, order="F"))
         return Contents(matrix, lambda k: listed.place(k % width * height + k // width))

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._errors import WeightsError
+from matperm._errors import WeightsError, option
 
-# An int or a Decimal only where a float would lose it.
+# A number is an int or a Decimal only where a float would lose it.
 Number: TypeAlias = float | int | Decimal
 
 _LARGEST_EXACT = 2.0**53
@@ -20,7 +20,8 @@ _LARGEST_EXACT = 2.0**53
 _MAX_EXPONENT = 4900
 _WORDS = {"true": 1.0, "false": 0.0, "∞": math.inf, "-∞": -math.inf}
 _MISSING = frozenset({"", "-", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none"})
-_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]\d)|(?<=\.\d)[dD](?=\d)")
+# Without a decimal mark or a sign, 1D2 is more likely a label.
+_FORTRAN_EXPONENT = re.compile(r"^([+-]?\d*[.,]\d*|[+-]?\d+(?=.[+-]))[dD](?=[+-]?\d)")
 _TINY_EXPONENT = re.compile(r"-(?<=[eE]-)0*(?:[3-9]\d\d|[1-9]\d{3})")
 _OUT_OF_RANGE = re.compile(r"[+-]?[\d.]+[eE][+-]?\d{4,}|\d{4900,}")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
@@ -67,10 +68,11 @@ def parse_number(cell: str, mark: str = ".") -> Number | None:
         return _parse_unusual(cell, mark)
     if sys.float_info.min <= abs(value) < _LARGEST_EXACT or plain in ("0", "0.0"):
         return value
-    return None if math.isnan(value) else _at_the_edge(plain, value)
+    return None if math.isnan(value) else _beyond_floats(plain, value)
 
 
-def _at_the_edge(plain: str, value: float) -> Number | None:
+def _beyond_floats(plain: str, value: float) -> Number | None:
+    """The number whose nearest float is ``value``, where that may have lost digits or range."""
     try:
         exact = Decimal(plain)
     except ArithmeticError:
@@ -90,7 +92,7 @@ def _parse_unusual(cell: str, mark: str) -> Number | None:
     if cell.endswith("%") and not cell.endswith("%%"):
         percent = parse_number(cell[:-1].rstrip("% \xa0"), mark)
         return None if percent is None else float(Decimal(str(percent)) / 100)
-    usual = _FORTRAN_EXPONENT.sub("e", cell).replace("\u2212", "-").replace("\uff0e", ".")
+    usual = _FORTRAN_EXPONENT.sub(r"\1e", cell).replace("\u2212", "-").replace("\uff0e", ".")
     return _WORDS.get(cell.lower()) if usual == cell else parse_number(usual, mark)
 
 
@@ -103,8 +105,11 @@ def decimal_mark(cells: Iterable[tuple[str, str]], doubt_points: bool = False) -
             return "." if with_comma is None else ","
         if with_point != with_comma and (doubt_points or "," in cell):
             doubtful = doubtful or (
-                f'{place}: {cell} is {with_point:g} with decimal="." and {with_comma:g} '
-                'with decimal=","; say which'
+                f"{place}: {cell} is {with_point:g} with "
+                + option(decimal=".")
+                + f" and {with_comma:g} with "
+                + option(decimal=",")
+                + "; say which"
             )
     if doubtful:
         raise WeightsError(doubtful)
@@ -118,7 +123,8 @@ def not_a_number(cell: str, mark: str) -> str:
     if is_number(cell):
         return f"{quoted(cell)} is not a number with the decimal mark {mark!r} of the others"
     if _OUT_OF_RANGE.fullmatch(cell):
-        return f"{quoted(cell)} is past the limit of 1e±{_MAX_EXPONENT} (give logs, with log=True)"
+        limit = f"{quoted(cell)} is past the limit of 1e±{_MAX_EXPONENT}"
+        return f"{limit} (give logs, with " + option(log=True) + ")"
     return f"{quoted(cell)} is not a number"
 
 
@@ -133,6 +139,11 @@ def as_array(numbers: Sequence[Number]) -> NDArray[Any]:
     exact = [int(n) if isinstance(n, float) and n.is_integer() else n for n in numbers]
     fits = all(isinstance(n, int) and abs(n) < 2**63 for n in exact)
     return np.array(exact, np.int64 if fits else object)
+
+
+def are_whole(values: NDArray[Any]) -> bool:
+    """Whether all are whole and nonnegative, as the numbers that name things are."""
+    return bool(values.min() >= 0 and values.max() < 2**63 and not (values % 1).any())
 
 
 def floats_suffice(values: NDArray[Any], text: str) -> bool:

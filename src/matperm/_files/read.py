@@ -1,35 +1,60 @@
 """The one reader, for the library and the command line."""
 
+import dataclasses
+import gzip
+import io
 import os
 import re
+import zlib
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matperm._errors import WeightsError
-from matperm._files.arrays import read_npy, read_npz
+from matperm._errors import WeightsError, message_of, option
+from matperm._files import binary
 from matperm._files.contents import Contents
-from matperm._files.delimited import delimited_grid
-from matperm._files.edges import plain_edges, read_edges
-from matperm._files.json_rows import read_json
+from matperm._files.edges import read_edge_text, read_edges
+from matperm._files.grid import Grid
 from matperm._files.matrix_market import BANNER, read_matrix_market
-from matperm._files.options import Options
-from matperm._files.source import decode, open_archive, read_bytes, suffix_of
+from matperm._files.numbers import is_text
+from matperm._files.options import Options, suffix_of
 from matperm._files.table import read_table
-from matperm._files.workbook import workbook_grid
+from matperm._files.text import decode, delimited_grid, json_grid, literal_grid
 from matperm._problem.weights import Weights
 
 Source = str | os.PathLike[str] | IO[bytes]
 
+_MAX_BYTES = 2**30
+# Most files then come in one piece, and are not copied.
+_PIECE_BYTES = 2**26
 _SUFFIXES = {
     **dict.fromkeys((".edges", ".edgelist", ".el"), "edges"),
     **dict.fromkeys((".mtx", ".mm"), "mtx"),
     ".json": "json",
 }
+OTHER_MATRIX = (
+    option(abs=True) + " and " + option(pattern=True) + " give another matrix's permanent"
+)
 _JSON_START = re.compile(r'\s*(\[\s*\[|\{\s*")')
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+# Each of these formats is known by its suffixes, or by a pattern for the start of its text.
+_FOREIGN_FORMATS = {
+    "Harwell-Boeing": (".hb .rb .rua .rsa", r"(?i).*\n[ \d]+\n[rcpi][suhzr][ae] [ \d]+\n *\("),
+    "DIMACS": (".dimacs .col .clq", r"(c\b.*\n|\n)*+p +[a-z]+ +\d+ +\d+ *\n(c\b.*\n|\n)*+[aen] "),
+    "graph6 or sparse6": (".g6 .s6 .d6", r">>\w+6<<|(?=.*[?@^`~{}])([:&]?[?-~]{2,}\n?)++\Z"),
+    "METIS": (".metis", r"(?!)"),
+    "an adjacency list": (".adjlist", r"#.*\n# GMT .*\n# .*\n"),
+    "Pajek": ("", r"(?i)(%.*\n|\*network.*\n)*+\*vertices "),
+    "GML": (".gml", r"(Creator .*\n|Version .*\n)*+\s*graph\s*\["),
+    "DOT": (".dot .gv", r"\s*(strict )?(di)?graph\b.*\{"),
+    "XML or HTML": ("", r"(?i)\s*<(\?xml|!doctype|html|table|graphml)"),
+    "Octave text, other than one full matrix": (
+        "",
+        r"(#.*\n)*?# name: .*\n# type: (?!(bool )?matrix\n# rows(?![\s\S]*\n# name: ))",
+    ),
+}
 
 
 def read(  # noqa: PLR0913
@@ -44,21 +69,24 @@ def read(  # noqa: PLR0913
     header: bool | None = None,
     row_labels: bool | None = None,
     totals: bool | None = None,
+    comments: bool | None = None,
     skip: int = 0,
+    skip_cols: Sequence[int] | None = None,
     empty: float | None = None,
     delimiter: str | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
     bipartite: bool = False,
+    nodes: Literal["shared", "separate"] | None = None,
     repeats: Literal["sum", "once"] | None = None,
     gaps: Literal["ignore", "isolated"] | None = None,
 ) -> Weights:
     """Weights, with their labels, from a file.
 
-    It reads Matrix Market, CSV, TSV, space-aligned text, xlsx, npy, npz, JSON arrays and edge
-    lists, gzipped or not. Most files need no option; where one has two readings, the error names
-    the option that chooses.
+    It reads Matrix Market, CSV, TSV, space-aligned text, xlsx, npy, npz, mat, JSON arrays, matrix
+    literals and edge lists, gzipped or not. Most files need no option; where one has two readings,
+    the error names the option that chooses.
 
     Args:
         source: A path, or a file open for reading bytes.
@@ -70,15 +98,19 @@ def read(  # noqa: PLR0913
         unmatched_cols: As in ``Weights``.
         header: Whether the first row holds column labels.
         row_labels: Whether the first column holds row labels.
-        totals: Whether a last row or column labelled "Total" is a total, to be left out.
+        totals: Whether a row or column that looks like a total is one, to be left out.
+        comments: Whether lines that start with ``#`` or ``%``, but look like rows, are comments.
         skip: How many lines to pass over at the top.
+        skip_cols: The columns to pass over, counted from 1.
         empty: The value of empty cells, of ``NA`` and the like, and of cells that short rows lack.
         delimiter: The character between cells; a space stands for any run of blanks.
         decimal: The decimal mark.
         encoding: The name of the text's encoding.
-        sheet: The name of the workbook's sheet.
+        sheet: The name of the workbook's sheet, or of the MATLAB file's variable.
         bipartite: Read an edge list as row-column pairs, whose permanent counts perfect matchings,
             not as a graph's symmetric adjacency matrix.
+        nodes: With ``bipartite``, whether a name in both columns is one node of a graph, or
+            separately a row and a column.
         repeats: Whether to add up a pair that is listed twice, or to count it once.
         gaps: Whether numbers that an edge list passes over are nodes with no edges.
 
@@ -91,16 +123,15 @@ def read(  # noqa: PLR0913
         contents = read_contents(source, options)
         return weights_of(contents, log, unmatched_rows, unmatched_cols)
     except WeightsError as error:
-        raise WeightsError(f"{_name(source) or 'the file'}: {error}") from None
+        raise WeightsError(f"{_name(source) or 'the file'}: " + message_of(error)) from None
 
 
 def read_contents(source: Source, options: Options) -> Contents:
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
             return read_contents(file, options)
-    suffix = suffix_of(PurePath(_name(source)))
-    form = options.format or ("edges" if options.bipartite else _SUFFIXES.get(suffix))
-    return _transformed(_parse(read_bytes(source), form, options), options)
+    contents = _parse(_read_bytes(source), suffix_of(PurePath(_name(source))), options)
+    return _transformed(contents, options)
 
 
 def weights_of(
@@ -127,28 +158,66 @@ def _name(source: Source) -> str:
     return os.fspath(name) if isinstance(name, str | os.PathLike) else ""
 
 
-def _parse(data: bytes, form: str | None, options: Options) -> Contents:
+def _read_bytes(stream: IO[bytes]) -> bytes:
+    """All of a stream, unpacked if it is gzipped."""
+    too_long = f"it is larger than the limit of {_MAX_BYTES >> 30} GiB; load it in Python instead"
+    data = _read_at_most(stream, _MAX_BYTES, too_long)
+    if not data.startswith(b"\x1f\x8b"):
+        return data
+    try:
+        unpacked: Any = gzip.open(io.BytesIO(data))  # noqa: SIM115
+        return _read_at_most(unpacked, binary.MAX_UNPACKED_BYTES, binary.TOO_PACKED)
+    except (OSError, EOFError, zlib.error) as error:
+        raise WeightsError(f"the gzip file is damaged or cut short ({error})") from None
+
+
+def _read_at_most(stream: IO[bytes], limit: int, complaint: str) -> bytes:
+    pieces = []
+    while piece := stream.read(_PIECE_BYTES):
+        pieces.append(piece)
+        limit -= len(piece)
+        if limit < 0:
+            raise WeightsError(complaint)
+    return b"".join(pieces)
+
+
+def _parse(data: bytes, suffix: str, options: Options) -> Contents:
     """Binary files and Matrix Market say what they are, whatever their names."""
+    form = options.format or ("edges" if options.bipartite else _SUFFIXES.get(suffix))
+    read_grid = read_edges if form == "edges" else read_table
     if not data:
         raise WeightsError("it is empty")
     if data.startswith(b"\x93NUMPY"):
-        return read_npy(data)
-    if data.startswith(_OLD_EXCEL):
+        return binary.read_npy(data)
+    if (data.startswith(b"MATLAB ") or suffix == ".mat") and b"\0" in data[:128]:
+        return binary.read_mat(data, options)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise WeightsError("it is an old or locked Excel file; save it as .xlsx with no password")
-    read_grid = read_edges if form == "edges" else read_table
     if data.startswith(b"PK\x03\x04"):
-        with open_archive(data) as archive:
-            if all(name.endswith(".npy") for name in archive.namelist()):
-                return read_npz(data, archive, options)
-            grid = workbook_grid(data, archive, options)
-        return read_grid(grid, options)
+        found = binary.read_archive(data, options)
+        return read_grid(found, options) if isinstance(found, Grid) else found
     text = decode(data, options.encoding)
     if form == "mtx" or (options.format is None and BANNER.match(text)):
         return read_matrix_market(text, options)
-    if form == "json" or (form is None and _JSON_START.match(text)):
-        return read_json(text, options)
-    text = plain_edges(text) if form == "edges" else text
-    return read_grid(delimited_grid(text, options), options)
+    for name, (suffixes, start) in _FOREIGN_FORMATS.items():
+        if form != "table" and (suffix in suffixes.split() or re.match(start, text)):
+            raise WeightsError(
+                f"matperm does not read its format, which is {name}; convert it to Matrix Market"
+            )
+    is_json = form == "json" or _JSON_START.match(text)
+    grid, labels = json_grid(text, options) if is_json else (literal_grid(text, options), {})
+    if grid is None:
+        if form == "edges":
+            return read_edge_text(text, options)
+        return read_table(delimited_grid(text, options), options)
+    # In JSON and in literals, numbers are never labels unless the user says so.
+    has_words = any(map(is_text, next(grid.rows()).cells)) if options.skip == 0 else False
+    if not (has_words or options.header or options.row_labels):
+        options = dataclasses.replace(
+            options, header=False, row_labels=False, totals=bool(options.totals)
+        )
+    contents = read_grid(grid, options)
+    return contents if contents.pairs else contents._replace(**labels)
 
 
 def _transformed(contents: Contents, options: Options) -> Contents:
@@ -157,7 +226,7 @@ def _transformed(contents: Contents, options: Options) -> Contents:
         if options.empty is None:
             raise WeightsError(
                 f"{contents.place(int(np.isnan(values).argmax()))} is NaN; "
-                "correct it, or give such entries a value, as in empty=0"
+                "correct it, or give such entries a value, as in " + option(empty=0)
             )
         values = np.where(np.isnan(values), options.empty, values)
     if options.pattern:
@@ -165,5 +234,8 @@ def _transformed(contents: Contents, options: Options) -> Contents:
     elif options.abs:
         values = np.abs(values.astype(np.int64) if values.dtype.kind == "i" else values)
     elif values.dtype.kind == "c":
-        raise WeightsError("it is complex; say abs=True for the magnitudes, or pattern=True")
+        if values.imag.any():
+            place = contents.place(int((values.imag != 0).argmax()))
+            raise WeightsError(f"{place} is complex, but weights must be real; " + OTHER_MATRIX)
+        values = values.real
     return contents._replace(values=values)

@@ -14,10 +14,10 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from matperm._files.arrays import LABEL_ARRAYS
+from matperm._files.binary import LABEL_ARRAYS
+from matperm._files.grid import FORMULA
 from matperm._files.numbers import parse_number
-from matperm._files.source import suffix_of
-from matperm._files.table import FORMULA
+from matperm._files.options import suffix_of
 from matperm._runtime.atomic_write import atomic_write
 
 SUFFIXES = (".csv", ".tsv", ".mtx", ".npy", ".npz")
@@ -78,7 +78,7 @@ def _table_records(
         raise ValueError("a stack's marginals do not fit in a table; write them to a .npy file")
     rows, cols = _cells(labels.rows, len(pairs)), _cells(labels.cols, pairs.shape[1])
     if unmatched:
-        rows, cols, pairs = [*rows, UNMATCHED], [*cols, UNMATCHED], framed(pairs, unmatched)
+        rows, cols, pairs = [*rows, UNMATCHED], [*cols, UNMATCHED], with_unmatched(pairs, unmatched)
     has_rows, has_cols = (side is not None or unmatched is not None for side in labels)
     if has_cols:
         yield [""] * has_rows + cols
@@ -86,7 +86,7 @@ def _table_records(
         yield [name] * has_rows + _numbers(row)
 
 
-def framed(pairs: NDArray[Any], unmatched: Sequence[NDArray[Any]]) -> NDArray[Any]:
+def with_unmatched(pairs: NDArray[Any], unmatched: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """The pairs' probabilities, with those of staying unassigned as a last column and row."""
     return np.block([[pairs, unmatched[0][:, None]], [unmatched[1], 0]])
 

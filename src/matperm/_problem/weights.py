@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from matperm._errors import WeightsError
+from matperm._errors import WeightsError, option
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
@@ -206,7 +206,8 @@ def _per_line(values: Any, shape: tuple[int, ...], name: str, log: bool) -> NDAr
         spread[...] = array
     except ValueError:
         raise WeightsError(
-            f"{name} has shape {array.shape}; it must be a scalar or broadcast to {shape}"
+            option(**{name: ...})
+            + f" has shape {array.shape}; it must be a scalar or broadcast to {shape}"
         ) from None
     return spread
 

@@ -1,0 +1,227 @@
+"""From bytes to text, and from text to cells: delimited lines, JSON and matrix literals."""
+
+import csv
+import functools
+import io
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from matperm._errors import WeightsError, option
+from matperm._files.grid import Body, Grid, Layout, Row, text_of, typed_grid
+from matperm._files.numbers import floats_suffice, is_number, is_text
+from matperm._files.options import Options
+
+_MAX_LINES = 50_000_000
+# Windows and spreadsheets save in these. On a few labels a rarer one would often win by chance.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "cp932", "cp949", "gb18030"),
+)
+_DELIMITERS = ";|\t, "
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 8, 4000
+# These are blank lines, and Markdown's fences and rules.
+_NO_CELLS = r"\s*+(?:$|```|[|+:\s]*[-=]{3}[-=|+:\s]*$"
+# In a table a blank must follow the mark, since #1 is a usual label.
+TABLE_COMMENT, LIST_COMMENT = r"[#%]+(?:\s|$)", "[#%]"
+_WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
+_WIDE_GAP = re.compile(r"\s{2,}")
+_OTHER_MARK = str.maketrans(".,", ",.")
+_LITERAL = re.compile(
+    r"\s*+(?:[\w.]+\s*(?::?=|<-)\s*)?(?:[\w.]+\((?=\s*[\[(]))?"  # A = np.array(
+    r"([\[{(].*[\]}]|\(.*\))(?:,\s*[\w.]+=?[^()\[\]]*+)?\)?\s*;?\s*",  # [...], dtype=float)
+    re.DOTALL,
+)
+
+
+def decode(data: bytes, encoding: str | None) -> str:
+    """Text whose lines end in a line feed."""
+    import chardet
+
+    examined = 4096 if data.isascii() else len(data)  # A long file's one accent may come last.
+    detect = functools.partial(chardet.detect, max_bytes=examined, include_encodings=_ENCODINGS)
+    if not (encoding := encoding or detect(data)["encoding"]):
+        raise WeightsError("it is neither text nor an .xlsx, .npy, .npz or .mat file")
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        example = option(encoding="cp1252")
+        raise WeightsError(f"{error}; name the right one, as in " + example) from None
+    if len(text) > _MAX_LINES and text.count("\n") > _MAX_LINES:
+        raise WeightsError(f"it has more than the limit of {_MAX_LINES:,} lines")
+    return text
+
+
+def delimited_grid(text: str, options: Options, comment: str = TABLE_COMMENT) -> Grid:
+    no_cells, is_comment = re.compile(f"{_NO_CELLS}|{comment})"), re.compile(rf"\s*{comment}").match
+    written = text.split("\n")
+    skip = max(options.skip, written[0][:-1] == "sep=")  # Excel names the separator in this way.
+    written[:skip] = [""] * len(written[:skip])
+    lines = [line if line[:1].isalnum() or not no_cells.match(line) else "" for line in written]
+    comments = []
+    if not options.comments and ("#" in text or "%" in text):
+        comments = [k for k, line in enumerate(lines) if not line and is_comment(written[k])]
+    sample = _last_lines(lines) or _last_lines([written[k] for k in comments])
+    delimiter = options.delimiter or _detect_delimiter(sample)
+    is_aligned = delimiter == " " and _labels_have_spaces(sample)
+
+    def grid_of(lines: list[str]) -> Grid:
+        mark = "\t" if is_aligned else delimiter
+        if is_aligned:
+            lines = ["\t".join(_WIDE_GAP.split(line.strip())) for line in lines]
+        read_plain = functools.partial(_read_plain, text, lines, mark)
+        doubts_points = mark == ";" and "." in text
+        return Grid(lambda: _rows(lines, mark), read_plain, "line", doubts_points, delimiter == " ")
+
+    # Some lines that start with # or % have text and numbers just where the rows have them.
+    examples = list(grid_of(sample).filled_rows()) if comments else []
+    is_strict = options.comments is None and any(row.has_number for row in examples)
+
+    def form(row: Row) -> object:
+        return list(map(is_text, row.cells)) if is_strict else len(row.cells)
+
+    rows = (Row(k + 1, next(grid_of([written[k]]).rows()).cells) for k in comments)
+    forms = list(map(form, examples))
+    commented = {r.number - 1: r for r in rows if r.cells[0].strip("#%") and form(r) in forms}
+    return grid_of(lines)._replace(
+        commented=list(commented.values()),
+        with_commented=lambda: grid_of(
+            [written[k] if k in commented else line for k, line in enumerate(lines)]
+        ),
+    )
+
+
+def _last_lines(lines: list[str]) -> list[str]:
+    """Some lines from the end, which is away from any title."""
+    last = list(itertools.islice(filter(None, reversed(lines)), _SAMPLE_LINES))
+    return last[: max(2, _SAMPLE_CHARACTERS // len(last[0]))] if last else []
+
+
+def _detect_delimiter(sample: list[str]) -> str:
+    """CleverCSV cuts ``0,5 1,5`` at its commas, so it is asked only where numbers do not tell."""
+    text = "\n".join(line.strip(" ") for line in sample).replace("\0", "")  # NUL crashes it.
+    marks = [mark for mark in _DELIMITERS if mark in text] or [" "]
+    for mark in marks:
+        ends = [[*filter(None, row.cells)][-2:] for row in _rows(sample, mark)]
+        fitting = sum(
+            len(end) == 2 and all(is_number(c) and " " not in c for c in end) for end in ends
+        )
+        if len(marks) == 1 or 2 * fitting >= len(sample):
+            return mark
+    from clevercsv import Detector
+
+    dialect = Detector().detect(text, delimiters=marks)
+    return (dialect and dialect.delimiter) or marks[-1]
+
+
+def _labels_have_spaces(sample: list[str]) -> bool:
+    """Whether this is aligned text such as ``Track 1   0.5   0.2``."""
+    rows = [_WIDE_GAP.split(line.strip()) for line in sample]
+    return all(len(cells) > 1 for cells in rows[:2]) and any(
+        " " in label and '"' not in label and not is_number(label.split()[0])
+        for label, *rest in rows
+        if rest and all(map(is_number, rest))
+    )
+
+
+def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
+    if delimiter == " ":
+        for number, line in enumerate(lines, 1):
+            if '"' in line:
+                yield Row(number, [quoted.strip() or bare for quoted, bare in _WORD.findall(line)])
+            elif line:
+                yield Row(number, line.split())
+        return
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    number = 1
+    try:
+        for cells in reader:
+            if cells:
+                yield Row(number, list(map(str.strip, cells)))
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise WeightsError(f"line {number}: {error}; is a quote left open?") from None
+
+
+def _read_plain(
+    text: str, lines: list[str], delimiter: str, layout: Layout, mark: str
+) -> Body | None:
+    def respelled(texts: list[str]) -> list[str]:
+        """NumPy reads only decimal points. Done twice, this changes nothing."""
+        return texts if mark == "." else [text.translate(_OTHER_MARK) for text in texts]
+
+    if not any(lines := lines[layout.first - 1 :]):
+        return None
+    # Each row is read as a record, with one field for each run of numeric or of other columns.
+    numeric = set(layout.values)
+    runs = itertools.groupby(range(max(layout.length, layout.right)), numeric.__contains__)
+    kinds = [(float if is_numeric else object, list(run)) for is_numeric, run in runs]
+    try:
+        table = np.loadtxt(
+            respelled(lines),
+            np.dtype([(str(run[0]), kind, (len(run),)) for kind, run in kinds]),
+            comments=None,
+            delimiter=None if delimiter == " " else respelled([delimiter])[0],
+            quotechar='"',
+            ndmin=1,
+        )
+    except ValueError:
+        return None
+    parts = [table[str(run[0])] for kind, run in kinds if kind is float]
+    values = parts[0] if len(parts) == 1 else np.hstack([np.empty((len(table), 0)), *parts])
+    others = {k: table[str(r[0])][:, k - r[0]] for kind, r in kinds if kind is object for k in r}
+    margins = (cells for k, cells in others.items() if not layout.left <= k < layout.right)
+    if "".join(itertools.chain(*margins)).strip() or not floats_suffice(values, text):
+        return None
+    named = np.stack([others[k] for k in layout.labels], 1).flat if layout.labels else ()
+    labels = respelled(list(map(str.strip, named)))
+    if labels and '"' in text:
+        # NumPy misses a quote that follows a space, and a line break between quotes.
+        is_missed = any(label.startswith('"') for label in labels)
+        if is_missed or any(line.count('"') % 2 for line in lines):
+            return None
+    return Body(np.ascontiguousarray(values), labels)
+
+
+def literal_grid(text: str, options: Options) -> Grid | None:
+    """Numbers in brackets, as Python, NumPy, MATLAB, Julia and Mathematica write a matrix."""
+    if not (literal := _LITERAL.fullmatch(text)):
+        return None
+    inside = literal[1].translate(str.maketrans("{(}),", "[[]] "))
+    depths = list(itertools.accumulate(1 if c == "[" else -1 for c in re.findall(r"[][]", inside)))
+    if depths[-1] or max(depths) > 2:
+        return None
+    # NumPy wraps long rows, so a line break ends a row only where no brackets do.
+    rows = re.split(r"[][]" if len(depths) > 2 else r"[][;\n]", inside)
+    lines = [" ".join(cells) for cells in map(str.split, rows) if cells]
+    if not lines or not all(is_number(line.partition(" ")[0]) for line in lines[:1]):
+        return None
+    grid = delimited_grid("\n".join(lines), Options(delimiter=" ", skip=options.skip))
+    return grid._replace(unit="row")
+
+
+def json_grid(text: str, options: Options) -> tuple[Grid, dict[str, Any]]:
+    """An array of rows, or pandas' object of ``data``, ``index`` and ``columns``; and labels."""
+    try:
+        # Numbers stay as they are written, since a float may not hold them.
+        document = json.loads(text, parse_int=str.encode, parse_float=str.encode)
+    except json.JSONDecodeError as error:
+        if grid := literal_grid(text, options):
+            return grid, {}
+        place = f"line {error.lineno}, column {error.colno}"
+        raise WeightsError(f"{place}: it is not JSON ({error.msg}), nor one whole matrix") from None
+    except RecursionError:
+        document = None
+    parts = document if isinstance(document, dict) else {"data": document}
+    rows = parts.get("data")
+    if not (rows and isinstance(rows, list) and all(isinstance(row, list) and row for row in rows)):
+        raise WeightsError("JSON must be an array of rows, such as [[1, 2], [3, 4]]")
+    if any(isinstance(row[0], list | dict) for row in rows):
+        raise WeightsError("JSON rows must hold numbers; save a stack of matrices as .npy")
+    sides = {"row_labels": parts.get("index"), "col_labels": parts.get("columns")}
+    labels = {k: [str(text_of(n)) for n in v] for k, v in sides.items() if isinstance(v, list)}
+    return typed_grid(rows, options.skip, text), labels
