@@ -87,7 +87,7 @@ def violations(trials: int) -> int:
         if (block := known.largest_block(weights)) is not None:
             exact = forecast(block, probe=0).run(SERIAL).log_value
             lower, upper = proven_bounds(
-                pad_block(block, best_assignment(block)), 0.011 * (trials % 2)
+                pad_block(block, best_assignment(block)), 4_400_000 * (trials % 2)
             )
             count, trials = count + (not lower <= exact <= upper), trials - 1
     return count

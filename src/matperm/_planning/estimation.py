@@ -21,6 +21,7 @@ from matperm._algorithms.smc.pilot import choose_design
 from matperm._algorithms.smc.runs import Runs
 from matperm._algorithms.smc.stopping import mean_of_runs
 from matperm._kernels.arrays import Floats
+from matperm._planning.sweep_costs import SECONDS_PER_SCALING_WORK, scaling_work
 from matperm._runtime.work import Runner
 
 # Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
@@ -56,9 +57,9 @@ class Estimation:
     def mean(self) -> Mean:
         padded, beliefs = self.padded, starting_beliefs(self.padded)
         left = self.task.seconds - setup_seconds(padded.logs.size)
-        left -= iterate_scaling(
-            padded, beliefs, GUIDING, _TOLERANCE, _SWEEP_SHARE * self.task.seconds
-        )
+        work = scaling_work(_SWEEP_SHARE * self.task.seconds)
+        done = iterate_scaling(padded, beliefs, GUIDING, _TOLERANCE, work)
+        left -= SECONDS_PER_SCALING_WORK * done
         guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows))
         with self._effort.runner.bar("estimate", max(left, 0.0)) as advance:
             runs = Runs(guide, self._effort._replace(seconds=left), advance)
@@ -68,7 +69,7 @@ class Estimation:
 
     def bounds(self, seconds: float, marginals: Floats | None = None) -> Ends:
         self.seconds_left -= seconds
-        return proven_bounds(self.padded, seconds, marginals)
+        return proven_bounds(self.padded, scaling_work(seconds), marginals)
 
     def answer_from(self, mean: Mean, bounds_seconds: float) -> Estimated:
         is_wide = mean.half_width > max(self.task.half_width, _WIDE)

@@ -12,6 +12,7 @@ from matperm._algorithms.smc.budget import Task
 from matperm._algorithms.smc.costs import least_seconds
 from matperm._kernels.arrays import Floats
 from matperm._planning.estimation import MARGINALS_SHARE
+from matperm._planning.sweep_costs import scaling_work
 from matperm._problem.blocks import Block, Blocks, block_at, slot_range
 from matperm._runtime.batches import map_batches
 from matperm._runtime.work import Runner
@@ -43,11 +44,11 @@ def approximate_many(tasks: Sequence[Task], runner: Runner) -> list[Answer | Non
 def _approximate(tasks: list[Task]) -> list[Answer]:
     blocks = packed([task.block for task in tasks])
     modified = _propagate_each(ModifiedBethe(), blocks)
-    seconds = _SWEEP_SHARE * np.array([task.seconds for task in tasks])
+    work = np.array([scaling_work(_SWEEP_SHARE * task.seconds) for task in tasks], np.int64)
     answers = [
         ends.around(log_value, Kind.APPROXIMATION, sweeps)
         for ends, (log_value, sweeps) in zip(
-            bound_each(blocks, seconds, modified.marginals),
+            bound_each(blocks, work, modified.marginals),
             modified.records[["log_value", "sweeps"]].tolist(),
             strict=True,
         )

@@ -56,7 +56,7 @@ class Beliefs:
 
         ``a`` is whether row i takes column j, and ``b`` whether row j takes column i.
         """
-        # Sums over the other states, since subtracting would lose the small beliefs.
+        # These sum over the other states, since subtracting would lose the small beliefs.
         other = 1 - np.eye(len(self.nodes))
         from_another = self.nodes @ other
         edges = np.empty((*other.shape, 2, 2))

@@ -32,7 +32,7 @@ def square(matrix: ArrayLike, most_rows: float = MOST_NODES) -> Floats:
 
 
 def check_moderate(theta: Floats, widest: float) -> None:
-    """For formulas that multiply the entries as they are, with no scaling."""
+    """Refuse entries that would overflow in formulas that multiply them with no scaling."""
     if theta.max() > widest or ((theta > 0) & (theta < 1 / widest)).any():
         raise WeightsError(
             f"entries must be 0 or lie between {1 / widest:g} and {widest:g} here; rescale the "

@@ -51,7 +51,7 @@ def parallel_sweeps(
         rng: The seed, or generator, of a random start.
     """
     theta, settings = square(matrix), ModifiedBethe(damping=damping, init=init)
-    Parts(theta, settings)  # Checks the start, and that some assignment exists.
+    Parts(theta, settings)  # This checks the start, and that some assignment exists.
     check_moderate(theta, _WIDEST)
     return _sweeps(theta, _first_messages(len(theta), settings.init, rng), damping)
 
@@ -79,7 +79,7 @@ def _sweeps(theta: Floats, sent: Floats, damping: float) -> Iterator[Iterate]:
         heard = factor * odds
         out, into, swap = heard[1, 0], heard[0, 1], heard[1, 1]
         other_out, other_into, idle = _without_each(theta.diagonal(), out, into, swap)
-        at_nodes = idle.diagonal()  # A node offers itself nothing.
+        at_nodes = idle.diagonal()  # A node sends itself nothing.
         at_edges = (heard * odds.transpose(1, 0, 3, 2)).sum(axis=(0, 1))
         share = 1 / at_nodes[:, None]
         yield Iterate(
@@ -92,7 +92,7 @@ def _sweeps(theta: Floats, sent: Floats, damping: float) -> Iterator[Iterate]:
 
 def _without_each(stay: Floats, out: Floats, into: Floats, swap: Floats) -> list[Floats]:
     """At ``[i, j]``, without neighbour j: node i's sums of out, of into, and of its states."""
-    # Sums over the other neighbours, since subtracting would lose the small ones.
+    # These sum over the other neighbours, since subtracting would lose the small ones.
     other = 1 - np.eye(stay.size)
     states = stay[:, None] + swap @ other
     for side in np.triu(other), np.tril(other):  # ``x @ side`` sums over those to one side of j.

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from matperm._algorithms.assignment.best import best_assignment
-from matperm._algorithms.bethe.driver import Propagation
 from matperm._algorithms.bethe.graph import ROW_ALONE, STAY, lower_nodes
 from matperm._algorithms.bethe.messages import Message, message, weight, without
+from matperm._algorithms.bethe.propagation import Propagation
 from matperm._algorithms.bethe.settings import Bethe, ModifiedBethe
 from matperm._algorithms.method import Job, Method, OpenBlock, open_blocks
 from matperm._algorithms.split import split
@@ -44,11 +44,11 @@ class Parts:
         self.forced_log = blocks.logs[forced].sum() + member["offset"]
         self.blocks = open_blocks(blocks, np.arange(blocks.spans.size))
 
-    def runs(self) -> Iterator[tuple[OpenBlock, Propagation, float]]:
+    def runs(self) -> Iterator[tuple[OpenBlock, Propagation]]:
         for opened in self.blocks:
             start = self.method.start(opened, self.job)
-            run, log_scale = self.method.propagation(opened.block, start)
-            yield opened, run, log_scale
+            best = best_assignment(opened.block)
+            yield opened, Propagation(opened.block, best, self.method.settings, start)
 
     def lines(self, opened: OpenBlock) -> tuple[NDArray[Any], NDArray[Any]]:
         """The rows and the columns of the whole matrix that are in a block."""
@@ -94,13 +94,13 @@ def fixed_point(matrix: ArrayLike, **settings: Any) -> Beliefs:
     nodes = np.zeros((line.size,) * 3)
     nodes[line, columns, columns.argsort()] = 1.0
     converged = True
-    for opened, run, _ in parts.runs():
+    for opened, run in parts.runs():
         converged &= run.converge()
         rows = parts.lines(opened)[0]
         nodes[np.ix_(rows, rows, rows)] = _node_beliefs(run, opened.block.logs.size)
     if not converged:
         error = ConvergenceError(
-            f"the beliefs had not settled after {method.max_sweeps} sweeps; raise max_sweeps or "
+            f"the beliefs had not converged after {method.max_sweeps} sweeps; raise max_sweeps or "
             "tol, or read the last ones from this error's .result"
         )
         error.result = Beliefs(nodes)  # type: ignore[assignment]
@@ -109,7 +109,7 @@ def fixed_point(matrix: ArrayLike, **settings: Any) -> Beliefs:
 
 
 def _node_beliefs(run: Propagation, n_entries: int) -> Floats:
-    """Indexed by the block's rows. Only upward messages are stored, so rebuild the replies."""
+    """Index them by the block's rows. Only upward messages are stored, so replies are rebuilt."""
     graph, lower, upper = run.graph, lower_nodes(run.graph), run.graph.upper
     n = graph.edge_start.size - 1
     edge_weights, own = np.split(graph.weights, [2 * upper.size])
@@ -136,8 +136,8 @@ def free_energy_by_sweep(weights: WeightsLike, method: str | Method = "modified_
         raise ValueError(f'{method.name} has no sweeps; use "bethe" or "modified_bethe"')
     parts = Parts(weights, method)
     total = np.array([parts.forced_log])
-    for _, run, log_scale in parts.runs():
-        logs = log_scale + _log_by_sweep(run)
+    for _, run in parts.runs():
+        logs = run.graph.log_scale + _log_by_sweep(run)
         longest = max(total.size, logs.size)
         total = np.add(*(np.pad(part, (0, longest - part.size), "edge") for part in (total, logs)))
     return -total
@@ -145,6 +145,6 @@ def free_energy_by_sweep(weights: WeightsLike, method: str | Method = "modified_
 
 def _log_by_sweep(run: Propagation) -> Floats:
     logs = []
-    run.after_sweep = lambda: logs.append(run.log_value())
+    run.after_sweep = lambda: logs.append(run.read_out()[0])
     run.converge()
     return np.array(logs)

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from benchmarks import families, known
 from matperm import Auto, Bethe, BudgetError, ModifiedBethe, Weights, permanent, plan, sample
-from matperm._algorithms.bethe.driver import Propagation
+from matperm._algorithms.bethe.propagation import Propagation
 from matperm._algorithms.exact.forecast import Forecast
 from matperm._algorithms.method import Answer
 from matperm._algorithms.smc.budget import Task
@@ -180,7 +180,7 @@ def test_marginals_run_each_bethe_method_at_most_once(monkeypatch, step, expecte
 
 @pytest.mark.parametrize("failing", [[Bethe], [ModifiedBethe], [Bethe, ModifiedBethe]])
 def test_marginals_set_aside_a_run_that_did_not_converge(monkeypatch, failing):
-    def fail(method, block, seconds):
+    def fail(method, block, newton_work):
         return Answer(math.nan, 0, unconverged=True, marginals=np.full(slot_count(block), np.nan))
 
     for method in failing:

@@ -164,7 +164,9 @@ def test_entries_that_underflow_count_as_absent(method, n):
 def test_a_budget_ends_newton_steps():
     weights = Weights(forms.ring(np.random.default_rng(0), 500))
     block = block_at(split(problem_of(weights)), 0)
-    none, some, enough = (ModifiedBethe().solve_block(block, seconds=s) for s in (0, 3e-3, 10))
+    none, some, enough = (
+        ModifiedBethe().solve_block(block, newton_work=work) for work in (0, 60_000, 10**8)
+    )
     assert [answer.unconverged for answer in (none, some, enough)] == [True, True, False]
     assert none.sweeps < some.sweeps < enough.sweeps
 

@@ -16,12 +16,13 @@ from matperm._algorithms.scaling.beliefs import (
     SINKHORN,
     iterate_scaling,
     starting_beliefs,
-    sweep_seconds,
+    sweep_work,
 )
 from tests.brute_force import enumerate_logs
 from tests.methods.estimate.problems import logs_of_block, padded_block, random_blocks
 
 LN2 = math.log(2)
+AMPLE = 400_000_000  # Units of work
 
 
 def ring_with_chords(rng, n, chords):
@@ -31,10 +32,10 @@ def ring_with_chords(rng, n, chords):
     return matrix * np.exp(0.3 * rng.standard_normal((n, n)))
 
 
-@pytest.mark.parametrize("seconds", [0.0, 0.02], ids=["stopped early", "settled"])
-def test_bounds_hold_for_every_form_and_range(seconds):
+@pytest.mark.parametrize("work", [0, 8_000_000], ids=["stopped early", "converged"])
+def test_bounds_hold_for_every_form_and_range(work):
     for block in random_blocks(0, 500, spreads=(0, 0.5, 3, 30, 300, 1e5, 1e18)):
-        lower, upper = proven_bounds(padded_block(block), seconds)
+        lower, upper = proven_bounds(padded_block(block), work)
         assert lower <= enumerate_logs(*logs_of_block(block)).log_value <= upper < math.inf
 
 
@@ -45,7 +46,7 @@ def test_each_bound_holds_whichever_beliefs_it_is_given(discount):
         padded = padded_block(block)
         truth = enumerate_logs(*logs_of_block(block)).log_value - padded.log_scale
         beliefs = starting_beliefs(padded)
-        iterate_scaling(padded, beliefs, discount, 1e-9, rng.choice([0, 1e-4]))
+        iterate_scaling(padded, beliefs, discount, 1e-9, rng.choice([0, 40_000]))
         assert lower_bound(padded, beliefs.of_rows) <= truth + 1e-12
         assert lower_bound(padded, rng.random(padded.logs.size) ** 3) <= truth + 1e-12
         assert soules_bound(padded, beliefs.scaling) >= truth
@@ -57,7 +58,7 @@ def test_each_bound_holds_whichever_beliefs_it_is_given(discount):
 def test_gap_is_at_most_half_a_bit_for_each_line_of_the_shorter_side():
     for block in random_blocks(2, 300, largest=9, spreads=(0, 1, 3, 10)):
         padded = padded_block(block)
-        lower, upper = proven_bounds(padded, 0.2)
+        lower, upper = proven_bounds(padded, AMPLE // 5)
         assert upper - lower <= padded.n_rows * (LN2 / 2 + 1e-6)
 
 
@@ -76,7 +77,7 @@ def test_gap_is_at_most_half_a_bit_for_each_line_of_the_shorter_side():
 def test_lower_bound_is_the_bethe_permanent(make):
     matrix = make(np.random.default_rng(3))
     padded = padded_block(known.largest_block(matrix))
-    lower, upper = proven_bounds(padded, 1.0)
+    lower, upper = proven_bounds(padded, AMPLE)
     assert lower == pytest.approx(permanent(matrix, Bethe()).log_value, abs=1e-6 * padded.n_rows)
     assert upper - lower <= padded.n_rows * (LN2 / 2 + 1e-6)
 
@@ -87,35 +88,35 @@ def test_rarely_unassigned_lines_take_few_sweeps(unmatched):
     weights = Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched)
     padded = padded_block(known.largest_block(weights))
     beliefs = starting_beliefs(padded)
-    assert iterate_scaling(padded, beliefs, BETHE, 1e-7, 1.0) < 60 * sweep_seconds(padded)
+    assert iterate_scaling(padded, beliefs, BETHE, 1e-7, AMPLE) < 60 * sweep_work(padded)
     lower = padded.log_scale + lower_bound(padded, beliefs.of_rows)
     assert lower == pytest.approx(permanent(weights, "bethe").log_value, abs=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(30, 30), (20, 45), (45, 20)])
 def test_upper_bound_is_tight_on_ones(shape):
-    _, upper = proven_bounds(padded_block(known.largest_block(np.ones(shape))), 1.0)
+    _, upper = proven_bounds(padded_block(known.largest_block(np.ones(shape))), AMPLE)
     assert 0 <= upper - math.log(math.perm(max(shape), min(shape))) < 1e-8
 
 
 def test_upper_bound_is_no_worse_than_bregmans():
     board = families.board(16, 16)
     bregman = sum(math.lgamma(degree + 1) / degree for degree in board.sum(axis=1))
-    _, upper = proven_bounds(padded_block(known.largest_block(board)), 1.0)
+    _, upper = proven_bounds(padded_block(known.largest_block(board)), AMPLE)
     assert known.log_tilings(16, 16) < upper < bregman + 1e-8
 
 
 def test_gap_on_uniform_matrices():
     for seed in range(20):
         block = known.largest_block(families.uniform(np.random.default_rng(seed), 20))
-        lower, upper = proven_bounds(padded_block(block), 1.0)
+        lower, upper = proven_bounds(padded_block(block), AMPLE)
         assert upper - lower <= 3.5
 
 
 def test_another_methods_marginals_rescue_the_lower_bound_when_sweeps_run_out():
     block = known.largest_block(families.particles(np.random.default_rng(4), 500))
     bethe = Bethe().solve_block(block)
-    lower, _ = proven_bounds(padded_block(block), 0.0, bethe.marginals)
+    lower, _ = proven_bounds(padded_block(block), 0, bethe.marginals)
     assert lower == pytest.approx(bethe.log_value, abs=1e-3)
 
 
@@ -141,7 +142,9 @@ def test_only_entries_that_cannot_matter_are_dropped():
     logs = np.where(np.triu(np.ones((n, n))) > 0, 0.0, -np.inf)
     logs[-1, 0] = -50.0
     truth = np.logaddexp(0, (n - 2) * LN2 - 50)
-    lower, upper = proven_bounds(padded_block(known.largest_block(Weights(logs, log=True))), 0.1)
+    lower, upper = proven_bounds(
+        padded_block(known.largest_block(Weights(logs, log=True))), AMPLE // 10
+    )
     assert 0 < lower <= truth <= upper
 
 

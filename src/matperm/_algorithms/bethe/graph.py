@@ -14,19 +14,27 @@ from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import counts_to_cursors, filled
 from matperm._kernels.interrupts import stop_if_abandoned
-from matperm._problem.blocks import FREE, Block, slot_count
+from matperm._problem.blocks import FREE, Block, is_partial, slot_count
 
-# Plain integers, since Numba takes microseconds to recognise an enum argument.
+# The ways to join rows to columns. They are plain integers, since
+# Numba takes microseconds to recognise an enum argument.
 NO_JOINING, ALONG_DIAGONAL, BY_BEST_ASSIGNMENT = range(3)
-# The sums of fewer nodes than this stay in cache in any order.
+# Fewer nodes than this fit in the cache, so their order does not matter.
 _FEWEST_TO_RENUMBER = 2000
+_HUB_DEGREE = 100
+# A graph's weights, and its beliefs, are one flat array: two runs with a value for each edge, and
+# then three with a value for each node. In UP, the lower node's row takes the upper node's column,
+# and DOWN is the reverse. In ROW_ALONE and COL_ALONE, a node's row or column is unassigned, and in
+# STAY they take each other.
+UP, DOWN = 0, 1
+ROW_ALONE, COL_ALONE, STAY = 0, 1, 2
 
 
 class Nodes(NamedTuple):
     """The first nodes hold a row each. Columns joined to no row have the nodes after those."""
 
-    rows: Indices  # By node
-    of_col: Indices
+    rows: Indices  # Each of those nodes' row
+    of_col: Indices  # Each column's node
 
 
 @kernel
@@ -98,19 +106,15 @@ def _order_breadth_first(block: Block, owner: Indices, rows: Indices, is_placed:
             visited += 1
 
 
-# Rows of the weights and of the beliefs. For an edge: the lower node's row takes the upper node's
-# column, or the reverse. For a node: its row or its column is unassigned, or they take each other.
-UP, DOWN = 0, 1
-ROW_ALONE, COL_ALONE, STAY = 0, 1, 2
-
-
 class Graph(NamedTuple):
     edge_start: Indices
     upper: Indices  # Each edge's upper node
     is_banded: bool  # Whether each node's upper neighbours are just the last few nodes
-    # Each slot's place in the flat array of edge rows, then node rows. FREE if it underflowed.
+    # Each slot's index in ``weights``, or FREE if its weight underflowed.
     place: Indices
-    weights: Floats
+    weights: Floats  # Scaled by the best assignment's duals, and laid out as UP and ROW_ALONE say
+    log_scale: float  # What that scaling took out of the log permanent
+    is_partial: bool  # Whether any line may stay unassigned
 
 
 class _Source(NamedTuple):
@@ -120,8 +124,8 @@ class _Source(NamedTuple):
 
 
 @jitable
-def graph_of(block: Block, best: Assignment, joining: int) -> tuple[Graph, float]:
-    """A block's scaled factor graph, and the log of the factor that scaling took out."""
+def graph_of(block: Block, best: Assignment, joining: int) -> Graph:
+    """``joining`` says which rows share a node with a column."""
     scaled = np.empty(slot_count(block), np.float64)
     log_scale = scale(block, best.scaling, scaled)
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
@@ -137,12 +141,16 @@ def graph_of(block: Block, best: Assignment, joining: int) -> tuple[Graph, float
     upper = np.empty(n_edges if is_banded else n_entries, np.int32)
     scratch = np.empty(0 if is_banded else n_entries, np.int32)
     stop_if_abandoned()
-    n_edges = _lay_out(source, Graph(edge_start, upper, is_banded, place, scaled[:0]), scratch)
+    n_edges = _lay_out(
+        source, Graph(edge_start, upper, is_banded, place, scaled[:0], log_scale, False), scratch
+    )
     weights = np.zeros(2 * n_edges + 3 * n_nodes, np.float64)
-    graph = Graph(edge_start, upper[:n_edges], is_banded, place, weights)
+    graph = Graph(
+        edge_start, upper[:n_edges], is_banded, place, weights, log_scale, is_partial(block)
+    )
     stop_if_abandoned()
     _fill(source, graph)
-    return graph, log_scale
+    return graph
 
 
 def lower_nodes(graph: Graph) -> Indices:
@@ -214,7 +222,7 @@ def _lay_out_sparse(
 ) -> None:
     """Sort the entries by their lower node, and give the two directions of a pair one edge.
 
-    An entry's edge is left as its place.
+    Each entry's edge is written to ``graph.place``, where ``_fill`` turns it into a place.
     """
     edge_start, upper, n_nodes = graph.edge_start, graph.upper, graph.edge_start.size - 1
     for node in range(source.nodes.rows.size):
@@ -270,11 +278,11 @@ def _fill(source: _Source, graph: Graph) -> None:
         graph.weights[place[slot]] = scaled[slot]
 
 
-_HUB_DEGREE = 100
-
-
 def bandwidth(ends: Indices, n_nodes: int) -> int:
-    """Of the edges with these ends. A hub is eliminated last, and adds only one to it."""
+    """Estimate the bandwidth of the graph with these edges, which predicts a factorisation's fill.
+
+    A node of very high degree is eliminated last, and so adds only one.
+    """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 

@@ -19,8 +19,8 @@ from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, jitable
 from matperm._kernels.lanes import WIDTH, Lanes, broadcast, gather, load, pad, scatter, store, total
 
-# Taking one message from a sum cancels when that message is nearly all of it. Keeping this share
-# of the sum bounds the harm: it adds a way to stay unassigned with about this probability.
+# Subtracting a message from a sum loses all precision when it is nearly the whole sum. So this
+# share of the sum is always kept, as if a line could stay unassigned with about this probability.
 LEAK = 2.0**-46
 
 
@@ -51,7 +51,7 @@ def weight(sums: Message) -> Lanes:
 
 @jitable
 def message(others: Message, giving: Lanes, taking: Lanes) -> Message:
-    """What a node offers one neighbour, given its ``others``' offers.
+    """Return a node's message to one neighbour, given the sum of the messages from the ``others``.
 
     ``giving`` is the weight of its row with the neighbour's column, and ``taking`` the reverse.
     """
@@ -62,7 +62,10 @@ def message(others: Message, giving: Lanes, taking: Lanes) -> Message:
 
 @jitable
 def beliefs(others: Message, arriving: Message, whole_weight: Lanes) -> Message:
-    """The probabilities that a node accepts only an value's column, only its row, or both."""
+    """Return the probabilities of an edge's three busy states, in the parts of a Message.
+
+    The node's row alone takes the sender's column, its column alone is taken, or they swap.
+    """
     share = 1.0 / whole_weight
     return Message(
         arriving.out * others.into * share,
@@ -73,17 +76,17 @@ def beliefs(others: Message, arriving: Message, whole_weight: Lanes) -> Message:
 
 @jitable
 def flow_variance(belief: Message) -> Lanes:
-    """Of the rows that cross an edge one way, less those that cross it the other way."""
+    """Return the variance of the net number of rows that cross an edge: 1, 0 or -1."""
     net = belief.out - belief.into
     return belief.out + belief.into - net * net
 
 
 class Messages(NamedTuple):
-    """Each array holds three rows end to end: out, into and closed."""
+    """Each array holds three runs end to end: all the ``out``, the ``into`` and the ``closed``."""
 
     upward: Floats  # By edge
     above: Floats  # By node: its own weights plus its upper neighbours' replies
-    below: Floats  # By node: the sum of its upward messages
+    below: Floats  # By node: the sum of its lower neighbours' messages
     whole: Floats  # By node: above plus below, as they stood at its last visit
     scratch: Floats
 
@@ -128,7 +131,7 @@ def store_messages(value: Message, rows: Floats, length: int, start: int, stop: 
 
 @hot
 def at_upper(graph: Graph, by_node: Floats, edge: int, stop: int) -> Lanes:
-    """A value at each of these edges' upper ends."""
+    """Load ``by_node`` at these edges' upper ends."""
     n_nodes = graph.edge_start.size - 1
     if graph.is_banded:
         return load(by_node, n_nodes - (stop - edge), n_nodes)
@@ -147,7 +150,7 @@ def add_at_upper(graph: Graph, terms: Lanes, by_node: Floats, edge: int, stop: i
 
 @hot
 def send_upward(graph: Graph, value: Message, messages: Messages, edge: int, stop: int) -> None:
-    """Add offers to their upper nodes' sums from below."""
+    """Add these edges' messages to their upper nodes' sums from below."""
     n_nodes = graph.edge_start.size - 1
     add_at_upper(graph, value.out, messages.below, edge, stop)
     add_at_upper(graph, value.into, messages.below[n_nodes:], edge, stop)
@@ -169,7 +172,7 @@ def message_at(rows: Floats, first: int, n_nodes: int) -> Message:
 
 @hot
 def own_message(graph: Graph, node: int) -> Message:
-    """A node's own weights, which count as an value that is never left out."""
+    """A node's own weights, which count as a message that is never left out."""
     return message_at(graph.weights, 2 * graph.upper.size + node, graph.edge_start.size - 1)
 
 

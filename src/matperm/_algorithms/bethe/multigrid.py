@@ -1,11 +1,12 @@
-"""Balance the flow of beliefs, the slow mode of sweeps on geometric input.
+"""Multigrid steps, which remove the error that sweeps are slowest on in geometric input.
 
 At a fixed point each node's row leaves it as often as its column is taken from outside. Sweeps
 spread an imbalance only as heat spreads. Scaling a node's row up and its column down changes no
 answer, but moves the flow on each edge by about its variance, so one graph Laplacian solve finds
-the scaling that balances all nodes at once. Anderson mixing mends the error in "about".
+the scaling that balances all nodes at once. Anderson mixing corrects for the approximation.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -33,27 +34,33 @@ from matperm._algorithms.bethe.sweep import add_up
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.elementary import clamped, exp
+from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, broadcast, pad, store, total
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS
+from matperm._runtime.detached import detached
 
 # The Laplacian keeps a sample of about this many of each node's upward edges.
 _EDGES_PER_NODE = 10
 # Each node is tied to its present scale by this share of its links, over the number of nodes. That
 # is too weak to hold back the smoothest mode, but bounds the steps of weakly linked clusters.
 _GROUNDING = 0.05
+# A variance below this counts as none.
 _NO_FLOW = 1e-9
+# Where the number of unassigned lines varies less than this, there is nothing to balance.
 _LEAST_VARIANCE_ALONE = 1e-3
+# Anderson mixing combines this many steps.
 _MIXED_STEPS = 6
-# On fewer edges than this, a Newton step costs less than setting up to balance.
+# On fewer edges than this, a Newton step costs less than setting up the multigrid.
 _FEWEST_EDGES = 2000
 _LEAST_VARIANCE_PER_NODE = 0.1
-# In the log ratio of two neighbours' scales: the longest step, and the distance after which the
-# variances are out of date.
+# One step changes the log ratio of two neighbours' scales by at most this.
 _LONGEST_STEP = 1.0
+# Once the steps add up to this, the variances are out of date and the Laplacian is built again.
 _STALE = 0.5
 _COARSEST_NODES = 300
 # Past this bandwidth, as a share of the nodes, smoothing would make the coarse levels dense.
 _EXPANDER_BANDWIDTH = 0.2
-# Keeps a factor finite, so that an absent entry stays 0.
+# This keeps a factor finite, so that an absent entry stays 0.
 _LOG_RANGE = 700.0
 
 
@@ -112,9 +119,9 @@ class Multigrid:
 
 @hot_kernel
 def balance_unassigned(graph: Graph, messages: Messages) -> None:
-    """The one step that scales all nodes alike, and so touches no edge.
+    """Scale all nodes alike, so that as many rows as columns are expected to be unassigned.
 
-    It makes unassigned rows as many as unassigned columns, the slow mode of dense partial blocks.
+    Sweeps are slow to find that one factor on a dense partial block. It changes no edge's weight.
     """
     n_nodes, own_weights = graph.edge_start.size - 1, graph.weights[2 * graph.upper.size :]
     surplus = variance = broadcast(0.0)
@@ -186,14 +193,14 @@ def _measure(graph: Graph, messages: Messages, flow: _Flow) -> None:
 
 @hot_kernel
 def _sample_edges(graph: Graph, variance: Floats, ends: Indices, kept: Floats) -> int:
-    """Keep each strong edge, and of the weak ones a share that stands for them all."""
+    """Keep every strong edge, and a sample of the weak ones that has their total variance."""
     count = 0
     for node in range(graph.edge_start.size - 1):
         start, stop = graph.edge_start[node], graph.edge_start[node + 1]
         strong = 0.0
         for edge in range(start, stop):
             strong += max(variance[edge], 0.0) / _EDGES_PER_NODE
-        # An irrational start, so that nodes with alike edges do not all pick the same ones.
+        # The golden ratio staggers the starts, so that similar nodes pick different edges.
         passed = strong * (node * 0.6180339887 % 1)
         for edge in range(start, stop):
             is_weak = variance[edge] < strong and stop - start > _EDGES_PER_NODE
@@ -207,7 +214,7 @@ def _sample_edges(graph: Graph, variance: Floats, ends: Indices, kept: Floats) -
 
 
 def _laplacian(graph: Graph, flow: _Flow) -> tuple[Indices, Callable[[Floats], Floats]]:
-    """The ends of the sampled edges, and one multigrid cycle for their Laplacian."""
+    """Return the ends of the sampled edges, and one multigrid cycle for their Laplacian."""
     import pyamg
     from scipy import sparse
 
@@ -216,13 +223,16 @@ def _laplacian(graph: Graph, flow: _Flow) -> tuple[Indices, Callable[[Floats], F
     ends, kept = np.empty((2, room), np.int32), np.empty(room)
     count = _sample_edges(graph, flow.variance, ends, kept)
     ends = ends[:, :count]
+    stop_if_abandoned()
     links = sparse.csr_array((kept[:count], (ends[0], ends[1])), shape=(n_nodes, n_nodes))
     links = links + links.T
     diagonal = links.sum(axis=1) * (1 + _GROUNDING / n_nodes) + flow.alone
     # A node that the sample missed is left to the sweeps.
     laplacian = sparse.diags_array(np.where(diagonal > _NO_FLOW, diagonal, 1.0)) - links
+    stop_if_abandoned()
     is_expander = bandwidth(ends, n_nodes) > max(_COARSEST_NODES, _EXPANDER_BANDWIDTH * n_nodes)
-    solver = pyamg.smoothed_aggregation_solver(
+    set_up = functools.partial(
+        pyamg.smoothed_aggregation_solver,
         laplacian.tocsr(),
         strength=("symmetric", {"theta": 0.04}),
         # The default weighting draws from NumPy's global random state.
@@ -231,4 +241,5 @@ def _laplacian(graph: Graph, flow: _Flow) -> tuple[Indices, Callable[[Floats], F
         max_coarse=_COARSEST_NODES,
         coarse_solver="splu",
     )
+    solver = detached(set_up) if count >= FEWEST_SLOTS_FOR_LONG_STEPS else set_up()
     return ends, solver.aspreconditioner().matvec

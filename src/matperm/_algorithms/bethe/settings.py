@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,25 +9,21 @@ from typing import Any
 import numpy as np
 
 from matperm._algorithms.assignment.best import best_assignment
-from matperm._algorithms.bethe.driver import Propagation
 from matperm._algorithms.bethe.graph import (
     ALONG_DIAGONAL,
     BY_BEST_ASSIGNMENT,
     NO_JOINING,
-    Graph,
-    graph_of,
-    marginals_of,
 )
-from matperm._algorithms.bethe.quick import propagate_quickly
-from matperm._algorithms.bethe.stopping import Stopping
+from matperm._algorithms.bethe.propagation import (
+    NO_LIMIT,
+    Settings,
+    propagate,
+    propagate_quickly,
+)
 from matperm._algorithms.method import Answer, Answers, Job, Kind, Method, OpenBlock
 from matperm._errors import option
 from matperm._kernels.arrays import Floats
-from matperm._problem.blocks import FREE, Block, Blocks
-
-# A start at a vertex gives its pairs this weight, and a row's other pairs about a thirtieth as much
-# in all. At the vertex itself nothing would ever move.
-_VERTEX_WEIGHT, _OFF_VERTEX_WEIGHT = 10.0, 0.3
+from matperm._problem.blocks import Block, Blocks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,15 +54,16 @@ class _Belief(Method):
         return not self.damping
 
     @functools.cached_property
-    def _stopping(self) -> Stopping:
-        return Stopping(float(self.tol), min(int(self.max_sweeps), 2**62))
+    def settings(self) -> Settings:
+        max_sweeps = min(int(self.max_sweeps), NO_LIMIT)
+        return Settings(self._joining, float(self.tol), max_sweeps, float(self.damping))
 
     def cost_per_slot(self, job: Job) -> float:
         return 4e-8
 
     def solve_quickly(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
         if self._is_plain:
-            propagate_quickly(blocks, answers, (first, last), self._joining, self._stopping)
+            propagate_quickly(blocks, answers, (first, last), self.settings)
 
     def solve(self, blocks: Sequence[OpenBlock], job: Job) -> Iterable[Answer]:
         chunks = [(opened.block, self.start(opened, job)) for opened in blocks]
@@ -77,7 +73,7 @@ class _Belief(Method):
         return self.solve_block(*chunk, marginals=marginals)
 
     def start(self, opened: OpenBlock, job: Job) -> Floats | None:
-        """A factor on each entry's first message; None for the uniform start."""
+        """Where the messages start, as ``Propagation`` takes it."""
         return None
 
     def solve_block(
@@ -86,34 +82,18 @@ class _Belief(Method):
         start: Floats | None = None,
         *,
         marginals: bool = True,
-        seconds: float = math.inf,
+        newton_work: int = NO_LIMIT,
     ) -> Answer:
-        """The answer says whether the sweeps, or the ``seconds`` for Newton steps, ran out."""
-        run, log_scale = self.propagation(block, start)
-        converged = run.converge(seconds)
-        graph, sweeps, (log_value, believed) = run.graph, run.sweeps, run.read_out()
-        del run  # The messages need not be in memory beside the marginals.
+        """The answer says whether the sweeps, or the work for Newton steps, ran out."""
+        settings = self.settings._replace(max_newton_work=newton_work)
+        solution = propagate(block, best_assignment(block), settings, start, marginals)
         return Answer(
-            log_scale + log_value,
+            solution.log_value,
             Kind.APPROXIMATION,
-            sweeps=sweeps,
-            unconverged=not converged,
-            marginals=marginals_of(graph, believed) if marginals else None,
+            sweeps=solution.sweeps,
+            unconverged=not solution.converged,
+            marginals=solution.marginals,
         )
-
-    def propagation(self, block: Block, start: Floats | None = None) -> tuple[Propagation, float]:
-        """A run that has not yet swept, and the log to add to its value."""
-        graph, log_scale = graph_of(block, best_assignment(block), self._joining)
-        return Propagation(graph, _started(graph, start), self._stopping, self.damping), log_scale
-
-
-def _started(graph: Graph, start: Floats | None) -> Floats:
-    if start is None:
-        return graph.weights
-    weights, places = graph.weights.copy(), graph.place[: start.size]
-    places, start = places[places != FREE], start[places != FREE]
-    weights[places] = np.where(start != _VERTEX_WEIGHT, weights[places] * start, start)
-    return weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,5 +180,4 @@ class ModifiedBethe(_Belief):
         if self.init == "random":
             return np.random.default_rng(self.rng).exponential(size=n_entries)
         rows, cols = job.problem.pair_at(opened.positions[:n_entries])
-        elsewhere = _OFF_VERTEX_WEIGHT / opened.block.col_unmatched.size
-        return np.where(np.array(self.init)[rows] == cols, _VERTEX_WEIGHT, elsewhere)
+        return np.asarray(np.array(self.init)[rows] == cols)

@@ -1,4 +1,6 @@
-"""When a run has converged. A small step alone proves nothing.
+"""The rules for when a run has converged, and when it is crawling.
+
+A small step does not prove convergence, so the rules estimate the distance that is left.
 
 A sweep's *gap* is its largest disagreement, made negative while some belief is still growing.
 """
@@ -11,37 +13,33 @@ from matperm._kernels.compile import jitable
 
 # A disagreement below this is rounding.
 _ROUNDING = 8 * LEAK
-# Drift slower than this share of the tolerance each sweep is a tie between fixed points.
+# Beliefs that move by less than this share of the tolerance in a sweep are taken to be drifting
+# between tied fixed points.
 _SLOWEST_RATE = 1e-4
 # A change can hide between two visits for one sweep, so a fall steeper than this needs confirming.
 _STEEPEST_FALL = 0.01
-# A run falls by about e^20 in all, so one of s sweeps has a time constant near s / 20.
+# The gap falls by about e^20 in a whole run, so after s sweeps its time constant is at least s/20.
 _FALL_IN_ALL = 20
-# Far more than any sound tolerance leaves, and far less than a false fixed point lacks.
+# A fixed point is rejected if its value is more than this many nats below the best assignment.
 _SHORTFALL = 0.01
 # Plain sweeps go on while they promise to finish within this many more.
 PATIENCE = 100
-# Sweeps over which the rate of convergence is judged.
+# The rate of convergence is measured over this many sweeps.
 _WINDOW = 6
 _SWEEPS_PER_NEWTON_STEP = 4
 # Sweeps that shrink the gap this fast are cheaper than another Newton step.
 _QUICK_RATE = 0.3
 
 
-class Stopping(NamedTuple):
-    tol: float
-    max_sweeps: int
-
-
 class Trend(NamedTuple):
     """The course of a run of plain sweeps."""
 
-    sweeps: int = 0
-    gap: float = 1.0
-    envelope: float = 0.0  # The gap without its dips, which a slow oscillation has
-    remaining: float = 1.0  # An estimate of how far the beliefs have still to go
-    marked: float = 1.0  # The size of the gap at the end of the last window
-    rate: float = 0.0  # The factor on the gap in each of its sweeps
+    sweeps: int
+    gap: float
+    envelope: float  # The gap, smoothed over the dips of a slow oscillation
+    remaining: float  # An estimate of how far the beliefs have still to go
+    window_gap: float  # The size of the gap at the end of the last window
+    rate: float  # The factor by which each sweep of that window multiplied the gap
 
 
 @jitable
@@ -52,8 +50,8 @@ def follow(trend: Trend, gap: float) -> Trend:
     level = max(envelope, _STEEPEST_FALL * last)
     remaining = level * min(max(sweeps_left, 1), 1 / _SLOWEST_RATE)
     if sweeps % _WINDOW:
-        return Trend(sweeps, gap, envelope, remaining, trend.marked, trend.rate)
-    rate = (size / trend.marked) ** (1 / _WINDOW) if size < trend.marked else 1.0
+        return Trend(sweeps, gap, envelope, remaining, trend.window_gap, trend.rate)
+    rate = (size / trend.window_gap) ** (1 / _WINDOW) if size < trend.window_gap else 1.0
     return Trend(sweeps, gap, envelope, remaining, size, rate)
 
 
@@ -68,7 +66,7 @@ def is_crawling(trend: Trend, patience: int, tol: float) -> bool:
 
 @jitable
 def needs_a_sweep(since_step: int, gap: float, last_gap: float) -> bool:
-    """Between two Newton steps."""
+    """Whether to sweep once more before the next Newton step."""
     return since_step < _SWEEPS_PER_NEWTON_STEP or abs(gap) < _QUICK_RATE * abs(last_gap)
 
 
@@ -84,8 +82,8 @@ def is_plausible(scaled_log_value: float) -> bool:
 
 
 @jitable
-def has_settled(gap: float, last_gap: float, moved: float, tol: float) -> bool:
-    """After an accelerated step that ``moved`` the beliefs so far, and the sweeps that followed."""
+def has_converged_after_step(gap: float, last_gap: float, moved: float, tol: float) -> bool:
+    """Judge a multigrid or Newton step that ``moved`` the beliefs this far, and the next sweeps."""
     level = max(abs(gap), abs(last_gap))
     is_tied = level <= max(_ROUNDING, _SLOWEST_RATE * tol)
     return has_converged(gap, level if is_tied else max(level, moved), tol)

@@ -39,11 +39,12 @@ from matperm._kernels.lanes import (
     total,
 )
 
-# A flow that grows by this share in a sweep is on its way up, however small it still is.
+# A flow is the probability that a cycle longer than a swap uses a node or an edge. One that grows
+# by this share in a sweep has not converged, however small it still is.
 _GROWTH = 1e-3
-# Growth below this share of the largest flow is rounding. Flows below its square are nothing.
+# Growth below this share of the largest flow is rounding, and so is any growth below its square.
 _NOISE = 1e-13
-# Flows that are dying out each put a first-order error in the value, so their changes add up.
+# Each dying flow below this adds its own error to the value, so their changes are summed.
 _FAINT = 1e-5
 # An edge's weight is at most 1 / LEAK², so a product of this many still fits in a float.
 _FACTORS_PER_LOG = 8
@@ -51,13 +52,13 @@ _FACTORS_PER_LOG = 8
 
 @hot
 def _flow(whole: Message) -> float:
-    """Zero exactly where no cycle longer than a swap passes through the node."""
+    """Measure the flow through a node, from the sum of its messages."""
     return float(whole.out * whole.into / weight(whole))
 
 
 @hot_kernel
-def start(graph: Graph, weights: Floats, balanced: bool, messages: Messages) -> None:
-    """Let each edge offer ``weights``, which are laid out as the graph's own.
+def start_messages(graph: Graph, weights: Floats, balanced: bool, messages: Messages) -> None:
+    """Set the first messages from ``weights``, which are laid out as the graph's own.
 
     ``balanced`` first scales their lines to sum to about 1, which halves the sweeps on flat input.
     """
@@ -104,7 +105,7 @@ def _balancing_scales(graph: Graph, rows: Floats, cols: Floats) -> None:
 
 @hot_kernel
 def add_up(graph: Graph, messages: Messages) -> None:
-    """Bring the sums into line after ``upward`` or ``above`` was changed."""
+    """Recompute ``below`` and ``whole`` after ``upward`` or ``above`` was changed."""
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
     for index in range(3 * n_nodes):
         messages.below[index] = 0.0

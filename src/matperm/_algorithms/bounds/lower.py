@@ -12,7 +12,7 @@ from matperm._kernels.elementary import add_exactly, log
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, maximum, total
 
-# A repair falls short only where it would make a belief negative, and the next goes round there.
+# A repair fails only where it would make a belief negative. The next one avoids that entry.
 _MOST_REPAIRS = 24
 _NEGLIGIBLE_PER_ROW = 1e-7
 _SMALLEST = float(np.finfo(np.float64).tiny)
@@ -22,7 +22,7 @@ _BITS_OF_ONE, _RANK_SHIFT, _RANKS = 0x3FF0000000000000, 50, 256
 
 @jitable
 def lower_bound(padded: Padded, beliefs: Floats) -> float:
-    """For the scaled weights, from any nonnegative beliefs. The best assignment alone gives 0."""
+    """Bound the scaled log permanent from any nonnegative beliefs. The result is at least 0."""
     beliefs, lacking = beliefs.copy(), np.empty(padded.n_rows + 1 + padded.n_cols, np.float64)
     violation = _violation(padded, beliefs, lacking)
     for _ in range(_MOST_REPAIRS):
@@ -45,7 +45,7 @@ def _x_log_x(values: Lanes) -> Lanes:
 
 @hot_kernel
 def _mean_field(padded: Padded, beliefs: Floats) -> float:
-    """``Σ b log(w / b)``."""
+    """Return ``Σ b log(w / b)``."""
     sums = lost = broadcast(0.0)
     for entry in range(0, beliefs.size, WIDTH):
         shares, logs = load(beliefs, entry, beliefs.size), load(padded.logs, entry, beliefs.size)
@@ -55,7 +55,7 @@ def _mean_field(padded: Padded, beliefs: Floats) -> float:
 
 @hot_kernel
 def complement_terms(padded: Padded, beliefs: Floats) -> float:
-    """``Σ (1 - b) log(1 - b)`` over the real rows."""
+    """Return ``Σ (1 - b) log(1 - b)`` over the real rows."""
     sums = lost = broadcast(0.0)
     for entry in range(0, padded.pool_start, WIDTH):
         sums, lost = add_exactly(
@@ -66,7 +66,7 @@ def complement_terms(padded: Padded, beliefs: Floats) -> float:
 
 @hot_kernel
 def _violation(padded: Padded, beliefs: Floats, lacking: Floats) -> float:
-    """Cap the beliefs at 1, and find what each row, the pool and each column lacks, and in all."""
+    """Cap the beliefs at 1, write what each line's sum lacks, and return the total violation."""
     pool = padded.n_rows
     of_cols = lacking[pool + 1 :]
     for col in range(padded.n_cols):
@@ -85,7 +85,7 @@ def _violation(padded: Padded, beliefs: Floats, lacking: Floats) -> float:
 
 @jitable
 def _allowance(padded: Padded, violation: float) -> float:
-    """How much lower the objective can be at some matrix whose line sums are exactly right."""
+    """Bound how much the objective could fall if the line sums were made exactly right."""
     moved = violation * (padded.n_rows + 1) + _SMALLEST
     return 2 * moved * (1 + math.log1p(padded.logs.size / moved)) if violation < 0.5 else math.inf
 

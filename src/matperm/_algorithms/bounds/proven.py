@@ -15,13 +15,13 @@ from matperm._algorithms.scaling.beliefs import (
     SINKHORN,
     iterate_scaling,
     starting_beliefs,
-    sweep_seconds,
+    sweep_work,
 )
 from matperm._algorithms.scaling.padded import Padded, by_entry, size_of
 from matperm._kernels.arrays import EPSILON, Floats
 from matperm._kernels.compile import jitable
 
-# Soules' bound is not least at Sinkhorn's scaling in any case.
+# A loose tolerance will do, since Sinkhorn's scaling is not the best for Soules' bound anyway.
 _SINKHORN_TOLERANCE = 1e-4
 # The lower bound errs by the square of the disagreement, and the upper ones by its first power.
 _LOWER_TOLERANCE, _UPPER_TOLERANCE = 4e-7, 5e-8
@@ -32,50 +32,50 @@ _LOWERING_SWEEPS, _LOWERING_GAIN = 40, 1.1
 
 
 class Ends(NamedTuple):
-    """Logs below and above a block's permanent."""
+    """A lower and an upper bound on a block's log permanent."""
 
     lower: float
     upper: float
 
     def around(self, log_value: float, kind: int, sweeps: int = 0) -> Answer:
-        """An answer with this interval, into which its value is moved."""
+        """Make an answer with this interval, moving the value inside it if need be."""
         inside = min(max(self.lower, log_value), self.upper)
         return Answer(inside, kind, inside - self.lower, self.upper - inside, sweeps)
 
 
-def proven_bounds(padded: Padded, seconds: float, marginals: Floats | None = None) -> Ends:
-    """The bounds after at most about ``seconds`` of sweeps.
+def proven_bounds(padded: Padded, work: int, marginals: Floats | None = None) -> Ends:
+    """Bound the permanent within about this much ``work``, in the units of ``sweep_work``.
 
     Another method's ``marginals``, by slot, keep the lower bound tight if the sweeps run out.
     """
-    return Ends(*bracket(padded, seconds, np.empty(0) if marginals is None else marginals)[:2])
+    return Ends(*bracket(padded, work, np.empty(0) if marginals is None else marginals)[:2])
 
 
 @jitable
-def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, float, float]:
-    """The two bounds, and the seconds that their sweeps took. ``marginals`` may be empty."""
-    beliefs, sweep = starting_beliefs(padded), sweep_seconds(padded)
+def bracket(padded: Padded, work: int, marginals: Floats) -> tuple[float, float, int]:
+    """Return the two bounds, and the work that their sweeps took. ``marginals`` may be empty."""
+    beliefs, sweep = starting_beliefs(padded), sweep_work(padded)
     # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
     soules = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs.scaling)
-    left = seconds - iterate_scaling(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, seconds / 3)
+    left = work - iterate_scaling(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, work // 3)
     balanced = Scaling(beliefs.scaling.rows.copy(), beliefs.scaling.cols.copy())
     soules = min(soules, soules_bound(padded, balanced))
 
     # Beliefs that have had only a few sweeps take many repairs, and lose to given marginals.
-    lower, is_unsettled = 0.0, True
+    lower, is_unconverged = 0.0, True
     if not marginals.size or left > _FEW_SWEEPS * sweep:
-        spent = iterate_scaling(padded, beliefs, BETHE, _LOWER_TOLERANCE, left * 2 / 3)
-        lower, is_unsettled = lower_bound(padded, beliefs.of_rows), spent > left / 2
+        spent = iterate_scaling(padded, beliefs, BETHE, _LOWER_TOLERANCE, left * 2 // 3)
+        lower, is_unconverged = lower_bound(padded, beliefs.of_rows), spent > left / 2
         left -= spent
-    if marginals.size and is_unsettled:
+    if marginals.size and is_unconverged:
         lower = max(lower, lower_bound(padded, by_entry(padded, marginals)))
 
     upper, slack = soules, padded.n_rows * math.log(2) / 2
     if lower + slack < upper:
-        left -= iterate_scaling(padded, beliefs, BETHE, _UPPER_TOLERANCE, left / 2)
+        left -= iterate_scaling(padded, beliefs, BETHE, _UPPER_TOLERANCE, left // 2)
         upper = min(upper, fractional_bound(padded, beliefs, 1.0) + slack)
-        # Where this bound wins, the gap is to be the slack and hardly more.
-        lower = lower if is_unsettled else max(lower, lower_bound(padded, beliefs.of_rows))
+        # The closer beliefs also raise the lower bound, which keeps the gap near the slack.
+        lower = lower if is_unconverged else max(lower, lower_bound(padded, beliefs.of_rows))
     # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
     if lower - complement_terms(padded, beliefs.of_rows) / 2 < upper:
         left -= iterate_scaling(padded, beliefs, HALF_BETHE, _HALF_TOLERANCE, left)
@@ -84,4 +84,4 @@ def bracket(padded: Padded, seconds: float, marginals: Floats) -> tuple[float, f
         upper = min(upper, lowered_soules_bound(padded, balanced))
     rounding = padded.rounding + 64 * EPSILON * (upper + padded.n_cols)
     log_scale = padded.log_scale
-    return log_scale + (lower - rounding), log_scale + (upper + rounding), seconds - left
+    return log_scale + (lower - rounding), log_scale + (upper + rounding), work - left

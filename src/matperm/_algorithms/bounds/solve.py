@@ -21,8 +21,8 @@ from matperm._runtime.work import Runner
 _EXACT_SECONDS = 3e-3
 _EXACT_SECONDS_PER_SLOT = 3e-6
 # The sweeps' limit. Only large geometric or nearly tied blocks come near it.
-_SECONDS = 0.2
-_SECONDS_PER_SLOT = 1e-5
+_WORK = 80_000_000
+_WORK_PER_SLOT = 4000
 
 
 def bound_blocks(blocks: Sequence[Block], runner: Runner) -> list[Answer]:
@@ -34,8 +34,8 @@ def _cheap_seconds(block: Block) -> float:
     return _EXACT_SECONDS + _EXACT_SECONDS_PER_SLOT * slot_count(block)
 
 
-def _sweep_seconds(block: Block) -> float:
-    return _SECONDS + _SECONDS_PER_SLOT * slot_count(block)
+def _most_work(block: Block) -> int:
+    return _WORK + _WORK_PER_SLOT * slot_count(block)
 
 
 def _solve_if_cheap(block: Block, runner: Runner) -> Answer | None:
@@ -59,8 +59,10 @@ def _bound_all(runner: Runner, blocks: list[Block]) -> list[Answer]:
 
 
 def _bound(block: Block, runner: Runner) -> Ends:
-    return proven_bounds(pad_block(block, best_assignment(block)), _sweep_seconds(block))
+    return proven_bounds(pad_block(block, best_assignment(block)), _most_work(block))
 
 
 def _bound_batch(blocks: list[Block]) -> list[Ends]:
-    return bound_each(packed(blocks), np.array(list(map(_sweep_seconds, blocks))), np.empty(0))
+    return bound_each(
+        packed(blocks), np.array(list(map(_most_work, blocks)), np.int64), np.empty(0)
+    )

@@ -29,14 +29,15 @@ from matperm._kernels.containers import group_by
 from matperm._kernels.elementary import log
 from matperm._kernels.lanes import WIDTH, broadcast, largest, load, maximum, pad, total, where_less
 
-# Together these gain 2 to 10% of the gap, and more would gain next to nothing.
+# These are the steps of the descent on Soules' bound. Together they gain 2 to 10% of the gap, and
+# more steps would gain next to nothing.
 _DESCENTS = (0.75, 0.45, 0.25, 0.0)
 _BUCKET = np.dtype([("count", np.int64), ("sum", float), ("top", float), ("factor", float)])
 
 
 @kernel
 def fractional_bound(padded: Padded, beliefs: Beliefs, power: float) -> float:
-    """At least the maximum of ``Σ b log(w / b) + power (1 - b) log(1 - b)``, b doubly stochastic.
+    """Bound the maximum of ``Σ b log(w / b) + power (1 - b) log(1 - b)``, b doubly stochastic.
 
     The column scales are Lagrange multipliers, which leave each row a concave problem of its own.
     The tangent plane at the row's beliefs bounds that.
@@ -58,7 +59,7 @@ def fractional_bound(padded: Padded, beliefs: Beliefs, power: float) -> float:
 def _tangent(
     logs: Floats, beliefs: Floats, start: int, stop: int, power: float
 ) -> tuple[float, float]:
-    """The most that one row's tangent plane reaches, as two terms."""
+    """Return the maximum of one row's tangent plane over its simplex, as two terms."""
     unsure = broadcast(0.0)
     for entry in range(start, stop, WIDTH):
         shares = pad(load(beliefs, entry, stop) + SMALLEST, 0.0, entry, stop)
@@ -73,19 +74,19 @@ def _tangent(
     return largest(steepest), power * total(log_rests)
 
 
-class _Room(NamedTuple):
+class _Workspace(NamedTuple):
     roots: Floats
     buckets: Records
 
 
 @jitable
 def soules_bound(padded: Padded, scaling: Scaling) -> float:
-    """By rows, and by columns too if there is no pool."""
-    weights, no_loads = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.empty(0)
-    bound = _log_norms(padded, padded.row_start, weights, no_loads)
+    """Take the bound by rows or, if there is no pool and it is lower, by columns."""
+    weights, no_slopes = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.empty(0)
+    bound = _log_norms(padded, padded.row_start, weights, no_slopes)
     if not padded.pool_size:
         col_start, entries = group_by(padded.cols, padded.n_cols)
-        bound = min(bound, _log_norms(padded, col_start, _reordered(weights, entries), no_loads))
+        bound = min(bound, _log_norms(padded, col_start, _reordered(weights, entries), no_slopes))
     return bound + taken_out(padded, scaling)
 
 
@@ -94,11 +95,11 @@ def lowered_soules_bound(padded: Padded, scaling: Scaling) -> float:
     """The bound by rows is convex in the logs of the column scales. Move them down its slope."""
     least = math.inf
     for step in _DESCENTS:
-        weights, loads = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.zeros(padded.n_cols)
-        bound = _log_norms(padded, padded.row_start, weights, loads)
+        weights, slopes = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.zeros(padded.n_cols)
+        bound = _log_norms(padded, padded.row_start, weights, slopes)
         least = min(least, bound + taken_out(padded, scaling))
         for col in range(padded.n_cols):
-            scaling.cols[col] += step * math.log(loads[col])
+            scaling.cols[col] += step * math.log(slopes[col])
     return least
 
 
@@ -111,23 +112,23 @@ def _reordered(weights: Floats, entries: Indices) -> Floats:
 
 
 @kernel
-def _log_norms(padded: Padded, line_start: Indices, weights: Floats, loads: Floats) -> float:
-    """Unless ``loads`` is empty, add to it the bound's slope in each column's log weights."""
+def _log_norms(padded: Padded, line_start: Indices, weights: Floats, slopes: Floats) -> float:
+    """Sum the lines' log norms. Add each column's slope to ``slopes``, unless that is empty."""
     n_lines, longest = padded.n_rows + (padded.pool_size > 0), 0
     for line in range(n_lines):
         longest = max(longest, line_start[line + 1] - line_start[line])
-    room = _Room(np.zeros(longest + 1), np.empty(_bucket_count(longest), _BUCKET))
+    workspace = _Workspace(np.zeros(longest + 1), np.empty(_bucket_count(longest), _BUCKET))
     for rank in range(1, longest + 1):
-        room.roots[rank] = math.exp(math.lgamma(rank + 1.0) / rank)
+        workspace.roots[rank] = math.exp(math.lgamma(rank + 1.0) / rank)
     terms = np.empty(n_lines, np.float64)
     for line in range(n_lines):
         start, stop = line_start[line], line_start[line + 1]
-        norm, scale = _norm(weights[start:stop], room)
+        norm, scale = _norm(weights[start:stop], workspace)
         copies = 1 if line < padded.n_rows else padded.pool_size
         terms[line] = copies * math.log(norm)
-        for entry in range(np.uint64(start), np.uint64(stop if loads.size else start)):
-            bucket = room.buckets[_bucket_of(weights[entry], scale)]
-            loads[np.uint32(padded.cols[entry])] += (
+        for entry in range(np.uint64(start), np.uint64(stop if slopes.size else start)):
+            bucket = workspace.buckets[_bucket_of(weights[entry], scale)]
+            slopes[np.uint32(padded.cols[entry])] += (
                 bucket["factor"] * weights[entry] * copies / norm
             )
     rounding = 64 * EPSILON * (weights.size + padded.pool_size * padded.n_cols)
@@ -146,13 +147,13 @@ def _bucket_of(weight: float, scale: float) -> np.uint32:
 
 
 @hot
-def _norm(weights: Floats, room: _Room) -> tuple[float, float]:
-    """At least the line's norm, with no sorting; and the scale for ``_bucket_of``.
+def _norm(weights: Floats, workspace: _Workspace) -> tuple[float, float]:
+    """Bound the line's norm from above with no sorting, and return ``_bucket_of``'s scale too.
 
     Weights fall into buckets by their square roots. Each counts as its bucket's largest, less
     the difference times the bucket's least factor. That is exact for ties, and for pairs.
     """
-    buckets, tops = room.buckets[: _bucket_count(weights.size)], broadcast(0.0)
+    buckets, tops = workspace.buckets[: _bucket_count(weights.size)], broadcast(0.0)
     for first in range(0, weights.size, WIDTH):
         tops = maximum(tops, load(weights, first, weights.size))
     scale = (buckets.size - 0.5) ** 2 / largest(tops)
@@ -168,8 +169,8 @@ def _norm(weights: Floats, room: _Room) -> tuple[float, float]:
         bucket, first = buckets[place], rank
         rank += bucket["count"]
         factors, least = (
-            room.roots[rank] - room.roots[first],
-            room.roots[rank] - room.roots[rank - 1],
+            workspace.roots[rank] - workspace.roots[first],
+            workspace.roots[rank] - workspace.roots[rank - 1],
         )
         norm += factors * bucket["top"] - least * (bucket["count"] * bucket["top"] - bucket["sum"])
         bucket["factor"] = factors / max(bucket["count"], 1)

@@ -46,7 +46,7 @@ class Chain(NamedTuple):
 
 def make_chain(padded: Padded, seconds: float) -> Chain:
     beliefs = starting_beliefs(padded)
-    iterate_scaling(padded, beliefs, SINKHORN, _TOLERANCE, seconds)
+    iterate_scaling(padded, beliefs, SINKHORN, _TOLERANCE, round(min(seconds, 1e9) / 2.5e-9))
     picks = np.empty(padded.logs.size, _PICK)
     _fill_aliases(padded.row_start, np.exp(scaled_logs(padded, beliefs.scaling)), picks)
     picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]

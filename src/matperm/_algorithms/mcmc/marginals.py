@@ -52,7 +52,8 @@ class Guess(NamedTuple):
 
 def propagate(method: Bethe | ModifiedBethe, block: Block, seconds: float) -> Answer:
     """A run that gives up if its Newton steps would take much longer than this."""
-    return method.solve_block(block, seconds=max(seconds, _LEAST_NEWTON_SECONDS))
+    seconds = min(max(seconds, _LEAST_NEWTON_SECONDS), 1e9)
+    return method.solve_block(block, newton_work=round(seconds / 5e-8))
 
 
 def modified_share(gain_per_row: float | Floats) -> Floats:
@@ -110,7 +111,7 @@ def _first_guess(block: Block, padded: Padded, modified: Answer, seconds: float)
 def _least_gain(padded: Padded, modified: Answer, seconds: float) -> float:
     """The modified value lies at least this many nats a row above the plain one."""
     beliefs = starting_beliefs(padded)
-    iterate_scaling(padded, beliefs, BETHE, _GAIN_TOLERANCE, seconds)
+    iterate_scaling(padded, beliefs, BETHE, _GAIN_TOLERANCE, round(min(seconds, 1e9) / 2.5e-9))
     most_plain = padded.log_scale + fractional_bound(padded, beliefs, 1.0)
     return (modified.log_value - most_plain) / padded.n_rows
 

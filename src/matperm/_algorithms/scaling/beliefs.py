@@ -32,42 +32,42 @@ from matperm._kernels.lanes import (
 )
 from matperm._problem.blocks import are_adjacent, at_cols
 
-_SECONDS_PER_ENTRY = 2.5e-9
-_SECONDS_PER_COLUMN = 3e-8
-_SECONDS_PER_CALL = 0.2
+# The unit of work is one entry in one sweep. A column costs this many, by timings made by hand.
+_WORK_PER_COLUMN = 12
+# Kernels return to hear Ctrl-C after this much work.
+WORK_PER_CALL = 80_000_000
 _FEWEST_SWEEPS = 4
 _MOST_SWEEPS = 20_000
-# Clear of overflow, and of subnormal numbers, which are slow.
+# Weights in this range stay clear of overflow, and of subnormal numbers, which are slow.
 _LOG_RANGE = -500.0, 200.0
 # Past this belief, 1 - belief is taken from the sum of the line's other beliefs.
 SURE = 0.75
-
-
-# Leaps must be far enough apart for the messages' own oscillation to fade.
+# Sweeps are slow to find the smooth part of the column scaling, so Nesterov's momentum extrapolates
+# it. That happens only every few sweeps, to let the messages' own oscillation fade.
 _SWEEPS_PER_EXTRAPOLATION = 4
 _LONGEST_EXTRAPOLATION = 8.0
-# Around long cycles it does not fade, and leaps feed it. So when the disagreement has risen by the
-# first factor, they wait until plain sweeps have cut it by the second.
+# Around long cycles the oscillation does not fade, and momentum feeds it. So when the disagreement
+# has risen by the first factor, momentum is off until plain sweeps have cut it by the second.
 _SETBACK, _RECOVERY = 2.0, 6.0
 
 _RESTART = np.dtype(
     [
-        ("streak", np.float64),  # The leaps since one overshot
-        ("disagreement", np.float64),  # After the last sweep
-        ("ceiling", np.float64),  # The most at which a _extrapolate is made
+        ("streak", np.float64),  # The extrapolations since one overshot
+        ("disagreement", np.float64),  # What the last sweep found
+        ("ceiling", np.float64),  # Momentum is off above this disagreement
     ]
 )
 
 
 class Discount(NamedTuple):
-    """``1 - share * belief``, or its square root."""
+    """The discount on a belief is ``1 - share * belief``, or its square root."""
 
     share: float
     root: bool = False
 
 
 SINKHORN = Discount(0.0)
-# Just short of 1, which keeps the scales finite when the optimum is a single assignment.
+# A share just short of 1 keeps the scales finite when the optimum is a single assignment.
 BETHE = Discount(1 - 1e-13)
 HALF_BETHE = Discount(BETHE.share, root=True)
 
@@ -76,7 +76,7 @@ class Beliefs(NamedTuple):
     """The state of the iteration. Any state gives valid bounds and unbiased estimates."""
 
     of_rows: Floats  # By entry; each row sums to 1, and the pool to its size
-    offers: Floats  # By entry; the columns' beliefs, before they are normalised
+    offers: Floats  # By entry; the columns' beliefs, not yet normalised
     scaling: Scaling
 
 
@@ -85,13 +85,13 @@ class _Sums(NamedTuple):
 
     top: Floats
     rest: Floats
-    factor: Floats  # The factor that the line's weights are due
+    factor: Floats  # What the line's weights must next be multiplied by
 
 
 class _Momentum(NamedTuple):
-    before: Floats  # The logs of the column scales before the last _extrapolate
-    after: Floats  # And after it
-    restart: Records  # One item
+    before: Floats  # The logs of the column scales before the last extrapolation
+    after: Floats  # The same logs just after it
+    restart: Records  # A single record, which decides when the momentum restarts
 
 
 class _Sweep(NamedTuple):
@@ -111,25 +111,25 @@ def starting_beliefs(padded: Padded) -> Beliefs:
 
 
 @jitable
-def sweep_seconds(padded: Padded) -> float:
-    return _SECONDS_PER_ENTRY * padded.logs.size + _SECONDS_PER_COLUMN * padded.n_cols
+def sweep_work(padded: Padded) -> int:
+    return padded.logs.size + _WORK_PER_COLUMN * padded.n_cols
 
 
 @jitable
 def iterate_scaling(
-    padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, seconds: float
-) -> float:
+    padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, work: int
+) -> int:
     """Sweep until each row and its columns disagree by ``tolerance`` on average.
 
-    Stop after about ``seconds`` by the cost model in any case, and return the seconds spent.
+    Stop within a few sweeps of this much ``work`` in any case, and return the work done.
     """
     rows, cols = _new_sums(padded.n_rows + (padded.pool_size > 0)), _new_sums(padded.n_cols)
-    weights, cost = scaled_weights(padded, beliefs.scaling, _LOG_RANGE), sweep_seconds(padded)
+    weights, cost = scaled_weights(padded, beliefs.scaling, _LOG_RANGE), sweep_work(padded)
     sweep = _Sweep(
         padded, beliefs, discount, weights, rows, cols, _no_momentum(beliefs.scaling.cols)
     )
-    allowed = int(min(_FEWEST_SWEEPS + max(seconds, 0) / cost, _MOST_SWEEPS))
-    stride = 1 + int(_SECONDS_PER_CALL / cost)
+    allowed = min(_FEWEST_SWEEPS + max(work, 0) // cost, _MOST_SWEEPS)
+    stride = 1 + WORK_PER_CALL // cost
     for first in range(0, allowed, stride):
         stop_if_abandoned()
         needed = _sweep_until(sweep, tolerance * padded.n_rows, first, min(first + stride, allowed))
@@ -170,8 +170,8 @@ def _discount(own: Lanes, top: Lanes, rest: Lanes, discount: Discount) -> Lanes:
 
 @hot
 def _update_rows(sweep: _Sweep) -> None:
-    """Each row's beliefs, before they are normalised. The offers become the columns' beliefs."""
-    padded, (of_rows, offers, _), discount, weights, rows, cols, _ = sweep
+    """Normalise the columns' beliefs, and find the rows' unnormalised ones from them."""
+    padded, (of_rows, of_cols, _), discount, weights, rows, cols, _ = sweep
     for row in range(rows.top.size):
         start, stop = padded.row_start[row], padded.row_start[row + 1]
         rule = discount if row < padded.n_rows else Discount(0.0, False)
@@ -180,11 +180,11 @@ def _update_rows(sweep: _Sweep) -> None:
             top = at_cols(cols.top, padded.cols, entry, stop)
             rest = pad(at_cols(cols.rest, padded.cols, entry, stop), 1.0, entry, stop)
             factor = at_cols(cols.factor, padded.cols, entry, stop)
-            weight, of_col = load(weights, entry, stop) * factor, load(offers, entry, stop)
+            weight, of_col = load(weights, entry, stop) * factor, load(of_cols, entry, stop)
             of_row = weight / _discount(of_col, top, rest, rule)
             store(weight, weights, entry, stop)
             store(of_row, of_rows, entry, stop)
-            store(of_col / (top + rest), offers, entry, stop)
+            store(of_col / (top + rest), of_cols, entry, stop)
             tops, rests = maximum(tops, of_row), rests + where_less(tops, of_row, tops, of_row)
         sure = SURE * total(tops + rests)
         rows.top[row] = total(where_less(tops, sure, 0.0, tops))
@@ -193,8 +193,8 @@ def _update_rows(sweep: _Sweep) -> None:
 
 @hot
 def _update_columns(sweep: _Sweep) -> float:
-    """Normalise the of_rows, and renew the offers. Return how far rows and columns disagreed."""
-    padded, (of_rows, offers, _), discount, weights, rows, _, _ = sweep
+    """Normalise the rows' beliefs, and renew the columns'. Return how far the two disagreed."""
+    padded, (of_rows, of_cols, _), discount, weights, rows, _, _ = sweep
     disagreement = broadcast(0.0)
     for row in range(rows.top.size):
         stop, factor = padded.row_start[row + 1], rows.factor[row]
@@ -202,15 +202,15 @@ def _update_columns(sweep: _Sweep) -> float:
         top, rest = broadcast(rows.top[row]), broadcast(rows.rest[row])
         for entry in range(padded.row_start[row], stop, WIDTH):
             weight, of_row = load(weights, entry, stop) * factor, load(of_rows, entry, stop)
-            disagreement += magnitude(of_row * factor - load(offers, entry, stop))
+            disagreement += magnitude(of_row * factor - load(of_cols, entry, stop))
             store(weight, weights, entry, stop)
             store(of_row * factor, of_rows, entry, stop)
-            store(weight / _discount(of_row, top, rest, rule), offers, entry, stop)
+            store(weight / _discount(of_row, top, rest, rule), of_cols, entry, stop)
     return float(total(disagreement))
 
 
 @hot
-def _sum_columns(padded: Padded, offers: Floats, cols: _Sums) -> None:
+def _sum_columns(padded: Padded, of_cols: Floats, cols: _Sums) -> None:
     n_cols = padded.n_cols
     for col in range(n_cols):
         cols.top[col] = cols.rest[col] = 0.0
@@ -218,23 +218,23 @@ def _sum_columns(padded: Padded, offers: Floats, cols: _Sums) -> None:
         stop = padded.row_start[row + 1]
         for first in range(padded.row_start[row], stop, WIDTH):
             if first + WIDTH <= stop and are_adjacent(padded.cols, first, stop):
-                col, of_col = padded.cols[first], load(offers, first)
+                col, of_col = padded.cols[first], load(of_cols, first)
                 top = load(cols.top, col)
                 store(load(cols.rest, col) + where_less(top, of_col, top, of_col), cols.rest, col)
                 store(maximum(top, of_col), cols.top, col)
                 continue
             for entry in range(np.uint64(first), np.uint64(min(first + WIDTH, stop))):
                 line = np.uint32(padded.cols[entry])
-                cols.rest[line] += min(cols.top[line], offers[entry])
-                cols.top[line] = max(cols.top[line], offers[entry])
-    # Before the first sweep there are no offers.
+                cols.rest[line] += min(cols.top[line], of_cols[entry])
+                cols.top[line] = max(cols.top[line], of_cols[entry])
+    # Before the first sweep the columns have no beliefs, and each sum counts as 1.
     for col in range(n_cols):
         cols.rest[col] += cols.top[col] == 0
 
 
 @hot
 def _normalise(sums: _Sums, log_scales: Floats, pool: int, pool_size: int) -> None:
-    """Each line is to sum to 1, but the pool, if there is such a line, to its size."""
+    """Find the factor that makes each line sum to 1, and the line ``pool``, if any, to its size."""
     n_lines = sums.top.size
     for line in range(0, n_lines, WIDTH):
         whole = load(sums.top, line, n_lines) + load(sums.rest, line, n_lines)
@@ -274,7 +274,7 @@ def _no_momentum(log_cols: Floats) -> _Momentum:
 
 @hot
 def _extrapolate(momentum: _Momentum, log_cols: Floats, factor: Floats) -> None:
-    """Move the scales on, and with them the factor that each column's weights are due."""
+    """Repeat part of the scales' last move, and update each column's pending factor to match."""
     n_cols, onward, before, after = log_cols.size, 0.0, momentum.before, momentum.after
     for col in range(n_cols):
         onward += (log_cols[col] - after[col]) * (log_cols[col] - before[col])
@@ -290,7 +290,7 @@ def _extrapolate(momentum: _Momentum, log_cols: Floats, factor: Floats) -> None:
 
 @hot
 def _momentum_coefficient(restart: np.void, is_onward: bool) -> float:
-    """How much of the last move to make again."""
+    """Return how much of the last move to repeat, restarting from 0 after an overshoot."""
     is_safe = restart["disagreement"] < restart["ceiling"]
     if restart["streak"] and not is_safe:
         restart["ceiling"] /= _RECOVERY

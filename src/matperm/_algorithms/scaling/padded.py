@@ -1,8 +1,9 @@
 """Any block as a square matrix whose assignments are the block's own.
 
 The rows are the block's shorter side. A row that may stay unassigned gets a spare column, at its
-unmatched weight. One more row, the *pool*, stands for as many identical rows as make the matrix
-square: it takes unassigned columns at their unmatched weights, and idle spare columns at weight 1.
+unmatched weight. Identical dummy rows then make the matrix square. They are stored as one row, the
+*pool*, which takes unassigned columns at their unmatched weights, and unused spare
+columns at weight 1. docs/bounds.md shows why this keeps the permanent.
 """
 
 import math
@@ -15,6 +16,7 @@ from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import filled
 from matperm._kernels.elementary import add_exactly, exp
+from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import (
     WIDTH,
     broadcast,
@@ -30,6 +32,10 @@ from matperm._problem.blocks import FREE, Block, at_cols, count_finite
 
 # The slot of the pool's entries in spare columns, which the block does not have.
 NO_SLOT = -1
+SMALLEST = 1e-300
+# Clipping logs to this range only raises weights, which keeps an upper bound valid. A weight that
+# is too large becomes infinite.
+SAFE_FROM_ABOVE = math.log(SMALLEST), 710.0
 
 
 class Padded(NamedTuple):
@@ -42,11 +48,11 @@ class Padded(NamedTuple):
     slots: Indices  # Each entry's slot in the block
     best: Indices  # Each column's entry in the best assignment
     log_scale: float  # What scaling took out of the log permanent
-    rounding: float  # The most by which scaling can have moved it
-    n_rows: int  # Without the pool
+    rounding: float  # The most by which rounding in that scaling can have moved it
+    n_rows: int  # The pool is not counted
     n_cols: int
-    pool_size: int
-    pool_start: int
+    pool_size: int  # The number of dummy rows
+    pool_start: int  # The pool's first entry
 
     def by_slot(self, by_entry: Floats, n_slots: int) -> Floats:
         values = np.zeros(n_slots + 1)
@@ -92,11 +98,12 @@ def pad_block(block: Block, assignment: Assignment) -> Padded:
     rows, cols, slots = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
     logs = np.empty(size, np.float64)
     entries = _Entries(row_start, rows, cols, logs, slots, best)
-    forced = _lay_out(block, assignment, entries)
+    stop_if_abandoned()
+    correction = _lay_out(block, assignment, entries)
     size = _drop_negligible(entries, block.logs.size)
     (of_rows, of_cols), pool_start = assignment.scaling, size - n_pooled
     log_scale = exact_sum(of_rows) + exact_sum(of_cols)
-    rounding = n_cols * forced + 8 * EPSILON * (size_of(of_rows) + size_of(of_cols) + n_cols)
+    rounding = n_cols * correction + 8 * EPSILON * (size_of(of_rows) + size_of(of_cols) + n_cols)
     return Padded(
         row_start, rows[:size], cols[:size], logs[:size], slots[:size], best,
         log_scale, rounding, n_rows, n_cols, n_cols - n_rows, pool_start,
@@ -113,6 +120,7 @@ def exact_sum(terms: Floats) -> float:
 
 @hot_kernel
 def size_of(terms: Floats) -> float:
+    """Return the sum of their magnitudes."""
     size = 0.0
     for term in terms:
         size += abs(term)
@@ -121,7 +129,10 @@ def size_of(terms: Floats) -> float:
 
 @hot
 def _put(entries: _Entries, place: _Place, log: float, is_best: bool) -> float:
-    """The duals are exact only to rounding. Make them so, and return the change."""
+    """Append an entry, forcing its log to be at most 0, and exactly 0 in the best assignment.
+
+    The duals give that only to rounding. Return the size of the correction.
+    """
     entry = np.uint32(entries.row_start[place.row + 1])
     entries.row_start[place.row + 1] += 1
     entries.rows[entry], entries.cols[entry], entries.slots[entry] = place
@@ -151,7 +162,7 @@ def _lay_out(block: Block, assignment: Assignment, entries: _Entries) -> float:
         cursor[row + 2] = cursor[row + 1] + degree + (short.unmatched[row] > -np.inf)
     for col in range(entries.best.size):
         entries.best[col] = FREE
-    forced = 0.0
+    correction = 0.0
     for row in range(n_rows):
         for entry in range(block.row_start[row], block.row_start[row + 1]):
             col = int(np.int64(block.cols[entry]))
@@ -159,29 +170,29 @@ def _lay_out(block: Block, assignment: Assignment, entries: _Entries) -> float:
             if col == col_of_row[row]:
                 partner[place.row] = place.col
             log = block.logs[entry] - scaling.rows[row] - scaling.cols[col]
-            forced = max(forced, _put(entries, place, log, col == col_of_row[row]))
+            correction = max(correction, _put(entries, place, log, col == col_of_row[row]))
     if entries.best.size > pool:
-        forced = max(forced, _lay_out_pool(short, long, partner, entries))
-    return forced
+        correction = max(correction, _lay_out_pool(short, long, partner, entries))
+    return correction
 
 
 @hot
 def _lay_out_pool(short: _Side, long: _Side, partner: Indices, entries: _Entries) -> float:
-    """The pool's row, and the spare columns."""
-    pool, spare, forced = short.unmatched.size, long.unmatched.size, 0.0
+    """Append the pool's row and the spare columns, and return the largest correction to a log."""
+    pool, spare, correction = short.unmatched.size, long.unmatched.size, 0.0
     for col in range(long.unmatched.size):
         if long.unmatched[col] > -np.inf:
             place, log = _Place(pool, col, long.first_slot + col), long.unmatched[col]
             is_free = entries.best[col] == FREE
-            forced = max(forced, _put(entries, place, log - long.scales[col], is_free))
+            correction = max(correction, _put(entries, place, log - long.scales[col], is_free))
     for row in range(pool):
         if short.unmatched[row] > -np.inf:
             place, log = _Place(row, spare, short.first_slot + row), short.unmatched[row]
             is_free = partner[row] == FREE
-            forced = max(forced, _put(entries, place, log - short.scales[row], is_free))
+            correction = max(correction, _put(entries, place, log - short.scales[row], is_free))
             _put(entries, _Place(pool, spare, NO_SLOT), 0.0, not is_free)
             spare += 1
-    return forced
+    return correction
 
 
 @hot_kernel
@@ -214,6 +225,7 @@ def _drop_negligible(entries: _Entries, n_pairs: int) -> int:
 
 @jitable
 def by_entry(padded: Padded, marginals: Floats) -> Floats:
+    """Reorder marginals from the block's slots to the padded entries."""
     values = np.empty(padded.logs.size, np.float64)
     _from_slots(padded, marginals, values, np.empty(padded.n_cols, np.float64))
     return values
@@ -226,11 +238,6 @@ def _from_slots(padded: Padded, marginals: Floats, values: Floats, last_in_col: 
         # A spare column has one real entry, and the pool takes the rest.
         value = 1 - last_in_col[col] if slot == NO_SLOT else marginals[slot]
         values[entry] = last_in_col[col] = min(max(value, 0.0), 1.0)
-
-
-SMALLEST = 1e-300
-# Raising a weight keeps an upper bound valid. One that is too large becomes infinite.
-SAFE_FROM_ABOVE = math.log(SMALLEST), 710.0
 
 
 @jitable
@@ -258,7 +265,7 @@ def scaled_weights(padded: Padded, scaling: Scaling, log_range: tuple[float, flo
 
 @hot_kernel
 def exponentiate(values: Floats, log_range: tuple[float, float]) -> None:
-    """In place, with the logs clipped to this range. A NaN counts as too large."""
+    """Work in place, with the logs clipped to this range. A NaN counts as too large."""
     lowest, highest = log_range
     ceiling = math.exp(highest)
     for entry in range(0, values.size, WIDTH):
@@ -269,7 +276,7 @@ def exponentiate(values: Floats, log_range: tuple[float, float]) -> None:
 
 @hot_kernel
 def taken_out(padded: Padded, scaling: Scaling) -> float:
-    """At least what these scales take out of the log permanent."""
+    """Bound from above what these scales take out of the log permanent."""
     rows, pool = scaling.rows[: padded.n_rows], scaling.rows[padded.n_rows :]
     of_pool = padded.pool_size * rounded_up(pool) if padded.pool_size else 0.0
     return rounded_up(rows) + rounded_up(scaling.cols) + of_pool

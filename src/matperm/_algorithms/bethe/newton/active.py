@@ -23,24 +23,37 @@ from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of
 from matperm._kernels.elementary import log
+from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, magnitude, maximum, store, where_less
 from matperm._problem.blocks import FREE
 
-# Flows, and disagreements, below these shares of the largest disagreement can wait.
+# An edge is left out if its flow is below the first share of the largest disagreement. So is a
+# cluster of edges whose disagreements are all below the second.
 _LEAST_FLOW, _LEAST_DISAGREEMENT = 1e-4, 1e-2
 # An edge with no flow still counts while its swap is this much in doubt.
 _DOUBTFUL_SWAP = 0.01
-# What keeps a step on a dense graph affordable.
+# These limits keep a step on a dense graph affordable.
 _MOST_EDGES, _MOST_EDGES_PER_NODE = 50_000, 20
 # An edge is bypassed by a path whose every edge has 2 to this power times its variance. A smaller
 # margin can stall the steps, so it grows as they go on.
 _MARGIN, _STEPS_PER_DOUBLING = 7, 6
 # A node's strongest edges are never bypassed: in a thin graph the path may lead all round a ring.
 _KEPT_DEGREE = 4
+# Variances below 2 to minus this power all count as equal.
 _WEAKEST = 100
-# A floor on the rest of a sum keeps rounding out of the step, but also freezes nodes whose flow is
-# below it. So it fades in a long run, and comes back if that does not help.
+# What is left of a sum without one message has a floor, which keeps rounding out of the step but
+# also freezes nodes whose flow is below it. So in a long run the floor halves at each step, and is
+# reset if that does not help.
 _FIRST_REST, _LAST_REST, _STEPS_BEFORE_FADE, _STEPS_PER_FADE = 1e-9, 1e-13, 15, 80
+
+
+# A pruned step starts with the bandwidth of a planar graph, which grows as the root of its nodes.
+_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE = 500, 6
+# It doubles when this many pruned steps have not halved the gap, as where slow modes fill a volume,
+# until the factors could take gigabytes.
+_PATIENCE, _MOST_BANDWIDTH = 3, 4000
+# Each step multiplies the remembered movement of the nodes by this.
+_MEMORY = 0.5
 
 
 class Active(NamedTuple):
@@ -53,11 +66,11 @@ class Active(NamedTuple):
 
 
 class _Scores(NamedTuple):
-    """By candidate edge."""
+    """What decides whether each candidate edge is kept."""
 
-    importance: Floats  # At least 1
+    importance: Floats  # Its flow over the least that counts, plus 1 if its swap is in doubt
     disagreement: Floats
-    weakness: Indices  # How many times its flow's variance can be doubled
+    weakness: Indices  # Minus log2 of its flow's variance, or FREE once the edge is dropped
 
 
 @jitable
@@ -73,8 +86,10 @@ def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Act
     found = Active(edges, lower, is_bypassed, sums, unknown, least_rest)
     count = _find(graph, messages, gap, found, _Scores(importance, disagreement, weakness))
     scores = _Scores(importance[:count], disagreement[:count], weakness[:count])
+    stop_if_abandoned()
     _drop_unaffordable(scores, graph.edge_start.size - 1)
     strongest_first = group_by(scores.weakness, _WEAKEST + 1)[1]
+    stop_if_abandoned()
     count = _narrow(graph, found, scores, strongest_first, _MARGIN + steps // _STEPS_PER_DOUBLING)
     return Active(edges[:count], lower[:count], is_bypassed[:count], sums, unknown, least_rest)
 
@@ -183,18 +198,11 @@ def number_unknowns(graph: Graph, active: Active) -> int:
     return count
 
 
-# At first, the bandwidth of a planar-like graph.
-_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE = 500, 6
-# It doubles when this many pruned steps have not halved the gap, as where slow modes fill a volume,
-# until the factors could take gigabytes.
-_PATIENCE, _MOST_BANDWIDTH = 3, 4000
-_MEMORY = 0.5
-
-
 class Pruner:
-    """Where all the active edges would fill in the factors, keeps those around the slow modes.
+    """Keeps a large step's factors sparse, where all the active edges would fill them in.
 
-    Those are where beliefs move most. A slow cycle can move as a pulse that takes many sweeps to go
+    It keeps the edges around the nodes whose beliefs move most.
+    A slow cycle can move as a pulse that takes many sweeps to go
     round, so past moves are remembered.
     """
 
@@ -202,7 +210,7 @@ class Pruner:
         n_nodes = graph.edge_start.size - 1
         self._graph, self._movement = graph, np.zeros(n_nodes)
         self._widest = max(_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE * n_nodes**0.5)
-        self._gaps: list[float] = []  # Before each pruned step
+        self._gaps: list[float] = []  # The gap before each pruned step
 
     def prune(self, active: Active, gap: float, moved: Floats) -> Active:
         """``moved`` is the last change in the belief in each of the graph's weights."""
@@ -212,6 +220,7 @@ class Pruner:
         graph, n_nodes, widest = self._graph, self._movement.size, self._widest
         if min(n_nodes, active.edges.size) <= widest:
             return active
+        stop_if_abandoned()
         ends = np.stack([active.lower, graph.upper[active.edges]])
         if bandwidth(ends[:, active.is_bypassed == 0], n_nodes) <= widest:
             return active
@@ -222,6 +231,7 @@ class Pruner:
             np.maximum.at(self._movement, nodes, by_edge / (by_edge.max() or 1.0))
         kept = np.argsort(-self._movement[ends].max(axis=0), kind="stable")
         while kept.size > widest and bandwidth(ends[:, kept], n_nodes) > widest:
+            stop_if_abandoned()
             kept = kept[: kept.size // 2]
         kept.sort()
         none_bypassed = np.zeros(kept.size, np.int32)  # Their paths may have been cut.

@@ -1,12 +1,15 @@
 """Solving a Newton step's equations: small ones in compiled code, and large ones with SciPy."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, hot_kernel, kernel
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.lanes import WIDTH, load, store
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS
+from matperm._runtime.detached import detached
 
 # Up to here, elimination costs less than setting up a sparse factorisation.
 MOST_DENSE_UNKNOWNS = 300
@@ -37,9 +40,16 @@ def _equilibrate(system: System, size: Floats) -> None:
         system.terms[index] /= size[system.rows[index]]
 
 
+@jitable
+def solve_densely(system: System) -> Floats:
+    """The solution is not finite if there is none. This rescales the system's rows."""
+    solution = np.empty(system.rhs.size, np.float64)
+    _solve_densely(system, solution)
+    return solution
+
+
 @kernel
-def solve_densely(system: System) -> None:
-    """Replace ``system.rhs`` by the solution, which is not finite if there is none."""
+def _solve_densely(system: System, solution: Floats) -> None:
     size = system.rhs.size
     _equilibrate(system, np.empty(size, np.float64))
     matrix = np.zeros((size, size + 1), np.float64)
@@ -51,12 +61,13 @@ def solve_densely(system: System) -> None:
     for row in range(size - 1, -1, -1):
         known = matrix[row, size]
         for col in range(row + 1, size):
-            known -= matrix[row, col] * system.rhs[col]
-        system.rhs[row] = known / matrix[row, row]
+            known -= matrix[row, col] * solution[col]
+        solution[row] = known / matrix[row, row]
 
 
 @hot
 def _triangulate(matrix: Floats) -> None:
+    """Gaussian elimination with partial pivoting. The pivots are left on the diagonal."""
     size, length = matrix.shape
     for pivot in range(size):
         best = pivot
@@ -73,26 +84,28 @@ def _triangulate(matrix: Floats) -> None:
 
 
 def solve(system: System) -> Floats:
-    """For any size. It uses up the system."""
+    """Solve a system of any size. This rescales its rows."""
     size = system.rhs.size
     if size <= MOST_DENSE_UNKNOWNS:
-        solve_densely(system)
-        return system.rhs
+        return solve_densely(system)
     from scipy.sparse import csc_array
     from scipy.sparse.linalg import splu
 
     _equilibrate(system, np.empty(size))
     matrix = csc_array((system.terms, (system.rows, system.cols)), shape=(size, size))
     # An early pivot in a hub's long row would fill the factors; scaled down, it is chosen last.
-    length = np.bincount(system.rows)
+    length = np.bincount(system.rows).astype(np.float64)
     scale = np.where(length > _LONGEST_PIVOT_ROW, 1 / length**2, 1.0)
     matrix.data *= scale[matrix.indices]
     # Minimum degree halves the fill where rows are long, but takes quadratic time on a hub.
     pays = matrix.nnz > _TERMS_FOR_MINIMUM_DEGREE * size and length.max() <= _LONGEST_PIVOT_ROW
     order: Any = "MMD_AT_PLUS_A" if pays else "COLAMD"
+    factorise = functools.partial(
+        splu, matrix, order, diag_pivot_thresh=0.01, relax=1, panel_size=2
+    )
     try:
-        factors = splu(matrix, order, diag_pivot_thresh=0.01, relax=1, panel_size=2)
-    except RuntimeError:  # Singular by a chance of rounding, which the next sweeps will change.
+        factors = detached(factorise) if matrix.nnz >= FEWEST_SLOTS_FOR_LONG_STEPS else factorise()
+    except RuntimeError:  # Rounding made it singular, and the next sweeps will change that.
         return np.zeros(size)
     change: Floats = factors.solve(system.rhs * scale)
     return change

@@ -29,6 +29,7 @@ from matperm._algorithms.bethe.sweep import add_up
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.elementary import clamped, exp, log
+from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import (
     WIDTH,
     Lanes,
@@ -45,32 +46,48 @@ from matperm._problem.blocks import FREE
 # A belief on its way to 0 has no finite fixed point. Each edge gets a damping that holds the step
 # in its log odds to about this, and that vanishes as the edge converges.
 _STEP_IN_LOG_ODDS = 4.0
-# The least damping: scaling all rows against all columns would otherwise be a singular mode.
+# Without some damping, scaling all rows against all columns would make the system singular.
 _LEAST_DAMPING = 1e-10
 # Among an edge's six messages, the one that multiplies each in a belief.
 _FACING = (4, 3, 5, 1, 0, 2)
 # The columns of an edge's equations: six messages, then six sums, then a constant.
 SUMS, CONSTANT = 6, 12
+_LONGEST_STEP = 3 * _STEP_IN_LOG_ODDS
+_NEGLIGIBLE = 1e-16
+# Each row of the system has this many terms in its own node's sums. They are listed first.
+_OWN_TERMS = 3
+# Kernels return to hear Ctrl-C after this many edges, which is a multiple of WIDTH.
+_EDGES_PER_CALL = 2**17
 
 
 class EdgeEquations(NamedTuple):
-    """Every array's last axis is the lane."""
+    """The equations of WIDTH edges. Every array's last axis is the edge."""
 
-    nodes: Indices  # [end]
-    arriving: Floats  # [message]
-    whole: Floats
-    others: Floats
-    residual: Floats
-    slope: Floats  # Of the log of the sender's weight, in each of its ``others``
+    nodes: Indices  # The lower end, and then the upper
+    arriving: Floats  # The six messages. The next six arrays are indexed alike.
+    whole: Floats  # The sum that each message is in
+    others: Floats  # That sum without the message
+    residual: Floats  # The log of the factor by which a plain update would change it
+    slope: Floats  # The derivative of the log of the node's weight by the log of ``others``
+    change: Floats  # The step in the log of the sum
+    factor: Floats  # The step in the message
     equations: Floats  # [message, column]; solved, a message is constant + coefficients @ sums
 
 
 @jitable
 def new_edge_equations() -> EdgeEquations:
-    six = np.empty((5, 6, WIDTH), np.float64)
+    six = np.empty((7, 6, WIDTH), np.float64)
     equations = np.empty((6, CONSTANT + 1, WIDTH), np.float64)
     return EdgeEquations(
-        np.empty((2, WIDTH), np.int32), six[0], six[1], six[2], six[3], six[4], equations
+        np.empty((2, WIDTH), np.int32),
+        six[0],
+        six[1],
+        six[2],
+        six[3],
+        six[4],
+        six[5],
+        six[6],
+        equations,
     )
 
 
@@ -96,7 +113,7 @@ def cell(row: int, col: int) -> int:
 def eliminate_edges(
     graph: Graph, messages: Messages, active: Active, first: int, out: EdgeEquations
 ) -> None:
-    """Fill ``out`` for the active edges from ``first`` on."""
+    """Write and solve the equations of the WIDTH active edges from ``first`` on."""
     n_edges, stop = graph.upper.size, min(first + WIDTH, active.edges.size)
     lower, upper, edges = out.nodes[0], out.nodes[1], active.edges[first:stop]
     for lane in range(edges.size):
@@ -157,7 +174,10 @@ def _write_equations(local: EdgeEquations, least_rest: float) -> None:
 
 @hot
 def _eliminate(equations: Floats) -> None:
-    """Gauss–Jordan, each lane with its own pivots."""
+    """Gauss–Jordan elimination, with separate pivoting for each edge.
+
+    The pivots are left on the diagonal, so their product is an edge's determinant, up to its sign.
+    """
     for pivot in range(6):
         for row in range(pivot + 1, 6):
             held = magnitude(load(equations, cell(pivot, pivot)))
@@ -176,20 +196,18 @@ def _eliminate(equations: Floats) -> None:
                 store(load(equations, cell(row, col)) - term, equations, cell(row, col))
 
 
-_LONGEST_STEP = 3 * _STEP_IN_LOG_ODDS
-_NEGLIGIBLE = 1e-16
-# Each row's terms in its own node's sums, which come first in a System.
-_OWN_TERMS = 3
-
-
 @jitable
 def system_of(graph: Graph, messages: Messages, active: Active) -> System:
-    """A sum changes by its messages' changes, weighted by their shares."""
+    """Say of each sum that its change is its messages' changes, weighted by their shares."""
     size = number_unknowns(graph, active)
     room = _OWN_TERMS * size + 18 * active.edges.size
     rows, cols = np.empty(room, np.int32), np.empty(room, np.int32)
     terms, rhs = np.empty(room, np.float64), np.empty(size, np.float64)
-    count = _assemble(graph, messages, active, System(rows, cols, terms, rhs))
+    system, count = System(rows, cols, terms, rhs), _OWN_TERMS * size
+    _start_from_identity(active, system)
+    for first in range(0, active.edges.size, _EDGES_PER_CALL):
+        stop_if_abandoned()
+        count = _assemble(graph, messages, _part_from(active, first), system, count)
     return System(rows[:count], cols[:count], terms[:count], rhs)
 
 
@@ -199,10 +217,18 @@ def _unknowns(active: Active, node: int) -> tuple[int, int, int]:
     return active.unknown[node], active.unknown[node + n_nodes], active.unknown[node + 2 * n_nodes]
 
 
-@kernel
-def _assemble(graph: Graph, messages: Messages, active: Active, system: System) -> int:
-    """Return the number of terms."""
-    for node in range(graph.edge_start.size - 1):
+@jitable
+def _part_from(active: Active, first: int) -> Active:
+    edges, lower, is_bypassed, sums, unknown, least_rest = active
+    last = first + _EDGES_PER_CALL
+    return Active(
+        edges[first:last], lower[first:last], is_bypassed[first:last], sums, unknown, least_rest
+    )
+
+
+@hot_kernel
+def _start_from_identity(active: Active, system: System) -> None:
+    for node in range(active.unknown.size // 3):
         for row in _unknowns(active, node):
             if row != FREE:
                 system.rhs[row] = 0.0
@@ -210,7 +236,12 @@ def _assemble(graph: Graph, messages: Messages, active: Active, system: System) 
                     term = _OWN_TERMS * row + part
                     system.rows[term], system.cols[term] = row, row if col == FREE else col
                     system.terms[term] = col == row
-    count, local = _OWN_TERMS * system.rhs.size, new_edge_equations()
+
+
+@kernel
+def _assemble(graph: Graph, messages: Messages, active: Active, system: System, count: int) -> int:
+    """Add these edges to a system that has ``count`` terms so far, and return the new count."""
+    local = new_edge_equations()
     for first in range(0, active.edges.size, WIDTH):
         eliminate_edges(graph, messages, active, first, local)
         count = _add_edges(active, local, first, system, count)
@@ -253,22 +284,29 @@ def _add_edges(active: Active, local: EdgeEquations, first: int, system: System,
     return count
 
 
-@kernel
+@jitable
 def take_step(graph: Graph, messages: Messages, active: Active, change: Floats) -> None:
     """Move the active edges' messages so that the sums make this ``change``, by unknown."""
+    for first in range(0, active.edges.size, _EDGES_PER_CALL):
+        stop_if_abandoned()
+        _move_messages(graph, messages, _part_from(active, first), change)
+    add_up(graph, messages)
+
+
+@kernel
+def _move_messages(graph: Graph, messages: Messages, active: Active, change: Floats) -> None:
     local = new_edge_equations()
     for first in range(0, active.edges.size, WIDTH):
         eliminate_edges(graph, messages, active, first, local)
         edges = active.edges[first : first + WIDTH]
         _find_factors(active, change, edges.size, local)
         _multiply(messages, edges, local)
-    add_up(graph, messages)
 
 
 @hot
 def _find_factors(active: Active, change: Floats, n_lanes: int, local: EdgeEquations) -> None:
-    """Replace ``local.residual`` by the factor on each message."""
-    of_sums, equations = local.whole, local.equations
+    """Substitute the sums' changes back into the edges' equations."""
+    of_sums, equations = local.change, local.equations
     for lane in range(n_lanes):
         for end in range(2):
             for index, row in enumerate(_unknowns(active, local.nodes[end, lane]), 3 * end):
@@ -277,12 +315,12 @@ def _find_factors(active: Active, change: Floats, n_lanes: int, local: EdgeEquat
         step = load(equations, cell(index, CONSTANT))
         for col in range(6):
             step += load(equations, cell(index, SUMS + col)) * load(of_sums, col * WIDTH)
-        store(exp(clamped(finite(step), _LONGEST_STEP)), local.residual, index * WIDTH)
+        store(exp(clamped(finite(step), _LONGEST_STEP)), local.factor, index * WIDTH)
 
 
 @hot
 def _multiply(messages: Messages, edges: Indices, local: EdgeEquations) -> None:
-    n_nodes, n_edges, factor = messages.above.size // 3, messages.upward.size // 3, local.residual
+    n_nodes, n_edges, factor = messages.above.size // 3, messages.upward.size // 3, local.factor
     for lane in range(edges.size):
         for part in range(3):
             gain = local.arriving[part, lane] * (factor[part, lane] - 1)
