@@ -15,7 +15,9 @@ def board(side):
     squares = np.indices((side, side)).reshape(2, -1).T
     is_black = squares.sum(axis=1) % 2 == 0
     black, white = squares[is_black], squares[~is_black]
-    return black, white, KDTree(black).sparse_distance_matrix(KDTree(white), 1).tocsr()
+    neighbours = KDTree(black).sparse_distance_matrix(KDTree(white), 1).tocsr()
+    # No square may stay uncovered, even where one colour has more of them.
+    return black, white, matperm.Weights(neighbours, unmatched_rows=0, unmatched_cols=0)
 
 
 def log_kasteleyn(side):

@@ -23,6 +23,8 @@ def survey(n, trend, rng):
 def observable_shuffles(y, lower, upper, draws, rng):
     """Uniform draws from the permutations that leave every value inside its new window."""
     observable = (lower[:, None] <= y) & (y <= upper[:, None])
+    if not observable.diagonal().all():
+        raise ValueError(f"object {observable.diagonal().argmin()} lies outside its own window")
     return matperm.sample(observable, draws, matperm.Auto(seconds=2), rng=rng).columns
 
 

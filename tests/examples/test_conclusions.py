@@ -56,6 +56,7 @@ def test_pattern_maximum_likelihood_removes_most_of_the_entropy_bias(shape, rng)
 
 def test_domino_counts_and_estimates_agree_with_kasteleyn():
     assert matperm.count(dominoes.board(8)[2]) == 12988816
+    assert matperm.count(dominoes.board(3)[2]) == 0
     for side in (2, 6, 12):
         tilings = matperm.count(dominoes.board(side)[2])
         assert tilings == pytest.approx(np.exp(dominoes.log_kasteleyn(side)), rel=1e-12)
@@ -73,6 +74,11 @@ def test_only_observable_shuffles_keep_the_level_of_the_test(rng):
     naive, observable = (found <= 0.05).mean(axis=0)
     assert naive > 0.12
     assert 0.015 < observable < 0.08
+
+
+def test_a_value_outside_its_own_window_is_refused(rng):
+    with pytest.raises(ValueError, match="object 0 lies outside"):
+        truncated_data.compare(*np.array([[2, 0], [0, 0], [1, 3]]), rng)
 
 
 def test_observable_shuffles_find_a_real_trend(rng):

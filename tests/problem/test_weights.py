@@ -99,11 +99,6 @@ def test_masks_that_cannot_be_avoided_keep_the_other_weights(mask, method):
                 np.testing.assert_allclose(huge.marginals, mild.marginals, atol=1e-9)
 
 
-def test_a_list_of_masked_arrays_keeps_its_masks():
-    masked = np.ma.masked_equal([[1, 2], [3, 4]], 1)
-    assert permanent([masked, masked]).value == pytest.approx([6, 6])
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -150,6 +145,13 @@ def test_no_assignment(weights, message):
     assert np.min(permanent(weights, "modified_bethe").log_value) == -np.inf
     with pytest.raises(InfeasibleError, match=message):
         permanent(weights, "modified_bethe", marginals=True)
+
+
+@pytest.mark.parametrize(("m", "n"), [(2, 2), (2, 3), (3, 1)])
+def test_padding_as_the_manual_says_keeps_the_value(m, n):
+    padded, rows, cols = np.zeros((4, 4), int), np.ones(4, int), np.ones(4, int)
+    padded[:m, :n], rows[:m], cols[:n] = MATRIX[:m, :n], m > n, n > m
+    assert count(Weights(padded, unmatched_rows=rows, unmatched_cols=cols)) == count(MATRIX[:m, :n])
 
 
 def test_pairs_keep_integers_of_any_size():

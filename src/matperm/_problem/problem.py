@@ -11,7 +11,8 @@ from matperm._errors import WeightsError
 from matperm._kernels.arrays import Floats, Indices
 from matperm._problem.weights import Weights
 
-# Sums of larger logs could overflow. Logs below minus this forbid, as a mask of finfo.min should.
+# Sums of larger logs could overflow. A log below -MAX_LOG forbids its pair, since users write the
+# most negative double as a mask.
 MAX_LOG = 1e290
 
 _NO_INDICES = np.empty(0, np.int32)
@@ -56,9 +57,9 @@ def problem_of(weights: Weights) -> Problem:
     if weights.unmatched_rows is not None and weights.unmatched_cols is not None:
         lines = np.concatenate((weights.unmatched_rows, weights.unmatched_cols), axis=-1)
         unmatched = lines.reshape(members, n_rows + n_cols)
-    if not log and (_is_wide(values) or _is_wide(unmatched)):
-        values, unmatched, log = _wide_logs(values), _wide_logs(unmatched), True
-    elif _is_wide(values):
+    if not log and (_may_exceed_float(values) or _may_exceed_float(unmatched)):
+        values, unmatched, log = _float_logs(values), _float_logs(unmatched), True
+    elif _may_exceed_float(values):
         values = np.where(values < -MAX_LOG, -np.inf, np.where(values > MAX_LOG, np.inf, values))
     values = np.ascontiguousarray(values, np.float64)
     values.setflags(write=False)
@@ -66,12 +67,12 @@ def problem_of(weights: Weights) -> Problem:
     return Problem(values, unmatched, row_start, cols, n_rows, n_cols, log)
 
 
-def _is_wide(values: NDArray[Any]) -> bool:
+def _may_exceed_float(values: NDArray[Any]) -> bool:
     """Python's numbers and long doubles can lie outside the range of a float."""
     return values.dtype.char in "Og"
 
 
-def _wide_logs(values: NDArray[Any]) -> Floats:
+def _float_logs(values: NDArray[Any]) -> Floats:
     def log_of(number: Any) -> float:
         if number != number or not 0 < number < math.inf:
             return -math.inf if number == 0 else math.nan

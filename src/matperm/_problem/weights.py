@@ -1,21 +1,31 @@
 """Weights as users give them, checked for type and shape."""
 
-import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from matperm._errors import WeightsError, option
+from matperm._problem.array_like import (
+    Axis,
+    LabelledArray,
+    check_frame_is_matrix,
+    complex_error,
+    index_array,
+    match,
+    match_each_other,
+    real_array,
+)
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
 
 Matrix: TypeAlias = "ArrayLike | sparray[Any, Any] | spmatrix[Any]"
+PerLine: TypeAlias = "ArrayLike | Mapping[Any, Any] | None"
 
-# Positions are 32-bit, and a partial problem is searched at twice its size.
+# Positions are 32-bit, and the search for a partial problem's blocks doubles its size.
 MAX_ENTRIES = 500_000_000
 MAX_LINES = 100_000_000
 
@@ -27,7 +37,8 @@ class Weights:
         matrix: An array of shape ``(..., m, n)``, a DataFrame or a SciPy sparse matrix. The masked
             entries of a masked array are forbidden pairs.
         log: Whether the matrix and both vectors hold natural logs, with ``-inf`` to forbid.
-        unmatched_rows: The weight at which a row may stay unassigned: a scalar or one per row.
+        unmatched_rows: The weight at which a row may stay unassigned: a scalar or one per row. A
+            Series, a DataArray or a dict is matched to the rows by label.
         unmatched_cols: The same for columns. Give both or neither. With neither, every line of the
             shorter side is assigned.
         row_labels: Names for the rows; a DataFrame's own by default.
@@ -41,29 +52,30 @@ class Weights:
         matrix: Matrix,
         *,
         log: bool = False,
-        unmatched_rows: ArrayLike | None = None,
-        unmatched_cols: ArrayLike | None = None,
+        unmatched_rows: PerLine = None,
+        unmatched_cols: PerLine = None,
         row_labels: Sequence[object] | None = None,
         col_labels: Sequence[object] | None = None,
     ) -> None:
-        if hasattr(matrix, "columns"):
-            frame: Any = matrix
-            row_labels = (
-                frame.index if row_labels is None and hasattr(frame, "index") else row_labels
-            )
-            col_labels = frame.columns if col_labels is None else col_labels
         self.log = bool(log)
-        self.matrix: Any = _as_matrix(matrix, self.log)
+        self.matrix: Any
+        self.matrix, (*stack, rows, cols) = _as_matrix(matrix, self.log)
         if (unmatched_rows is None) != (unmatched_cols is None):
             raise WeightsError(
                 "give both unmatched_rows and unmatched_cols, or neither; a side that must be "
                 f"assigned in full has unmatched weight {'-inf' if log else 0}"
             )
-        *stack, rows, cols = self.matrix.shape
-        self.unmatched_rows = _per_line(unmatched_rows, (*stack, rows), "unmatched_rows", self.log)
-        self.unmatched_cols = _per_line(unmatched_cols, (*stack, cols), "unmatched_cols", self.log)
-        self.row_labels = _labels(row_labels, rows, "row_labels")
-        self.col_labels = _labels(col_labels, cols, "col_labels")
+        *members, n_rows, n_cols = self.matrix.shape
+        rows = _relabelled(rows, row_labels, n_rows, "row_labels")
+        cols = _relabelled(cols, col_labels, n_cols, "col_labels")
+        self.row_labels: tuple[object, ...] | None = rows.labels
+        self.col_labels: tuple[object, ...] | None = cols.labels
+        self.unmatched_rows = _per_line(
+            unmatched_rows, (*members, n_rows), (*stack, rows), "unmatched_rows", self.log
+        )
+        self.unmatched_cols = _per_line(
+            unmatched_cols, (*members, n_cols), (*stack, cols), "unmatched_cols", self.log
+        )
 
     @classmethod
     def from_pairs(  # noqa: PLR0913
@@ -74,8 +86,8 @@ class Weights:
         shape: tuple[int, int],
         *,
         log: bool = False,
-        unmatched_rows: ArrayLike | None = None,
-        unmatched_cols: ArrayLike | None = None,
+        unmatched_rows: PerLine = None,
+        unmatched_cols: PerLine = None,
         row_labels: Sequence[object] | None = None,
         col_labels: Sequence[object] | None = None,
     ) -> "Weights":
@@ -83,8 +95,13 @@ class Weights:
 
         This is the one way to give sparse log weights, since SciPy takes a missing entry for 0.
         """
+        parts = (
+            index_array(rows, "rows"),
+            index_array(cols, "cols"),
+            real_array(values, "values", log),
+        )
         return cls(
-            _Pairs(_pairs_to_csr(rows, cols, _real_array(values, "values", log), shape)),  # type: ignore[arg-type]
+            _Pairs(_pairs_to_csr(parts, shape)),  # type: ignore[arg-type]
             log=log,
             unmatched_rows=unmatched_rows,
             unmatched_cols=unmatched_cols,
@@ -118,18 +135,20 @@ class _Pairs:
         self.matrix = matrix
 
 
-def _as_matrix(matrix: Any, log: bool) -> Any:
-    """An ndarray, or a CSR matrix with sorted rows and no repeats."""
+def _as_matrix(matrix: Any, log: bool) -> tuple[Any, tuple[Axis, ...]]:
+    """An ndarray, or a CSR matrix with sorted rows and no repeats, and its axes."""
     if isinstance(matrix, _Pairs):
-        return matrix.matrix
+        return matrix.matrix, (Axis(), Axis())
     # Nothing is sparse unless SciPy's module is loaded, and loading it would slow the first call.
     sparse = sys.modules.get("scipy.sparse")
     if isinstance(matrix, np.ndarray) or sparse is None or not sparse.issparse(matrix):
-        array = _real_array(matrix, "the matrix", log)
+        array, axes = table = real_array(matrix, "the matrix", log)
         if array.ndim < 2:
             raise WeightsError(f"weights need shape (m, n) or (..., m, n), not {array.shape}")
         check_size(array.shape[-2:], array.shape[-2] * array.shape[-1])
-        return array
+        if hasattr(type(matrix), "columns"):
+            check_frame_is_matrix(matrix, table)
+        return array, axes
     if log:
         raise WeightsError(
             "a sparse matrix cannot hold log weights, since a missing entry and log 1 are both 0; "
@@ -137,8 +156,8 @@ def _as_matrix(matrix: Any, log: bool) -> Any:
         )
     if matrix.ndim != 2:
         raise WeightsError(
-            f"a sparse matrix needs shape (m, n), not {matrix.shape}; give several problems as "
-            "one block-diagonal matrix"
+            f"a sparse matrix needs shape (m, n), not {matrix.shape}; give several square or "
+            "partial problems as one block-diagonal matrix"
         )
     check_size(matrix.shape, matrix.nnz)
     matrix = matrix.tocsr()
@@ -148,10 +167,9 @@ def _as_matrix(matrix: Any, log: bool) -> Any:
     if matrix.dtype.kind == "c":
         pairs = matrix.tocoo()
         first = np.argmax(pairs.data.imag != 0) if pairs.nnz else None
-        raise _complex_error(
-            "the matrix", () if first is None else (pairs.row[first], pairs.col[first])
-        )
-    return matrix
+        position = () if first is None else (pairs.row[first], pairs.col[first])
+        raise complex_error("the matrix", position, pairs.data)
+    return matrix, (Axis(), Axis())
 
 
 def check_size(shape: tuple[int, ...], entries: int) -> None:
@@ -162,43 +180,19 @@ def check_size(shape: tuple[int, ...], entries: int) -> None:
         )
 
 
-def _complex_error(name: str, position: Sequence[Any]) -> WeightsError:
-    return WeightsError(
-        f"entry {tuple(map(int, position))} of {name} is complex; weights must be real and "
-        "nonnegative, so take the real part or the magnitude first"
-    )
-
-
-def _real_array(values: Any, name: str, log: bool) -> NDArray[Any]:
-    try:
-        if isinstance(values, list | tuple) and any(hasattr(part, "filled") for part in values):
-            values = np.ma.array(values)
-        array = np.asarray(values)
-    except ValueError as error:
-        raise WeightsError(f"{name} is not a regular array: its rows differ in length") from error
-    if isinstance(values, list | tuple) and array.dtype == float and (array > 2**53).any():
-        # NumPy rounds large ints that it finds beside other types.
-        exact = np.array(values, object)
-        array = exact if any(isinstance(x, int) for x in exact[array > 2**53]) else array
-    kind = array.dtype.kind
-    if kind == "c":
-        first = np.argmax(array.imag != 0) if array.size else 0
-        raise _complex_error(name, np.unravel_index(first, array.shape) if array.size else ())
-    if kind not in "biufO":
-        raise WeightsError(f"{name} must hold numbers, not {array.dtype.name}")
-    if array is not values and hasattr(values, "filled"):
-        array = np.where(np.ma.getmaskarray(values), -np.inf if log else False, array)
-    if kind == "O":
-        for position, entry in np.ndenumerate(array):
-            if isinstance(entry, complex) or not isinstance(entry, numbers.Number | np.bool_):
-                raise WeightsError(f"entry {position} of {name} is {entry!r}, not a real number")
-    return array
-
-
-def _per_line(values: Any, shape: tuple[int, ...], name: str, log: bool) -> NDArray[Any] | None:
+def _per_line(
+    values: Any, shape: tuple[int, ...], axes: tuple[Axis, ...], name: str, log: bool
+) -> NDArray[Any] | None:
     if values is None:
         return None
-    array = _real_array(values, name, log)
+    if isinstance(values, Mapping):
+        # A dict's order means nothing, so lines without labels are known by their positions.
+        array, _ = real_array(list(values.values()), name, log)
+        given = LabelledArray(np.moveaxis(array, 0, -1), (Axis(tuple(values)),))
+        axes = (Axis(axes[-1].labels or tuple(range(shape[-1]))),)
+    else:
+        given = real_array(values, name, log)
+    array = match(given, axes, name)
     if array.shape == shape:
         return array
     try:
@@ -212,18 +206,20 @@ def _per_line(values: Any, shape: tuple[int, ...], name: str, log: bool) -> NDAr
     return spread
 
 
-def _labels(labels: Sequence[object] | None, count: int, name: str) -> tuple[object, ...] | None:
+def _relabelled(axis: Axis, labels: Sequence[object] | None, count: int, name: str) -> Axis:
     if labels is None:
-        return None
+        return axis
+    if isinstance(labels, set | frozenset):
+        raise WeightsError(f"{name} is a set, which has no order; pass a list")
     if len(labels) != count:
         raise WeightsError(f"{name} has {len(labels)} names for {count} lines")
-    return tuple(labels)
+    return axis._replace(labels=tuple(labels))
 
 
-def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape: Any) -> Any:
+def _pairs_to_csr(parts: Sequence[LabelledArray], shape: Any) -> Any:
     from scipy.sparse import csr_array
 
-    rows, cols = np.asarray(rows), np.asarray(cols)
+    rows, cols, values = (part.array for part in parts)
     if np.shape(shape) != (2,) or not all(
         isinstance(n, int | np.integer) and n >= 0 for n in shape
     ):
@@ -234,6 +230,7 @@ def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape:
             f"{rows.shape}, {cols.shape} and {values.shape}"
         )
     check_size(shape, rows.size)
+    (rows, cols, values), _ = match_each_other(parts, ("rows", "cols", "values"))
     if rows.size and not (rows.dtype.kind in "iu" and cols.dtype.kind in "iu"):
         raise WeightsError(f"rows and cols must be integers, not {rows.dtype} and {cols.dtype}")
     outside = np.flatnonzero((rows < 0) | (rows >= shape[0]) | (cols < 0) | (cols >= shape[1]))
@@ -246,6 +243,6 @@ def _pairs_to_csr(rows: ArrayLike, cols: ArrayLike, values: NDArray[Any], shape:
         counts = csr_array((np.ones(rows.size, int), pairs), shape=tuple(shape))
         row, col = (lines[0] for lines in (counts > 1).nonzero())
         raise WeightsError(f"pair ({row}, {col}) is given twice; combine its values first")
-    # SciPy's constructor would refuse Python's own numbers, which ``count`` needs unrounded.
+    # The values go in last, since SciPy's constructor refuses the big ints that ``count`` needs.
     places.data = (values.astype(np.float32) if values.dtype == np.float16 else values)[places.data]
     return places

@@ -1,0 +1,263 @@
+"""Users' objects as arrays of real numbers, with the masks and labels that NumPy would drop.
+
+NumPy reads anything that it can iterate, such as a graph's nodes. Here an object is an array only
+if it says so, or is a sequence of numbers or of arrays.
+"""
+
+import itertools
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matperm._errors import WeightsError
+
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+_SCALARS = (int, float, np.generic, numbers.Number)
+_MOST_DIMENSIONS = 64  # This is NumPy's limit.
+_BY_POSITION = "to go by position, pass a plain array, as from .to_numpy()"
+
+
+class Axis(NamedTuple):
+    labels: tuple[Any, ...] | None = None
+    dimension: Hashable = None  # This is xarray's name for the axis.
+
+
+class LabelledArray(NamedTuple):
+    array: NDArray[Any]
+    axes: tuple[Axis, ...]
+
+
+def real_array(values: Any, name: str, log: bool) -> LabelledArray:
+    """Masked entries become forbidden pairs. The parts of a sequence are matched by label."""
+    array, axes = _gather(values, name, -np.inf if log else False)
+    if array.dtype.kind == "c":
+        first = np.unravel_index(np.argmax(array.imag != 0), array.shape) if array.size else ()
+        raise complex_error(name, first, array)
+    if array.dtype.names:
+        raise WeightsError(
+            f"{name} is a structured array, whose items are records; for records of a row, a "
+            "column and a weight, use Weights.from_pairs"
+        )
+    if array.dtype.kind not in "biufO":
+        raise WeightsError(f"{name} must hold numbers, not {array.dtype.name}")
+    if array.dtype.kind == "O":
+        for position, entry in np.ndenumerate(array):
+            if not _is_real(entry):
+                is_label = isinstance(entry, str) and hasattr(values, "columns")
+                raise WeightsError(
+                    f"entry {position} of {name} is {entry!r}, not a real number"
+                    + "; move labels out of the cells with set_index or pivot" * is_label
+                )
+    return LabelledArray(array, axes)
+
+
+def index_array(values: Any, name: str) -> LabelledArray:
+    """A masked index becomes -1, which lies outside every shape."""
+    return _gather(values, name, np.int8(-1))
+
+
+def complex_error(name: str, position: Sequence[Any], values: NDArray[Any]) -> WeightsError:
+    remedy = (
+        "the permanent of a complex matrix needs another library, such as thewalrus"
+        if values.imag.any()
+        else "all the imaginary parts here are 0, so pass .real"
+    )
+    return WeightsError(
+        f"entry {tuple(map(int, position))} of {name} is complex, but weights must be real and "
+        f"nonnegative; {remedy}"
+    )
+
+
+def _is_real(entry: object) -> bool:
+    """A ``Decimal`` is a ``Number`` but is not registered as ``Real``."""
+    is_complex = isinstance(entry, numbers.Complex) and not isinstance(entry, numbers.Real)
+    return isinstance(entry, numbers.Number | np.bool_) and not is_complex
+
+
+def _gather(values: Any, name: str, fill: Any) -> LabelledArray:
+    if type(values) is np.ndarray:
+        return _unlabelled(values)
+    if isinstance(values, numbers.Number | str | bytes | memoryview) or values is None:
+        return _unlabelled(np.asarray(values))
+    if isinstance(values, Sequence):
+        if _is_plain(values):
+            return _unlabelled(_stack(values, name))
+        parts = [_gather(part, f"{name}[{k}]", fill) for k, part in enumerate(values)]
+        if len({part.array.ndim for part in parts}) > 1:
+            raise _ragged_error(name)
+        names = [f"{name}[{k}]" for k in range(len(parts))]
+        arrays, axes = match_each_other(parts, names)
+        entries = [array if array.ndim else array.item() for array in arrays]
+        return LabelledArray(_stack(entries, name), (Axis(), *axes))
+    if not any(hasattr(values, protocol) for protocol in _ARRAY_PROTOCOLS):
+        raise WeightsError(
+            f"{name} is of type {type(values).__name__}, which is not an array; {_remedy(values)}"
+        )
+    array = np.asarray(values)
+    if hasattr(type(values), "filled") and array.dtype.kind in "biufO":
+        array = np.where(np.ma.getmaskarray(values), fill, array)
+    return LabelledArray(array, _axes_of(values, array.ndim))
+
+
+def _unlabelled(array: NDArray[Any]) -> LabelledArray:
+    return LabelledArray(array, (Axis(),) * array.ndim)
+
+
+def _is_plain(values: Sequence[Any]) -> bool:
+    """Whether nested lists hold only numbers and plain arrays. A level at a time is fastest."""
+    level = [values]
+    for _ in range(_MOST_DIMENSIONS):
+        kinds = set(map(type, itertools.chain.from_iterable(level)))
+        if not kinds or not kinds <= {list, tuple}:
+            return all(kind is np.ndarray or issubclass(kind, _SCALARS) for kind in kinds)
+        level = list(itertools.chain.from_iterable(level))
+    return True  # NumPy will refuse it.
+
+
+def _stack(parts: Sequence[Any], name: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(parts)
+    except ValueError as error:
+        raise _ragged_error(name) from error
+    if array.dtype == float and (is_large := array > 2**53).any():
+        # NumPy rounds large ints that it finds beside other types.
+        exact = np.array(parts, object)
+        if any(isinstance(entry, int) for entry in exact[is_large]):
+            return exact
+    return array
+
+
+def _ragged_error(name: str) -> WeightsError:
+    return WeightsError(f"{name} is not a regular array: its rows differ in length")
+
+
+def _remedy(values: Any) -> str:
+    if hasattr(values, "edges"):
+        return (
+            "for a bipartite graph's perfect matchings, pass Weights(networkx.bipartite."
+            "biadjacency_matrix(graph, nodes_of_one_side), unmatched_rows=0, unmatched_cols=0), "
+            "and for the permanent of its adjacency matrix, networkx.adjacency_matrix(graph)"
+        )
+    if hasattr(values, "tocsr"):
+        return "only a whole matrix may be sparse, so call .toarray()"
+    if isinstance(values, Mapping):
+        return "use pandas.DataFrame for a dict of columns, or Weights.from_pairs for pairs"
+    return "pass an array, a DataFrame, a SciPy sparse matrix or a list of rows"
+
+
+def _axes_of(values: Any, ndim: int) -> tuple[Axis, ...]:
+    """Attributes are looked up on the type, since a frame also offers its columns as attributes."""
+    kind = type(values)
+    if hasattr(kind, "dims") and hasattr(kind, "indexes"):  # This is xarray's DataArray.
+        return tuple(
+            Axis(
+                tuple(values.indexes[dimension]) if dimension in values.indexes else None,
+                None if dimension == f"dim_{k}" else dimension,
+            )
+            for k, dimension in enumerate(values.dims)
+        )
+    if hasattr(kind, "axes") and hasattr(kind, "index"):  # This is a Series or frame of pandas.
+        return tuple(Axis(tuple(index.tolist())) for index in values.axes)
+    if hasattr(kind, "columns") and ndim == 2:  # Polars and Arrow label only their columns.
+        return Axis(), Axis(tuple(getattr(values, "column_names", values.columns)))
+    return (Axis(),) * ndim
+
+
+def match_each_other(
+    parts: Sequence[LabelledArray], names: Sequence[str]
+) -> tuple[list[NDArray[Any]], tuple[Axis, ...]]:
+    """Put arrays of one number of dimensions in the order of the first that has labels."""
+    axes = tuple(
+        max(alike, key=lambda axis: (axis.labels is not None, axis.dimension is not None))
+        for alike in zip(*(part.axes for part in parts), strict=False)
+    )
+    return [match(part, axes, name) for part, name in zip(parts, names, strict=True)], axes
+
+
+def match(given: LabelledArray, axes: Sequence[Axis], name: str) -> NDArray[Any]:
+    """Reorder an array so that its last axes have these labels, as broadcasting pairs them."""
+    array = given.array
+    for place in range(-min(len(axes), array.ndim), 0):
+        own, wanted = given.axes[place], axes[place]
+        if None not in (own.dimension, wanted.dimension) and own.dimension != wanted.dimension:
+            raise WeightsError(
+                f"{name} has dimension {own.dimension!r} where {wanted.dimension!r} is expected; "
+                f"transpose or rename it, or, {_BY_POSITION}"
+            )
+        if own.labels is None or own.labels == wanted.labels:
+            continue
+        if wanted.labels is not None:
+            array = array.take(_order(own.labels, wanted.labels, name), place)
+        elif own.labels != (places := tuple(range(len(own.labels)))) and {*own.labels} == {*places}:
+            raise WeightsError(
+                f"{name} is labelled with positions that are out of order, and the matrix has no "
+                f"labels; to go by label, call .sort_index(), or, {_BY_POSITION}"
+            )
+    return array
+
+
+def _order(own: tuple[Any, ...], wanted: tuple[Any, ...], name: str) -> list[int]:
+    """The place in ``own`` of each wanted label."""
+    places, wanted_set = {label: k for k, label in enumerate(own)}, set(wanted)
+    if missing := [label for label in wanted if label not in places]:
+        cause = f"lacks the label {missing[0]!r}"
+    elif extra := [label for label in own if label not in wanted_set]:
+        cause = f"has the unknown label {extra[0]!r}"
+    elif not len(own) == len(wanted) == len(places):
+        cause = "is in another order, and some labels repeat"
+    else:
+        return [places[label] for label in wanted]
+    raise WeightsError(f"{name} is matched by label, but {cause}; {_BY_POSITION}")
+
+
+def check_frame_is_matrix(frame: Any, table: LabelledArray) -> None:
+    """Refuse a frame of numbers whose structure shows that some of them are not weights."""
+    cells, (rows, cols) = table.array, (axis.labels for axis in table.axes)
+    if cols is None or min(cells.shape) < 2 or not isinstance(cols[-1], str):
+        return
+    index = getattr(frame, "index", None)
+    is_numbered = rows is None or (index.dtype.kind == "i" and index.name is None)  # type: ignore[union-attr]
+    if is_numbered and _lists_pairs(frame, cells, cols):
+        cause = (
+            f"lists pairs, since its columns {cols[0]!r} and {cols[1]!r} name a different pair on "
+            "each line; use pivot or Weights.from_pairs"
+        )
+    elif is_numbered and _starts_with_labels(cells, cols[0]):
+        cause = f"holds row labels in its column {cols[0]!r}; use set_index"
+    elif rows is not None and rows[-1] == cols[-1] and _ends_with_totals(cells):
+        cause = f"holds totals in its row and column {cols[-1]!r}; drop them"
+    else:
+        return
+    raise WeightsError(f"the frame seemingly {cause}. If it is the matrix, pass frame.to_numpy()")
+
+
+def _lists_pairs(frame: Any, cells: NDArray[Any], names: tuple[Any, ...]) -> bool:
+    """Two columns of whole numbers repeat their values, yet no pair of them repeats."""
+    n_lines, n_columns = cells.shape
+    if not n_columns <= 3 < n_lines or len(set(names)) < n_columns:
+        return False
+    first, second, *weights = (np.asarray(frame[name]) for name in names)
+    if not (first.dtype.kind in "iu" and second.dtype.kind in "iu"):
+        return False
+    # Weights of another type set the keys apart. Otherwise each key must occur twice on average.
+    counts = np.unique(first).size, np.unique(second).size
+    is_typed = any(column.dtype.kind == "f" for column in weights)
+    repeats = min(counts) < n_lines if is_typed else 2 * max(counts) <= n_lines
+    return repeats and len(np.unique(np.column_stack((first, second)), axis=0)) == n_lines
+
+
+def _starts_with_labels(cells: NDArray[Any], name: object) -> bool:
+    """The first column's heading was blank, or it counts the rows of a square beside it."""
+    n_lines, first = len(cells), cells[:, 0]
+    is_count = first[0] in (0, 1) and bool((first == first[0] + np.arange(n_lines)).all())
+    return name == "Unnamed: 0" or (is_count and cells.shape[1] - 1 == n_lines >= 3)
+
+
+def _ends_with_totals(cells: NDArray[Any]) -> bool:
+    if min(cells.shape) < 3 or cells.dtype.kind not in "iuf" or not 0 < cells[-1, -1] < np.inf:
+        return False
+    with np.errstate(all="ignore"):
+        return all(np.allclose(side[:-1].sum(0), side[-1], atol=0) for side in (cells, cells.T))
