@@ -63,7 +63,7 @@ class JPDAwithPermanent(JPDA):  # type: ignore[misc]
             InfeasibleError: Tracks that cannot be missed outnumber the detections in their gates.
         """
         hypotheses = self.generate_hypotheses(tracks, detections, timestamp, **kwargs)
-        rows, cols, logs = _table(hypotheses)
+        rows, cols, logs = _hypothesis_weights(hypotheses)
         seen = cols >= 0
         log_missed = np.full(len(hypotheses), -math.inf)
         log_missed[rows[~seen]] = logs[~seen]
@@ -84,7 +84,7 @@ class JPDAwithPermanent(JPDA):  # type: ignore[misc]
         return _reweighted(hypotheses, probabilities)
 
 
-def _table(hypotheses: Mapping[Track, MultipleHypothesis]) -> tuple[Any, Any, Any]:
+def _hypothesis_weights(hypotheses: Mapping[Track, MultipleHypothesis]) -> tuple[Any, Any, Any]:
     """Each hypothesis's track, its detection or -1 for a miss, and its log weight."""
     rows, cols, logs = [], [], []
     columns: dict[int, int] = {}
@@ -99,7 +99,7 @@ def _table(hypotheses: Mapping[Track, MultipleHypothesis]) -> tuple[Any, Any, An
 def _reweighted(
     hypotheses: Mapping[Track, MultipleHypothesis], probabilities: Any
 ) -> dict[Track, MultipleHypothesis]:
-    """Copies, since a hypothesiser may keep what it returns."""
+    """The hypotheses are copied, since a hypothesiser may keep the ones that it returns."""
     with np.errstate(divide="ignore"):
         logs = iter(np.log(probabilities).tolist())
     return {

@@ -87,6 +87,7 @@ def test_frames_that_only_resemble_a_list_are_read():
         [[MASKED, MASKED], [MASKED, MASKED]],
         ([list(MASKED)], [MASKED]),
         [[1, np.ma.masked], [3, 4]],
+        [[1, np.ma.array(2, mask=True)], [3, 4]],
         deque([MASKED, [[1, 0], [3, 4]]]),
     ],
 )

@@ -4,10 +4,11 @@ NumPy reads anything that it can iterate, such as a graph's nodes. Here an objec
 if it says so, or is a sequence of numbers or of arrays.
 """
 
+import contextlib
 import itertools
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from matperm._errors import WeightsError
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 _SCALARS = (int, float, np.generic, numbers.Number)
+_READ_AS_THEY_ARE = (*_SCALARS, str, bytes, memoryview, type(None))
 _MOST_DIMENSIONS = 64  # This is NumPy's limit.
 _BY_POSITION = "to go by position, pass a plain array, as from .to_numpy()"
 
@@ -25,14 +27,16 @@ class Axis(NamedTuple):
     dimension: Hashable = None  # This is xarray's name for the axis.
 
 
-class LabelledArray(NamedTuple):
-    array: NDArray[Any]
-    axes: tuple[Axis, ...]
+PLAIN_AXIS = Axis()
+# An array and its axes. A named tuple would add a microsecond to the smallest calls.
+LabelledArray: TypeAlias = tuple[NDArray[Any], tuple[Axis, ...]]
 
 
 def real_array(values: Any, name: str, log: bool) -> LabelledArray:
     """Masked entries become forbidden pairs. The parts of a sequence are matched by label."""
     array, axes = _gather(values, name, -np.inf if log else False)
+    if array.dtype.kind in "biuf":
+        return array, axes
     if array.dtype.kind == "c":
         first = np.unravel_index(np.argmax(array.imag != 0), array.shape) if array.size else ()
         raise complex_error(name, first, array)
@@ -41,17 +45,16 @@ def real_array(values: Any, name: str, log: bool) -> LabelledArray:
             f"{name} is a structured array, whose items are records; for records of a row, a "
             "column and a weight, use Weights.from_pairs"
         )
-    if array.dtype.kind not in "biufO":
+    if array.dtype.kind != "O":
         raise WeightsError(f"{name} must hold numbers, not {array.dtype.name}")
-    if array.dtype.kind == "O":
-        for position, entry in np.ndenumerate(array):
-            if not _is_real(entry):
-                is_label = isinstance(entry, str) and hasattr(values, "columns")
-                raise WeightsError(
-                    f"entry {position} of {name} is {entry!r}, not a real number"
-                    + "; move labels out of the cells with set_index or pivot" * is_label
-                )
-    return LabelledArray(array, axes)
+    for position, entry in np.ndenumerate(array):
+        if not _is_real(entry):
+            is_label = isinstance(entry, str) and hasattr(values, "columns")
+            raise WeightsError(
+                f"entry {position} of {name} is {entry!r}, not a real number"
+                + "; move labels out of the cells with set_index or pivot" * is_label
+            )
+    return array, axes
 
 
 def index_array(values: Any, name: str) -> LabelledArray:
@@ -78,20 +81,20 @@ def _is_real(entry: object) -> bool:
 
 
 def _gather(values: Any, name: str, fill: Any) -> LabelledArray:
-    if type(values) is np.ndarray:
-        return _unlabelled(values)
-    if isinstance(values, numbers.Number | str | bytes | memoryview) or values is None:
-        return _unlabelled(np.asarray(values))
+    if type(values) is np.ndarray or isinstance(values, _READ_AS_THEY_ARE):
+        array = np.asarray(values)
+        return array, (PLAIN_AXIS,) * array.ndim
     if isinstance(values, Sequence):
         if _is_plain(values):
-            return _unlabelled(_stack(values, name))
+            array = _stack(values, name)
+            return array, (PLAIN_AXIS,) * array.ndim
         parts = [_gather(part, f"{name}[{k}]", fill) for k, part in enumerate(values)]
-        if len({part.array.ndim for part in parts}) > 1:
+        if len({array.ndim for array, _ in parts}) > 1:
             raise _ragged_error(name)
         names = [f"{name}[{k}]" for k in range(len(parts))]
         arrays, axes = match_each_other(parts, names)
         entries = [array if array.ndim else array.item() for array in arrays]
-        return LabelledArray(_stack(entries, name), (Axis(), *axes))
+        return _stack(entries, name), (PLAIN_AXIS, *axes)
     if not any(hasattr(values, protocol) for protocol in _ARRAY_PROTOCOLS):
         raise WeightsError(
             f"{name} is of type {type(values).__name__}, which is not an array; {_remedy(values)}"
@@ -99,22 +102,25 @@ def _gather(values: Any, name: str, fill: Any) -> LabelledArray:
     array = np.asarray(values)
     if hasattr(type(values), "filled") and array.dtype.kind in "biufO":
         array = np.where(np.ma.getmaskarray(values), fill, array)
-    return LabelledArray(array, _axes_of(values, array.ndim))
-
-
-def _unlabelled(array: NDArray[Any]) -> LabelledArray:
-    return LabelledArray(array, (Axis(),) * array.ndim)
+    return array, _axes_of(values, array.ndim)
 
 
 def _is_plain(values: Sequence[Any]) -> bool:
-    """Whether nested lists hold only numbers and plain arrays. A level at a time is fastest."""
-    level = [values]
+    """Whether nested lists hold only numbers and plain arrays, so that NumPy loses nothing."""
+    rows = [values]
     for _ in range(_MOST_DIMENSIONS):
-        kinds = set(map(type, itertools.chain.from_iterable(level)))
-        if not kinds or not kinds <= {list, tuple}:
-            return all(kind is np.ndarray or issubclass(kind, _SCALARS) for kind in kinds)
-        level = list(itertools.chain.from_iterable(level))
-    return True  # NumPy will refuse it.
+        if not rows[0] or type(rows[0][0]) not in (list, tuple):
+            break
+        rows = list(itertools.chain.from_iterable(rows))
+        if not set(map(type, rows)) <= {list, tuple}:
+            return False
+    if rows[0] and type(rows[0][0]) in (int, float, bool):
+        # Only Python's own numbers have a sum of these types, and summing is the fastest test.
+        with contextlib.suppress(TypeError, ValueError, ArithmeticError), np.errstate(all="ignore"):
+            if type(sum(itertools.chain.from_iterable(rows))) in (int, float):
+                return True
+    kinds = set(map(type, itertools.chain.from_iterable(rows)))
+    return all(kind is np.ndarray or issubclass(kind, _SCALARS) for kind in kinds)
 
 
 def _stack(parts: Sequence[Any], name: str) -> NDArray[Any]:
@@ -162,8 +168,8 @@ def _axes_of(values: Any, ndim: int) -> tuple[Axis, ...]:
     if hasattr(kind, "axes") and hasattr(kind, "index"):  # This is a Series or frame of pandas.
         return tuple(Axis(tuple(index.tolist())) for index in values.axes)
     if hasattr(kind, "columns") and ndim == 2:  # Polars and Arrow label only their columns.
-        return Axis(), Axis(tuple(getattr(values, "column_names", values.columns)))
-    return (Axis(),) * ndim
+        return PLAIN_AXIS, Axis(tuple(getattr(values, "column_names", values.columns)))
+    return (PLAIN_AXIS,) * ndim
 
 
 def match_each_other(
@@ -172,16 +178,16 @@ def match_each_other(
     """Put arrays of one number of dimensions in the order of the first that has labels."""
     axes = tuple(
         max(alike, key=lambda axis: (axis.labels is not None, axis.dimension is not None))
-        for alike in zip(*(part.axes for part in parts), strict=False)
+        for alike in zip(*(axes for _, axes in parts), strict=False)
     )
     return [match(part, axes, name) for part, name in zip(parts, names, strict=True)], axes
 
 
 def match(given: LabelledArray, axes: Sequence[Axis], name: str) -> NDArray[Any]:
     """Reorder an array so that its last axes have these labels, as broadcasting pairs them."""
-    array = given.array
+    array, own_axes = given
     for place in range(-min(len(axes), array.ndim), 0):
-        own, wanted = given.axes[place], axes[place]
+        own, wanted = own_axes[place], axes[place]
         if None not in (own.dimension, wanted.dimension) and own.dimension != wanted.dimension:
             raise WeightsError(
                 f"{name} has dimension {own.dimension!r} where {wanted.dimension!r} is expected; "
@@ -215,7 +221,7 @@ def _order(own: tuple[Any, ...], wanted: tuple[Any, ...], name: str) -> list[int
 
 def check_frame_is_matrix(frame: Any, table: LabelledArray) -> None:
     """Refuse a frame of numbers whose structure shows that some of them are not weights."""
-    cells, (rows, cols) = table.array, (axis.labels for axis in table.axes)
+    cells, ((rows, _), (cols, _)) = table
     if cols is None or min(cells.shape) < 2 or not isinstance(cols[-1], str):
         return
     index = getattr(frame, "index", None)
@@ -252,8 +258,8 @@ def _lists_pairs(frame: Any, cells: NDArray[Any], names: tuple[Any, ...]) -> boo
 def _starts_with_labels(cells: NDArray[Any], name: object) -> bool:
     """The first column's heading was blank, or it counts the rows of a square beside it."""
     n_lines, first = len(cells), cells[:, 0]
-    is_count = first[0] in (0, 1) and bool((first == first[0] + np.arange(n_lines)).all())
-    return name == "Unnamed: 0" or (is_count and cells.shape[1] - 1 == n_lines >= 3)
+    is_count = first[0] in (0, 1) and (first == first[0] + np.arange(n_lines)).all()
+    return bool(name == "Unnamed: 0" or (is_count and cells.shape[1] - 1 == n_lines >= 3))
 
 
 def _ends_with_totals(cells: NDArray[Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._errors import WeightsError
+from matperm._errors import WeightsError, option
 from matperm._kernels.arrays import Floats, Indices
 from matperm._problem.weights import Weights
 
@@ -113,6 +113,7 @@ def bad_entry_error(weights: Weights) -> WeightsError:
     rule = (
         f"log weights must be below {MAX_LOG:g}, with -inf to forbid a pair"
         if weights.log
-        else "weights must be finite and nonnegative, with 0 to forbid (for logs, say log=True)"
+        else "weights must be finite and nonnegative, with 0 to forbid; for logs, say "
+        + option(log=True)
     )
-    return WeightsError(f"{member_name(weights, member)}{name} is {given}; {rule}")
+    return WeightsError(f"{member_name(weights, member)}{name} is {given}; " + rule)

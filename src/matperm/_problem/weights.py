@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from matperm._errors import WeightsError, option
 from matperm._problem.array_like import (
+    PLAIN_AXIS,
     Axis,
     LabelledArray,
     check_frame_is_matrix,
@@ -138,7 +139,7 @@ class _Pairs:
 def _as_matrix(matrix: Any, log: bool) -> tuple[Any, tuple[Axis, ...]]:
     """An ndarray, or a CSR matrix with sorted rows and no repeats, and its axes."""
     if isinstance(matrix, _Pairs):
-        return matrix.matrix, (Axis(), Axis())
+        return matrix.matrix, (PLAIN_AXIS, PLAIN_AXIS)
     # Nothing is sparse unless SciPy's module is loaded, and loading it would slow the first call.
     sparse = sys.modules.get("scipy.sparse")
     if isinstance(matrix, np.ndarray) or sparse is None or not sparse.issparse(matrix):
@@ -169,7 +170,7 @@ def _as_matrix(matrix: Any, log: bool) -> tuple[Any, tuple[Axis, ...]]:
         first = np.argmax(pairs.data.imag != 0) if pairs.nnz else None
         position = () if first is None else (pairs.row[first], pairs.col[first])
         raise complex_error("the matrix", position, pairs.data)
-    return matrix, (Axis(), Axis())
+    return matrix, (PLAIN_AXIS, PLAIN_AXIS)
 
 
 def check_size(shape: tuple[int, ...], entries: int) -> None:
@@ -185,10 +186,12 @@ def _per_line(
 ) -> NDArray[Any] | None:
     if values is None:
         return None
+    if isinstance(values, float | int):
+        return np.full(shape, values)
     if isinstance(values, Mapping):
         # A dict's order means nothing, so lines without labels are known by their positions.
         array, _ = real_array(list(values.values()), name, log)
-        given = LabelledArray(np.moveaxis(array, 0, -1), (Axis(tuple(values)),))
+        given = np.moveaxis(array, 0, -1), (Axis(tuple(values)),)
         axes = (Axis(axes[-1].labels or tuple(range(shape[-1]))),)
     else:
         given = real_array(values, name, log)
@@ -219,7 +222,7 @@ def _relabelled(axis: Axis, labels: Sequence[object] | None, count: int, name: s
 def _pairs_to_csr(parts: Sequence[LabelledArray], shape: Any) -> Any:
     from scipy.sparse import csr_array
 
-    rows, cols, values = (part.array for part in parts)
+    rows, cols, values = (array for array, _ in parts)
     if np.shape(shape) != (2,) or not all(
         isinstance(n, int | np.integer) and n >= 0 for n in shape
     ):

@@ -22,14 +22,14 @@ from matperm._version import __version__
 Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")
 
-# Assumed of an executor that does not tell, so that a large one is kept busy.
+# An executor that does not tell its size is fed as if it had this many slots, to keep it busy.
 _UNKNOWN_SLOTS = 1000
 # Spare tasks cover a round trip, and show an adaptive cluster that there is demand.
 _TASKS_PER_SLOT, _SPARE_TASKS = 2, 8
 # Tasks grow with the cluster, so that its scheduler sees about a hundred a second.
 _SECONDS_PER_SLOT, _SHORTEST_TASK, _LONGEST_TASK = 0.01, 0.3, 10.0
 _LARGEST_BATCH = 256
-# Workers come and go.
+# The slots are counted again after this time, since a cluster's workers come and go.
 _RECOUNT_SECONDS = 5.0
 
 
@@ -113,7 +113,7 @@ def outcomes_from(
                 if not (batch := list(itertools.islice(chunks, max(1, int(size))))):
                     break
                 left -= len(batch)
-                # As arguments, Dask would search the chunks for its own keys and tasks.
+                # The chunks are bound here, since Dask searches arguments for its keys and tasks.
                 call = functools.partial(_run_batch, _build(), task, batch)
                 in_flight.append(executor.submit(call))
             if not in_flight:
@@ -138,7 +138,7 @@ def _build() -> str:
 def _run_batch(
     build: str, task: Callable[[Any], Outcome], batch: list[Any]
 ) -> tuple[list[Outcome], float]:
-    # Chunks are laid out for the caller's vectors, and other ones would misread them silently.
+    # Chunks are laid out for the caller's vector width, and another width would misread them.
     if build != _build():
         raise RuntimeError(
             f"a worker runs {_build()}, but the caller {build}; install one version everywhere, "

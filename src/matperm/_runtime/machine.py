@@ -10,7 +10,8 @@ import math
 import os
 from typing import Any
 
-# The rest is for the caller and the system. What is free just now would not repeat from run to run.
+# The rest is left to the caller and the system. Free memory is not used, since it varies, and plans
+# must repeat.
 _MEMORY_SHARE = 0.7
 
 

@@ -24,19 +24,19 @@ from matperm._kernels.interrupts import (
 )
 from matperm._runtime.executors import capacity_of, outcomes_from
 from matperm._runtime.machine import usable_cores
-from matperm._runtime.progress import Advance, progress_bar
 
 Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")
 Workers = int | Executor | None
+Advance = Callable[[float], None]
 
-# Enough chunks in flight that no thread waits for the caller.
+# This many chunks are kept in flight, so that no thread waits for the caller.
 _CHUNKS_PER_THREAD = 4
 
 
 @functools.cache
 def _thread_pool(threads: int, process: int) -> Executor:
-    """Keyed by process, since a forked child inherits a pool but not its threads."""
+    """The cache is keyed by process, since a forked child inherits a pool but not its threads."""
     # Ctrl-C while a pool starts a thread leaves one that blocks the interpreter's exit for ever.
     # So all are started now, and away from the main thread.
     pool, all_started = (
@@ -78,7 +78,7 @@ class Runner(NamedTuple):
 
     @property
     def local(self) -> "Runner":
-        """For chunks that share memory with their caller, and so cannot go to an executor."""
+        """A runner for chunks that share the caller's memory, and so cannot go to an executor."""
         return Runner(self.threads, self.progress)
 
     def bar(self, label: str, total: float | None) -> contextlib.AbstractContextManager[Advance]:
@@ -111,10 +111,11 @@ class Runner(NamedTuple):
     ) -> Iterator[Outcome]:
         if isinstance(self.workers, Executor):
             return outcomes_from(self.workers, task, chunks, total)
-        return _on_threads(self.threads, task, chunks) if self.threads > 1 else _here(task, chunks)
+        threads = self.threads
+        return _on_threads(threads, task, chunks) if threads > 1 else _serially(task, chunks)
 
 
-def _here(task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk]) -> Iterator[Outcome]:
+def _serially(task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk]) -> Iterator[Outcome]:
     for chunk in chunks:
         stop_if_abandoned()
         yield task(chunk)
@@ -156,3 +157,14 @@ def _with_progress(outcomes: Iterator[Outcome], label: str, total: int | None) -
         for outcome in outcomes:
             advance(1)
             yield outcome
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: float | None) -> Iterator[Advance]:
+    """Show a bar with the time left on standard error, and yield the function that advances it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(label, total=total)
+        yield lambda amount: progress.advance(task, amount)
