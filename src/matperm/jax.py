@@ -1,7 +1,7 @@
 """The log permanent as a differentiable JAX function."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -9,13 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import ArrayLike
 
 from matperm._algorithms.method import Method
-from matperm._gradients import NO_SECOND_DERIVATIVE, full_shapes, solve, unmatched_pair
+from matperm._gradients import (
+    NO_SECOND_DERIVATIVE,
+    given_logs,
+    line_shapes,
+    output_shapes,
+    refuse_complex,
+    solve,
+)
 from matperm._planning.table import as_method
 
 __all__ = ["log_permanent"]
+
+_HostFunction = Callable[[Sequence[Any]], list[Any]]
 
 
 def log_permanent(
@@ -44,11 +54,12 @@ def log_permanent(
             ``vmap``, JAX wraps this and other errors about values in one of its own.
         NotImplementedError: A second derivative is taken.
     """
-    matrix = jnp.asarray(log_weights)
-    dtype = jnp.result_type(matrix, float)
-    parts = [matrix, *unmatched_pair(log_unmatched_rows, log_unmatched_cols)]
-    logs = [jnp.asarray(part, dtype) for part in parts]
-    return _value(as_method(method), list(map(jnp.broadcast_to, logs, full_shapes(logs))))
+    matrix, *lines = given_logs(log_weights, log_unmatched_rows, log_unmatched_cols)
+    dtype = jnp.result_type(matrix := jnp.asarray(matrix), float)
+    refuse_complex(any(map(jnp.iscomplexobj, (matrix, *lines))))
+    logs = [jnp.asarray(part, dtype) for part in (matrix, *lines)]
+    logs[1:] = map(jnp.broadcast_to, logs[1:], line_shapes(logs))
+    return _value(as_method(method), logs)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -72,7 +83,7 @@ def _solve(method: Method, gradients: bool, logs: Sequence[Array]) -> list[Array
     if any(isinstance(part, jax.core.Tracer) for part in logs):
         traced: list[Array] = _call_back(method, gradients, logs)
         return traced
-    # Called directly, errors keep their type.
+    # Without a callback, errors keep their type.
     device = logs[0].device if logs[0].committed and len(logs[0].devices()) == 1 else None
     return [jax.device_put(output, device) for output in _on_host(method, gradients, logs)]
 
@@ -84,14 +95,52 @@ def _second_derivative(*arguments: Any) -> NoReturn:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _call_back(method: Method, gradients: bool, logs: Sequence[Array]) -> Any:
-    shapes = [logs[0].shape[:-2], *(part.shape for part in logs if gradients)]
-    outputs = [jax.ShapeDtypeStruct(shape, logs[0].dtype) for shape in shapes]  # type: ignore[no-untyped-call]
-    thread = _solver_thread()
+    thread, dtype = _solver_thread(), logs[0].dtype
 
-    def callback(logs: Sequence[Array]) -> list[Any]:
-        return thread.submit(_on_host, method, gradients, list(map(np.asarray, logs))).result()
+    def on_host(arrays: Sequence[Any]) -> list[Any]:
+        return thread.submit(_on_host, method, gradients, arrays).result()
 
-    return jax.pure_callback(callback, outputs, logs, vmap_method="broadcast_all")
+    # A buffer of bfloat16 cannot be viewed as a NumPy array.
+    wide = jnp.promote_types(dtype, jnp.float32)
+    types = [jax.ShapeDtypeStruct(shape, wide) for shape in output_shapes(logs, gradients)]  # type: ignore[no-untyped-call]
+    outputs = jax.lax.platform_dependent(
+        [part.astype(wide) for part in logs],
+        cpu=functools.partial(_through_buffers, on_host, types),
+        default=functools.partial(_through_copies, on_host, types),
+    )
+    # JAX types a callback's outputs as equal on all devices. A zero for each member passes on how
+    # the inputs are sharded, and how they vary under shard_map.
+    pairs, *lines = (jnp.zeros_like(part).sum(-1) for part in logs)
+    zeros = sum(lines, pairs.sum(-1))
+    return [
+        output.astype(dtype) + jnp.expand_dims(zeros, range(zeros.ndim, output.ndim))
+        for output in outputs
+    ]
+
+
+def _through_buffers(on_host: _HostFunction, types: list[Any], logs: list[Array]) -> Any:
+    """On the CPU, ``pure_callback`` can deadlock: it waits for a copy on the pool that runs it."""
+
+    def callback(context: Any, outputs: list[Any], inputs: list[Any]) -> None:
+        for buffer, output in zip(outputs, on_host(list(map(np.asarray, inputs))), strict=True):
+            np.asarray(buffer)[...] = output
+
+    return buffer_callback(callback, types, vmap_method="broadcast_all")(logs)
+
+
+def _through_copies(on_host: _HostFunction, types: list[Any], logs: list[Array]) -> Any:
+    """Floats travel as bytes, since ``enable_x64`` does not reach the callback's thread."""
+    dtype, cast = logs[0].dtype, jax.lax.bitcast_convert_type
+
+    def callback(inputs: list[Array]) -> list[Any]:
+        arrays = [np.ascontiguousarray(part).view(dtype)[..., 0] for part in inputs]
+        return [np.ascontiguousarray(part[..., None]).view(np.uint8) for part in on_host(arrays)]
+
+    as_bytes = functools.partial(cast, new_dtype=jnp.uint8)
+    byte_types = [jax.eval_shape(as_bytes, output) for output in types]
+    inputs = list(map(as_bytes, logs))
+    outputs = jax.pure_callback(callback, byte_types, inputs, vmap_method="broadcast_all")
+    return [cast(output, dtype) for output in outputs]
 
 
 @functools.cache
@@ -107,7 +156,5 @@ def _solver_thread() -> Executor:
 
 
 def _on_host(method: Method, gradients: bool, logs: Sequence[Any]) -> list[Any]:
-    # The library takes no bfloat16. Complex numbers stay so, to be refused.
-    wide = np.promote_types(logs[0].dtype, np.float64)
-    outputs = solve([np.asarray(part).astype(wide, copy=False) for part in logs], method, gradients)
+    outputs = solve([np.asarray(part, np.float64) for part in logs], method, gradients)
     return [output.astype(logs[0].dtype, copy=False) for output in outputs]

@@ -5,12 +5,23 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from matperm._algorithms.method import Method
-from matperm._gradients import NO_SECOND_DERIVATIVE, full_shapes, solve, unmatched_pair
-from matperm._planning.table import as_method
+from matperm._gradients import (
+    NO_SECOND_DERIVATIVE,
+    given_logs,
+    line_shapes,
+    output_shapes,
+    refuse_complex,
+    solve,
+)
+from matperm._planning.table import METHODS, as_method
 
 __all__ = ["log_permanent"]
+
+# An operator takes only plain arguments, so it is given a method's name or repr, as a key here.
+_methods: dict[str, Method] = {}
 
 
 def log_permanent(
@@ -35,7 +46,7 @@ def log_permanent(
 
     Raises:
         InfeasibleError: A gradient is needed, and some member has no assignment.
-        NotImplementedError: A second derivative is taken.
+        NotImplementedError: A second derivative is taken, or the call is under ``functionalize``.
     """
     if torch.compiler.is_compiling():
         # Dynamo would otherwise try to trace the NumPy and Numba code below.
@@ -46,24 +57,38 @@ def log_permanent(
 
 
 def _log_permanent(log_weights: Tensor, method: str | Method, rows: Any, cols: Any) -> Tensor:
-    matrix = torch.as_tensor(log_weights)
-    dtype = torch.result_type(matrix, 1.0)
-    logs = [matrix, *unmatched_pair(rows, cols)]
-    logs = [torch.as_tensor(part, dtype=dtype, device=matrix.device) for part in logs]
-    logs = [part.expand(shape) for part, shape in zip(logs, full_shapes(logs), strict=True)]
-    return _apply(as_method(method), False, *logs)[0]
+    matrix, *lines = given_logs(log_weights, rows, cols)
+    dtype = torch.result_type(matrix := torch.as_tensor(matrix), 1.0)
+    refuse_complex(any(torch.is_tensor(part) and part.is_complex() for part in (matrix, *lines)))
+    logs = [torch.as_tensor(part, dtype=dtype, device=matrix.device) for part in (matrix, *lines)]
+    logs[1:] = map(Tensor.expand, logs[1:], line_shapes(logs))
+    settings = as_method(method)
+    key = method if isinstance(method, str) else repr(method)
+    _methods[key] = settings
+    return _apply(key, False, *logs)[0]
 
 
-def _apply(method: Method, gradients: bool, *logs: Tensor) -> tuple[Tensor, ...]:
-    """If a backward pass is in sight, one solve serves both passes."""
+def _apply(method: str, gradients: bool, *logs: Tensor) -> tuple[Tensor, ...]:
+    """If a backward pass may follow, one solve serves both passes."""
     gradients |= torch.is_grad_enabled() and any(part.requires_grad for part in logs)
-    outputs: tuple[Tensor, ...] = _Solve.apply(method, gradients, *logs)  # type: ignore[no-untyped-call]
+    try:
+        outputs: tuple[Tensor, ...] = _Solve.apply(method, gradients, *logs)  # type: ignore[no-untyped-call]
+    except RuntimeError as error:
+        # PyTorch gives this name to an autograd.Function in a place that does not support one.
+        if "custom_function_call" not in str(error):
+            raise
+        raise NotImplementedError(
+            "log_permanent cannot run under torch.func.functionalize, nor in a traced graph that "
+            "torch.func then differentiates. Call it outside functionalize, as it mutates "
+            "nothing; for a traced graph, use backward() or trace the gradient itself"
+        ) from error
     return outputs
 
 
 def _marginals(ctx: Any) -> Sequence[Tensor]:
-    logs, marginals = ctx.saved_tensors[: ctx.n_logs], ctx.saved_tensors[ctx.n_logs :]
-    if not marginals:  # Forward mode, and some nested transforms, give no notice.
+    saved = ctx.saved_tensors  # Checkpointing allows only one read.
+    logs, marginals = saved[: ctx.n_logs], saved[ctx.n_logs :]
+    if not marginals:  # In forward mode and some nested transforms, no input requires a gradient.
         marginals = _apply(ctx.method, True, *(part.detach() for part in logs))[1:]
     return [_Undifferentiable.apply(part, *logs) for part in marginals]  # type: ignore[no-untyped-call]
 
@@ -72,15 +97,11 @@ class _Solve(torch.autograd.Function):
     """From the method, whether marginals are wanted, and the logs, to the value and marginals."""
 
     @staticmethod
-    def forward(method: Method, gradients: bool, *logs: Tensor) -> tuple[Tensor, ...]:
-        # NumPy has no bfloat16. Complex numbers stay so, to be refused.
-        # Other casts are left to NumPy: PyTorch's threads would spin on after one, and slow ours.
-        wide = torch.promote_types(logs[0].dtype, torch.float32)
-        outputs = solve([part.to(wide).numpy(force=True) for part in logs], method, gradients)
-        return tuple(torch.from_numpy(output).to(logs[0]) for output in outputs)
+    def forward(method: str, gradients: bool, *logs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(torch.ops.matperm.solve(method, gradients, list(logs)))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
         ctx.method, _, *logs = inputs
         ctx.n_logs, ctx.n_marginals = len(logs), len(output) - 1
         ctx.mark_non_differentiable(*output[1:])
@@ -129,3 +150,37 @@ class _Undifferentiable(torch.autograd.Function):
         raise NotImplementedError(NO_SECOND_DERIVATIVE)
 
     jvp = backward
+
+
+def _solve(method: str, gradients: bool, logs: list[Tensor]) -> list[Tensor]:
+    if method not in _methods and method not in METHODS:
+        raise RuntimeError(
+            f"this graph was traced in another process with the method {method}; call "
+            "log_permanent with those settings once before running it"
+        )
+    # NumPy has no bfloat16. Other casts are left to NumPy, since PyTorch's threads would keep
+    # spinning after one, and slow ours.
+    wide = torch.promote_types(logs[0].dtype, torch.float32)
+    arrays = [part.to(wide).numpy(force=True) for part in logs]
+    outputs = solve(arrays, as_method(_methods.get(method, method)), gradients)
+    return [torch.from_numpy(output).to(logs[0]).contiguous() for output in outputs]
+
+
+def _fake_solve(method: str, gradients: bool, logs: list[Tensor]) -> list[Tensor]:
+    return [logs[0].new_empty(shape) for shape in output_shapes(logs, gradients)]
+
+
+def _differentiable_solve(method: str, gradients: bool, logs: list[Tensor]) -> list[Tensor]:
+    """A traced graph holds the operator without ``_Solve``, which is put back around it here."""
+    needs_backward = torch.is_grad_enabled() and any(part.requires_grad for part in logs)
+    if needs_backward or any(unpack_dual(part).tangent is not None for part in logs):  # type: ignore[no-untyped-call]
+        return list(_apply(method, gradients, *logs))
+    with torch._C._AutoDispatchBelowAutograd():
+        return list(torch.ops.matperm.solve(method, gradients, logs))
+
+
+# Tracers record a registered operator, where they would freeze the value that NumPy computed.
+torch.library.define("matperm::solve", "(str method, bool gradients, Tensor[] logs) -> Tensor[]")
+torch.library.impl("matperm::solve", "default", _solve)
+torch.library.impl("matperm::solve", "Autograd", _differentiable_solve)
+torch.library.register_fake("matperm::solve", _fake_solve)

@@ -1,16 +1,19 @@
 import functools
+import os
 
 import numpy as np
 import pytest
 
 import matperm
 from tests.brute_force import enumerate_logs
+from tests.environments.conftest import python  # noqa: F401
 
 jax = pytest.importorskip("jax")
 import jax.numpy as jnp  # noqa: E402
 from jax.test_util import check_grads  # noqa: E402
 
 from matperm.jax import log_permanent  # noqa: E402
+from tests.adapters.jax_on_devices import check_double_precision  # noqa: E402
 
 RNG = np.random.default_rng(0)
 STACK, ROWS, COLS = (RNG.standard_normal(shape) for shape in [(5, 3, 4), 3, 4])
@@ -78,6 +81,31 @@ def test_the_library_keeps_its_subnormal_numbers_under_jit(monkeypatch):
 
     monkeypatch.setattr("matperm.jax.solve", halve_the_least_normal)
     assert jax.jit(log_permanent)(SQUARE) == pytest.approx(-1023 * np.log(2))
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="sets the affinity")
+def test_large_stacks_on_one_core_and_two_devices(python):  # noqa: F811
+    script = """
+    import os
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    from tests.adapters.jax_on_devices import check_all
+    check_all()
+    print("right")
+    """
+    devices = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    assert python.run(script, **devices) == "right"
+
+
+def test_the_callback_for_accelerators_keeps_double_precision(monkeypatch):
+    def on_an_accelerator(logs, cpu, default):
+        traced.append(logs)
+        return default(logs)
+
+    traced = []
+    monkeypatch.setattr(jax.lax, "platform_dependent", on_an_accelerator)
+    jax.config.update("jax_enable_x64", False)
+    check_double_precision(100)  # A larger stack could deadlock this callback on the CPU.
+    assert traced
 
 
 def test_integers_become_floats():

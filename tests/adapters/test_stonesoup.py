@@ -8,7 +8,8 @@ from benchmarks import families
 from benchmarks.suites.adapters import NOW, Scan
 
 pytest.importorskip("stonesoup")
-from stonesoup.dataassociator.probability import JPDA, JPDAwithEHM2, JPDAwithLBP
+from stonesoup.dataassociator import probability
+from stonesoup.dataassociator.probability import JPDA, JPDAwithLBP
 from stonesoup.deleter.time import UpdateTimeStepsDeleter
 from stonesoup.hypothesiser.probability import PDAHypothesiser
 from stonesoup.initiator.simple import SimpleMeasurementInitiator
@@ -101,12 +102,13 @@ def test_a_tracker_follows_the_same_paths_as_with_jpda():
     np.testing.assert_allclose(np.concatenate(ours), np.concatenate(theirs), atol=1e-9)
 
 
+@pytest.mark.skipif(not hasattr(probability, "JPDAwithEHM2"), reason="needs Stone Soup 1.7")
 def test_many_tracks_match_ehm2_and_the_hypotheses_are_left_alone():
     scan = Scan(*families.scene(np.random.default_rng(0), 200, 0.02))
     before = [option.probability for options in scan.hypotheses.values() for option in options]
     found = scan.probabilities(JPDAwithPermanent(scan))
     assert before == [o.probability for options in scan.hypotheses.values() for o in options]
-    np.testing.assert_allclose(found, scan.probabilities(JPDAwithEHM2(scan)), atol=1e-9)
+    np.testing.assert_allclose(found, scan.probabilities(probability.JPDAwithEHM2(scan)), atol=1e-9)
 
 
 def test_a_crowd_beyond_the_budget_is_estimated():

@@ -7,6 +7,10 @@ import matperm
 from tests.brute_force import enumerate_logs, random_problem
 
 torch = pytest.importorskip("torch")
+from torch.autograd import forward_ad  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+
 from matperm.torch import log_permanent  # noqa: E402
 
 METHODS = ["auto", "exact", matperm.Bethe(tol=1e-12), matperm.ModifiedBethe(tol=1e-12)]
@@ -89,6 +93,52 @@ def test_compiled():
     np.testing.assert_allclose(matrix.grad, 2 * enumerate_logs(normal(4, 4).numpy()).marginals)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing(reentrant):
+    matrix = normal(4, 4).requires_grad_()
+    checkpoint(log_permanent, matrix, use_reentrant=reentrant).backward()
+    np.testing.assert_allclose(matrix.grad, enumerate_logs(normal(4, 4).numpy()).marginals)
+
+
+class Model(torch.nn.Module):
+    def forward(self, matrix):
+        return partial(matrix, -1.0, 0.0, matperm.Exact(seconds=5))
+
+
+TRACERS = {
+    "make_fx": lambda model, x: make_fx(model)(x),
+    "make_fx on fake tensors": lambda model, x: make_fx(model, tracing_mode="fake")(x),
+    "jit.trace": torch.jit.trace,
+    "export": lambda model, x: torch.export.export(model, (x,), strict=False).module(),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_traced_graph_follows_its_input(tracer):
+    graph, matrix = TRACERS[tracer](Model(), normal(3, 4, seed=1)), normal(3, 4).requires_grad_()
+    truth = enumerate_logs(normal(3, 4).numpy(), -np.ones(3), np.zeros(4))
+    assert graph(matrix.detach()).item() == pytest.approx(truth.log_value)
+    np.testing.assert_allclose(torch.autograd.grad(graph(matrix), matrix)[0], truth.marginals)
+    with forward_ad.dual_level():
+        value = graph(forward_ad.make_dual(matrix.detach(), torch.ones_like(matrix)))
+        assert forward_ad.unpack_dual(value).tangent.item() == pytest.approx(truth.marginals.sum())
+
+
+def test_transforms_that_cannot_work_are_refused():
+    matrix = normal(3, 4)
+    with pytest.raises(NotImplementedError, match="outside functionalize"):
+        torch.func.functionalize(log_permanent)(matrix)
+    with pytest.raises(NotImplementedError, match="traced graph"):
+        torch.func.jvp(make_fx(Model())(matrix), (matrix,), (matrix,))
+    with pytest.raises(RuntimeError, match="another process"):
+        torch.ops.matperm.solve("Exact(seconds=12345)", False, [matrix])
+
+
+def test_a_numpy_mask_forbids():
+    assert log_permanent(np.ma.masked_equal([[1.0, 2], [3, 4]], 2)).item() == pytest.approx(5)
+
+
 @pytest.mark.parametrize("outer", ["jacrev", "jacfwd"])
 @pytest.mark.parametrize("inner", ["jacrev", "jacfwd"])
 def test_a_second_derivative_raises(outer, inner):
@@ -112,6 +162,7 @@ def test_a_gradient_penalty_raises():
         ((torch.zeros(3, 3), torch.zeros(2), 0.0), "unmatched_rows has shape"),
         ((torch.full((3, 3), np.nan), None, None), "NaN|nan"),
         ((torch.full((3, 3), 1j), None, None), "complex"),
+        ((torch.zeros(3, 3), torch.tensor(1j), 0.0), "complex"),
     ],
 )
 def test_bad_input(arguments, message):
