@@ -40,6 +40,9 @@ LONG = pd.DataFrame({"worker": [0, 0, 1, 1], "job": [0, 1, 0, 1], "score": [1, 2
         ([sparse.eye_array(2).tocsr()] * 2, "toarray"),
         (np.array([[1, np.complex64(1j)]], object), "not a real number"),
         (LONG, "lists pairs"),
+        (LONG.astype(float), "lists pairs"),
+        (LONG.astype({"score": float})[["score", "worker", "job"]], "lists pairs"),
+        (LONG.groupby(["worker", "job"]).sum(), "unstack"),
         (LONG.iloc[::-1, :2], "lists pairs"),
         (pd.DataFrame({"i": [7, 7, 8, 9], "j": [1, 2, 3, 4], "w": [0.5] * 4}), "lists pairs"),
         (LONG.assign(worker=list("aabb")), "pivot"),
@@ -65,6 +68,7 @@ def test_the_advice_for_a_graph_counts_its_perfect_matchings(sides, matchings):
     [
         deque([range(1, 3), array.array("i", [3, 4])]),
         [np.array([1, 2]), [3, np.array(4)]],
+        np.ctypeslib.as_ctypes(np.array([[1, 2], [3, 4]])),
         memoryview(np.array([[1, 2], [3, 4]])),
         pd.DataFrame([[1, 2], [3, 4]], columns=["filled", "dims"]),
         xr.DataArray([[1, 2], [3, 4]]),

@@ -95,7 +95,7 @@ def _gather(values: Any, name: str, fill: Any) -> LabelledArray:
         arrays, axes = match_each_other(parts, names)
         entries = [array if array.ndim else array.item() for array in arrays]
         return _stack(entries, name), (PLAIN_AXIS, *axes)
-    if not any(hasattr(values, protocol) for protocol in _ARRAY_PROTOCOLS):
+    if not _is_array(values):
         raise WeightsError(
             f"{name} is of type {type(values).__name__}, which is not an array; {_remedy(values)}"
         )
@@ -103,6 +103,13 @@ def _gather(values: Any, name: str, fill: Any) -> LabelledArray:
     if hasattr(type(values), "filled") and array.dtype.kind in "biufO":
         array = np.where(np.ma.getmaskarray(values), fill, array)
     return array, _axes_of(values, array.ndim)
+
+
+def _is_array(values: Any) -> bool:
+    with contextlib.suppress(TypeError, ValueError, BufferError):
+        memoryview(values).release()
+        return True
+    return any(hasattr(values, protocol) for protocol in _ARRAY_PROTOCOLS)
 
 
 def _is_plain(values: Sequence[Any]) -> bool:
@@ -151,7 +158,7 @@ def _remedy(values: Any) -> str:
         return "only a whole matrix may be sparse, so call .toarray()"
     if isinstance(values, Mapping):
         return "use pandas.DataFrame for a dict of columns, or Weights.from_pairs for pairs"
-    return "pass an array, a DataFrame, a SciPy sparse matrix or a list of rows"
+    return "pass an array, a list, a pandas object or a SciPy sparse matrix"
 
 
 def _axes_of(values: Any, ndim: int) -> tuple[Axis, ...]:
@@ -222,15 +229,14 @@ def _order(own: tuple[Any, ...], wanted: tuple[Any, ...], name: str) -> list[int
 def check_frame_is_matrix(frame: Any, table: LabelledArray) -> None:
     """Refuse a frame of numbers whose structure shows that some of them are not weights."""
     cells, ((rows, _), (cols, _)) = table
-    if cols is None or min(cells.shape) < 2 or not isinstance(cols[-1], str):
+    if not cols or len(cells) < 2 or not isinstance(cols[-1], str):
         return
     index = getattr(frame, "index", None)
     is_numbered = rows is None or (index.dtype.kind == "i" and index.name is None)  # type: ignore[union-attr]
-    if is_numbered and _lists_pairs(frame, cells, cols):
-        cause = (
-            f"lists pairs, since its columns {cols[0]!r} and {cols[1]!r} name a different pair on "
-            "each line; use pivot or Weights.from_pairs"
-        )
+    if len(cols) == 1 and getattr(index, "nlevels", 1) == 2:
+        cause = "lists pairs, in its two-level index; use unstack"
+    elif is_numbered and _lists_pairs(frame, len(cells), cols):
+        cause = "lists pairs, a different one on each line; use pivot or Weights.from_pairs"
     elif is_numbered and _starts_with_labels(cells, cols[0]):
         cause = f"holds row labels in its column {cols[0]!r}; use set_index"
     elif rows is not None and rows[-1] == cols[-1] and _ends_with_totals(cells):
@@ -240,19 +246,21 @@ def check_frame_is_matrix(frame: Any, table: LabelledArray) -> None:
     raise WeightsError(f"the frame seemingly {cause}. If it is the matrix, pass frame.to_numpy()")
 
 
-def _lists_pairs(frame: Any, cells: NDArray[Any], names: tuple[Any, ...]) -> bool:
+def _lists_pairs(frame: Any, n_lines: int, names: tuple[Any, ...]) -> bool:
     """Two columns of whole numbers repeat their values, yet no pair of them repeats."""
-    n_lines, n_columns = cells.shape
-    if not n_columns <= 3 < n_lines or len(set(names)) < n_columns:
+    if not 2 <= len(set(names)) == len(names) <= 3 < n_lines:
         return False
-    first, second, *weights = (np.asarray(frame[name]) for name in names)
-    if not (first.dtype.kind in "iu" and second.dtype.kind in "iu"):
+    columns = [np.asarray(frame[name]) for name in names]
+    # Floats beside two columns of integers set those apart as keys. Otherwise the keys come first,
+    # and chance is ruled out only if each occurs twice on average.
+    integers = [column for column in columns if column.dtype.kind in "iu"]
+    is_typed = len(integers) == 2 < len(columns)
+    keys = np.column_stack(integers if is_typed else columns[:2])
+    if keys.dtype.kind not in "iuf" or (keys != keys.round()).any():
         return False
-    # Weights of another type set the keys apart. Otherwise each key must occur twice on average.
-    counts = np.unique(first).size, np.unique(second).size
-    is_typed = any(column.dtype.kind == "f" for column in weights)
+    counts = [np.unique(key).size for key in keys.T]
     repeats = min(counts) < n_lines if is_typed else 2 * max(counts) <= n_lines
-    return repeats and len(np.unique(np.column_stack((first, second)), axis=0)) == n_lines
+    return repeats and len(np.unique(keys, axis=0)) == n_lines
 
 
 def _starts_with_labels(cells: NDArray[Any], name: object) -> bool:
