@@ -10,7 +10,7 @@ ROUGH = {"tol": 1e-3, "max_sweeps": 30}
 
 
 def random_logs(rng, count, n):
-    """Log weights from nearly flat to widely spread; half of them have a sparse heavy pattern."""
+    """Draw log weights, from flat to widely spread. Half have a sparse heavy pattern."""
     each = (count, 1, 1)
     logs = rng.standard_normal((count, n, n)) * rng.choice([0.1, 0.5, 1, 2, 4], each)
     is_light = rng.random((count, n, n)) > rng.uniform(1, 4, each) / n

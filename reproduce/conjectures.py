@@ -18,14 +18,14 @@ _INSET = 1e-6
 
 
 def trial_matrices(rng, count, n):
-    """Every other one is reordered."""
+    """Draw random matrices, and reorder every other one."""
     stack = np.exp(random_logs(rng, count, n))
     stack[::2] = [reordered(matrix) for matrix in stack[::2]]
     return stack
 
 
 def descent_gaps(rng, n, count, starts):
-    """``gaps[matrix, start]``: where direct descent ends, less where message passing does."""
+    """Return by ``[matrix, start]`` how far above message passing a direct descent ends."""
     space, stack = polytope(n), trial_matrices(rng, count, n)
     points = [space.inside(space.random_vertex(rng), _INSET) for _ in range(10 * starts)]
     points += [space.random_point(rng) for _ in range(5 * starts)]
@@ -37,7 +37,7 @@ def descent_gaps(rng, n, count, starts):
 
 
 def threshold_gaps(rng, n, count):
-    """The same from beside the best assignment, scaled to be only just the minimum, or not.
+    """Compare likewise from beside a best assignment that is barely the minimum, or barely not.
 
     A vertex that still held descent after a better point had appeared would show here.
     """
@@ -55,7 +55,7 @@ def threshold_gaps(rng, n, count):
 
 
 def restart_gaps(rng, n, count, starts):
-    """``gaps[start, matrix]``: message passing from a random or a vertex start, less the usual.
+    """Return by ``[start, matrix]`` how a random or a vertex start changes the result.
 
     A run that does not converge gives NaN.
     """
@@ -82,7 +82,7 @@ def false_minima(rng):
 
 
 def _share(reorder, sign, logs):
-    """``sign`` times η_MB / η_B. Climbing a plain gap ends where all three are equal."""
+    """Return ``sign`` times η_MB / η_B. A plain difference would climb to where both are 0."""
     methods = ("exact", ModifiedBethe(reorder=reorder, **ROUGH), Bethe(**ROUGH))
     (exact, ours, bethe), slopes = zip(*(value_and_gradient(logs, m) for m in methods), strict=True)
     whole = abs(exact - bethe) + 0.01
@@ -91,7 +91,7 @@ def _share(reorder, sign, logs):
 
 
 def order_margins(stack, reorder):
-    """log(perm_MB / perm_B) and log(perm / perm_MB). A negative one breaks the conjecture."""
+    """Return log(perm_MB / perm_B) and log(perm / perm_MB), both conjectured to be at least 0."""
     methods = (Bethe(), ModifiedBethe(reorder=reorder), "exact")
     return np.diff([permanent(stack, method).log_value for method in methods], axis=0)
 

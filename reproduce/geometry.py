@@ -28,7 +28,7 @@ _INTERIOR = 1e-7
 
 
 def concave_line(inset):
-    """In Fractions: a point midway between two 4-cycles, and the direction that joins them."""
+    """Return, in Fractions, the midpoint of two 4-cycles and the direction that joins them."""
     space = polytope(4)
     first, second = (as_fractions(space.permutation(cycle)) for cycle in (SQUARE, CROSSED))
     return (1 - inset) * (first + second) / 2 + inset * as_fractions(space.centre), second - first
@@ -46,7 +46,7 @@ def negative_curvature(rng):
 
 
 def fractional_vertices(rng, n, count):
-    """Of ``count`` solutions of linear programs, those that are not permutations, as Fractions."""
+    """Solve ``count`` linear programs, and keep the fractional solutions, as Fractions."""
     found = [as_fractions(polytope(n).random_vertex(rng)) for _ in range(count)]
     return [vertex for vertex in found if denominator(vertex) > 1]
 
@@ -80,7 +80,7 @@ def is_interior(beliefs):
 
 
 def lemma_errors(rng, n, count):
-    """For those of some uniform matrices whose fixed point is interior: the lemma's error in η."""
+    """Measure the lemma's error in η on uniform matrices whose fixed point is interior."""
     stack = [reordered(matrix) for matrix in rng.random((count, n, n))]
     points = [fixed_point(matrix, tol=1e-11) for matrix in stack]
     return [

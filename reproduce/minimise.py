@@ -42,7 +42,7 @@ def _descend(space, costs, barrier, point):
 
 
 def _newton_step(space, costs, barrier, point):
-    """Curvatures count by their size alone, so the step goes downhill and away from saddles."""
+    """Negative curvatures are made positive, so the step goes downhill and away from saddles."""
     at_edges = space.to_edges @ point
     gradient = costs + np.log(point) - space.to_edges.T @ np.log(at_edges) - barrier / point
     # In these units tiny beliefs do not swamp the rest in rounding.

@@ -25,12 +25,12 @@ class Polytope:
         self.to_edges = np.array([unit.edges[pairs].ravel() for unit in units]).T
         to_far_edges = np.array([unit.far_edges[pairs].ravel() for unit in units]).T
         of_node = self.states[:, 0] == np.arange(n)[:, None]
-        self.constraints = np.vstack([of_node, self.to_edges - to_far_edges]).astype(int)
-        self.targets = (np.arange(len(self.constraints)) < n).astype(int)
+        self.constraints = np.vstack([of_node, self.to_edges - to_far_edges]).astype(np.int64)
+        self.targets = (np.arange(len(self.constraints)) < n).astype(np.int64)
         # At n = 2 some edge states never occur.
         self.to_edges = self.to_edges[self.to_edges.any(axis=1)]
         self.normals, self.tangents = orth(self.constraints.T), null_space(self.constraints)
-        # The average of all permutations.
+        # This is the average of all permutations.
         self.centre = np.where(self.states[:, 0] == self.states[:, 1], 1 / n, 1 / (n * (n - 1)))
 
     def beliefs(self, point):
@@ -56,7 +56,7 @@ class Polytope:
         return (1 - inset) * point + inset * self.centre
 
     def hessian(self, point):
-        """Of the free energy, in which the matrix enters only linearly."""
+        """Return the free energy's Hessian, which does not depend on the matrix."""
         at_edges = self.to_edges @ point
         return np.diag(1 / point) - (self.to_edges.T / at_edges) @ self.to_edges
 
@@ -66,7 +66,7 @@ class Polytope:
 
     def exact_curvature(self, point, direction):
         """The second derivative, for a point and a direction made of Fractions."""
-        to_edges = self.to_edges.astype(int).astype(object)
+        to_edges = self.to_edges.astype(np.int64).astype(object)
 
         def of_entropy(values, steps):
             return sum(step**2 / value for value, step in zip(values, steps, strict=True) if step)

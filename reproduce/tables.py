@@ -27,7 +27,8 @@ TABLE_II = {
 }
 NOISE = 0.05
 PROBABILITIES = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-# Each diagonal from a factor d, the rows' degrees and uniform numbers; and the values of d.
+# Each rule makes a diagonal from a factor d, the rows' degrees and uniform numbers,
+# and lists the values of d to try.
 DIAGONALS = {
     "{}": (lambda d, degrees, u: d, (1, 2, 3, 4, 5, 6, 8, 10, 12, 15)),
     "{} × uniform on [0, 1]": (lambda d, degrees, u: d * u, (1, 2, 5, 10, 20, 50)),
@@ -87,7 +88,7 @@ def table_one(rng):
 
 
 def table_two_misses(cells):
-    """The 11 usable cells. The twelfth is a mean above its own maximum."""
+    """Use 11 of the paper's cells. The twelfth gives a mean above its own maximum."""
     return np.delete(abs(cells - list(TABLE_II.values())), 1)
 
 

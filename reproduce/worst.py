@@ -28,7 +28,7 @@ def _shortfall(logs):
 
 
 def zero_one_matrices(n):
-    """For small n all of them, up to renumbering the nodes; for larger n, all circulants."""
+    """List all 0/1 matrices up to renumbering if n is small, and otherwise all circulants."""
     if n > _MOST_EXHAUSTIVE:
         return np.array([circulant([1.0, *row]) for row in itertools.product((0, 1), repeat=n - 1)])
     free = n * n - n

@@ -35,7 +35,7 @@ from matperm._problem.blocks import are_adjacent, at_cols
 # The unit of work is one entry in one sweep. A column costs this many, by timings made by hand.
 _WORK_PER_COLUMN = 12
 # Kernels return to hear Ctrl-C after this much work.
-WORK_PER_CALL = 80_000_000
+WORK_PER_CALL = 20_000_000
 _FEWEST_SWEEPS = 4
 _MOST_SWEEPS = 20_000
 # Weights in this range stay clear of overflow, and of subnormal numbers, which are slow.
