@@ -65,7 +65,7 @@ def asked(entries):
         (",0,1,2 / 3,1,1,4 / 8,0,1,2 / 5,0,0,1 / 1,1,0,3", [{"header": True}, PAIRS]),
         (",who,job,w / 0,Ann,a,1 / 1,Ann,b,2 / 2,Bob,a,3 / 3,Bob,b,4", [PAIRS]),
         ('"i" "j" "x" / "1" 1 1 1 / "2" 1 2 2 / "3" 2 1 3 / "4" 2 2 4', [PAIRS]),
-        ("n,i,j,w / 1,1,1,1 / 2,1,2,2 / 3,2,1,3 / 4,2,2,4", [{"row_labels": True}, PAIRS]),
+        ("n,i,j,w / 1,1,1,1 / 2,1,2,2 / 3,2,1,3 / 4,2,2,4", [PAIRS]),
         ("[(1, 1, 1), (1, 2, 2), (2, 1, 3), (2, 2, 4)]", [PAIRS]),
         ("[[1, 1, 1], [1, 2, 2], [2, 1, 3], [2, 2, 4]]", [PAIRS]),
         ("name,id,a,b / Ann,1001,1,2 / Bob,1002,3,4", [{"skip_cols": [2]}]),
@@ -80,6 +80,8 @@ def asked(entries):
         (",Razem,a,b / Razem,10,4,6 / x,3,1,2 / y,7,3,4", [TOTALS]),
         (",a,b,All / x,1,2,1.5 / y,3,4,3.5 / All,2,3,2.5", [TOTALS]),
         ("id,a,b,Σ / 11,1,2,3 / 12,3,4,7", [TOTALS, {"row_labels": True}]),
+        (",a,b,Summe,Anteil / x,1,2,3,0.3 / y,3,4,7,0.7", [TOTALS]),
+        ("id,no,a,b / 1,101,1,2 / 2,102,3,4", [{"skip_cols": [2]}, {"row_labels": True}]),
         ("1,2 / 3,4 / 4,6", [TOTALS]),
         ("2 2 / 1 2 / 3 4", [{"skip": 1}]),
     ],
@@ -88,11 +90,25 @@ def test_the_advice_leads_to_the_matrix(asked, text, answers):
     assert asked(lines(text), answers) == TEN
 
 
+def test_a_row_that_happens_to_be_a_sum_stays_beside_the_total(asked):
+    text = ",a,b / x,1,2 / y,3,4 / z,4,6 / Alle,8,12"
+    assert asked(lines(text), [TOTALS]) == [*TEN, [4, 6]]
+
+
 def test_rounded_totals(asked):
     text = ",a,b,c,Yht / x,0.33,0.33,0.33,1.00 / y,0.17,0.17,0.67,1.00"
     assert asked(lines(text), [TOTALS]) == [[0.33, 0.33, 0.33], [0.17, 0.17, 0.67]]
     text = ",a,b / x,1.26,2.31 / y,3.15,4.48 / Alle,4.4,6.8"
     assert asked(lines(text), [TOTALS]) == [[1.26, 2.31], [3.15, 4.48]]
+
+
+def test_a_list_of_pairs_that_is_square(asked):
+    assert asked(lines("who,job,fit / 1,1,5 / 1,2,2 / 2,1,3"), [PAIRS]) == [[5, 2], [3, 0]]
+
+
+def test_an_index_is_not_taken_for_names(asked):
+    text = lines("n,who,job / 1,1,1 / 2,1,2 / 3,2,1 / 4,2,2")
+    assert asked(text, [PAIRS, {"skip_cols": [1]}]) == [[1, 1], [1, 1]]
 
 
 def test_ids_that_fill_out_a_square(asked):
@@ -142,6 +158,8 @@ def test_labels_may_start_as_comments_do(read, asked):
     assert weights.row_labels == ("count", "# of visits", "% done")
     assert asked(lines(",a,b / % men,1,2 / % women,3,4"), []) == TEN
     assert asked(lines(",a,b / x,1,2 / # old,9,9 / y,3,4"), []) == TEN
+    assert asked(lines(",a,b / # of x,1,2 / 2020,3,4"), []) == TEN
+    assert asked(lines("        a  b / # of x  1  2 / y       3  4"), []) == TEN
     wide = lines(",a,b,c / x,1,2,3 / # seen,4,5,6")
     assert asked(wide, [{"comments": False}]) == NINE[:2]
     assert asked(wide, [{"comments": True}]) == NINE[:1]
@@ -186,6 +204,7 @@ def test_a_size_line_is_no_pair(asked):
         "[1 2 3; 4 5 6; 7 8 10]",
         "A = [1, 2, 3;\n 4, 5, 6;\n 7, 8, 10];",
         "[1 2 3\n 4 5 6\n 7 8 10]",
+        "[[1 2 3]; [4 5 6]; [7 8 10]]",
         "[1 2 3]\n[4 5 6]\n[7 8 10]",
         "((1, 2, 3), (4, 5, 6), (7, 8, 10))",
         "a = np.array([[1, 2, 3], [4, 5, 6], [7, 8, 10],])",
@@ -203,6 +222,7 @@ def test_what_other_programs_print(entries, text):
     [
         str(np.ones((50, 50))),
         "[1 2; 3 4]'",
+        "011\n101\n110",
         "matrix(c(1, 2, 3, 4), nrow = 2)",
         "np.array([1, 2, 3, 4]).reshape(2, 2)",
         "{{{1, 2}, {3, 4}}, {{1, 2}, {3, 4}}}",
@@ -258,7 +278,10 @@ def test_foreign_formats_are_named(read, text, name, options):
         read(text, "matrix.txt", **options)
 
 
-@pytest.mark.parametrize("text", ["4 4 / 2 4 / 1 3 4 / 2 / 1 2", "2 / 1 2 / 3 4 / 5 6 / 7 8"])
+@pytest.mark.parametrize(
+    "text",
+    ["4 4 / 2 4 / 1 3 4 / 2 / 1 2", "2 / 1 2 / 3 4 / 5 6 / 7 8", ",a,b / x,#DIV/0!,2 / y,3,4"],
+)
 def test_no_advice_makes_a_matrix_of_another_format(read, text):
     with pytest.raises(WeightsError) as refusal:
         read(lines(text))

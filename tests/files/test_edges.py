@@ -33,6 +33,8 @@ def test_one_direction_or_both(entries, text):
     "text",
     [
         "a a 3\na b 0.5\n",
+        "é e\u0301 3\né b 0.5\n",
+        "Fit,,\n,,\nwho,whom,fit\na,a,3\na,b,0.5\n",
         "p;q;w\na;a;3\na;b;0,5\nb;a;0,5\n",
         "a a {'weight': 3}\na b {'weight': np.float64(0.5)}\n",
     ],

@@ -69,6 +69,10 @@ def test_a_bar_or_a_semicolon_in_a_label_is_no_delimiter(read, label, delimiter)
     assert (weights.row_labels, weights.matrix.tolist()) == (("a", label), [[0.5, 2], [0.25, 3]])
 
 
+def test_blanks_between_decimal_commas_which_clevercsv_misreads(entries):
+    assert entries("403,78 496,01\n20,68 739,96\n") == [[403.78, 496.01], [20.68, 739.96]]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 def test_encodings(read, encoding):
     assert read(BARE.encode(encoding)).matrix.tolist() == MATRIX

@@ -64,7 +64,8 @@ def _fonts_for(labels: Labels) -> tuple[list[str], set[str]]:
         return {c for c in characters if not font_manager.get_font(file).get_char_index(ord(c))}
 
     text = "".join(_shortened(str(name)) for side in labels for name in side or ())
-    lacking, fonts = lacks(font_manager.findfont(font_manager.FontProperties()), set(text)), []
+    lacking = lacks(font_manager.findfont(font_manager.FontProperties()), set(text))
+    fonts: list[str] = []
     # Matplotlib's own list of fonts is cached, and misses those installed since.
     for file in sorted(font_manager.findSystemFonts()) if lacking else ():
         with contextlib.suppress(OSError, RuntimeError):  # Matplotlib cannot open bitmap fonts.
@@ -75,7 +76,8 @@ def _fonts_for(labels: Labels) -> tuple[list[str], set[str]]:
                 and (rest := lacks(file, lacking)) != lacking
             ):
                 font_manager.fontManager.addfont(file)
-                lacking, fonts = rest, [*fonts, name]
+                fonts.append(name)
+                lacking = rest
     return fonts, lacking
 
 

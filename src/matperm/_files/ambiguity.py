@@ -86,7 +86,8 @@ def _check_pairs(table: Table, options: Options) -> None:
     values, labels = table.floats, table.labels
     rows, width = values.shape
     repeats = 1 < len(set(labels)) < len(labels)
-    if not (repeats or rows > width) or np.isin(values[:1000], (0, 1)).all():
+    is_indexed = all(map(is_number, labels[:1]))
+    if not (repeats or rows + is_indexed > width) or np.isin(values[:1000], (0, 1)).all():
         return
     columns = [np.unique(labels, return_inverse=True)[1]] * repeats + list(values.T[:3])
     keys = [np.unique(c, return_inverse=True)[1] for c in columns if are_whole(c)][:3]
@@ -98,11 +99,10 @@ def _check_pairs(table: Table, options: Options) -> None:
         is_sorted = (np.diff(one.astype(np.int64) * rows + other) > 0).all()
         if both_repeat and not again and (sizes[0] * sizes[1] == rows or is_sorted):
             raise WeightsError(_MAY_BE_PAIRS)
-        # A table of two names and a weight needs less evidence, unless its rows have own names.
+        # Two names and a weight need less evidence, unless each row has a name of its own.
         if place == 0 and is_narrow and again < rows / 10:
             is_long = rows >= width + 2 and options.header is None and options.row_labels is None
-            is_indexed = all(map(is_number, labels[:1]))
-            if repeats or (is_indexed and both_repeat) or (is_long and not labels):
+            if repeats or (is_indexed and both_repeat and rows > width) or (is_long and not labels):
                 raise WeightsError(_MAY_BE_PAIRS)
 
 
@@ -113,6 +113,10 @@ def _check_shape(table: Table, options: Options) -> None:
     if is_bare and table.values[0].tolist() == [rows - 1, width]:
         question = f"{table.grid.unit} {first} may give the sizes; say " + option(skip=first)
         raise WeightsError(question + " if so, or " + option(header=False) + " if not")
+    if options.format is None and width == 1 < rows:
+        cells = ("".join(row.cells) for row in table.grid.filled_rows(first))
+        if all(len(cell) == rows and not cell.strip("01") for cell in cells):
+            raise WeightsError("it may be a square of digits; put a space or comma between them")
     if options.format is None and 1 < width < rows <= 10_000 and rows % width == 0:
         numbers = [row.number for row in table.grid.filled_rows(table.layout.first)]
         gaps = np.flatnonzero(np.diff(numbers) > np.diff(numbers).min()) + 1
@@ -124,18 +128,21 @@ def _check_shape(table: Table, options: Options) -> None:
 
 
 def _without_totals(table: Table, options: Options) -> Table:
-    """A first or last line is a total if the sums match, too often for chance or with a reason."""
+    """A first or last line may be a total if the sums match."""
     values = table.floats
-    found = {}  # This maps an axis and an end to the number of matches that are evidence.
+    # This maps an axis and an end to the evidence. Two matching cells are too many for chance.
+    found: dict[tuple[int, int], int] = {}
     for axis, lines, names in ((0, values, table.labels), (1, values.T, table.header)):
-        leaves_square = len(lines) == lines.shape[1] + 1
         if names and _TOTAL.fullmatch(names[-1]):
             found[axis, -1] = 2
-        # The first line may be IDs, which a total leaves out.
-        for end, terms in ((-1, lines[:-1]), (-1, lines[1:-1]), (0, lines[1:])):
-            if len(terms) > 1 and (matches := _matches(lines[end], terms)) is not None:
-                has_reason = leaves_square and (matches or (names and end))
-                found.setdefault((axis, end), matches + 2 * bool(has_reason))
+        # The first line may be IDs, which a total leaves out, and a mean or share may follow it.
+        for end, terms in ((-1, lines[:-1]), (-1, lines[1:-1]), (-2, lines[:-2]), (0, lines[1:])):
+            matches = _matches(lines[end], terms) if len(terms) > 1 else None
+            # Sums that only copy a term count on a last line with a label, and nowhere else.
+            if matches or (matches == 0 and names and end == -1):
+                found.setdefault(
+                    (axis, end), matches + 2 * (len(lines) - max(1, -end) == lines.shape[1])
+                )
     if not found or sum(found.values()) < (0 if options.totals else 2):
         return table
     layout = table.layout
@@ -144,7 +151,9 @@ def _without_totals(table: Table, options: Options) -> Table:
         row = table.grid.place(layout, end % len(values))
         line = f"column {layout.values[end] + 1}" if axis else row
         raise WeightsError(f"{line} may be a total of the others" + choice("totals"))
-    rows, cols = (slice(int((a, 0) in found), -1 if (a, -1) in found else None) for a in (0, 1))
+    # Each axis loses the lines at one end only, since a second match there is chance.
+    kept = {-1: slice(0, -1), -2: slice(0, -2), 0: slice(1, None)}
+    rows, cols = (next((kept[e] for e in kept if (a, e) in found), slice(0, None)) for a in (0, 1))
     layout = layout._replace(first=layout.first + rows.start, values=layout.values[cols])
     return Table(
         table.values[rows, cols], table.labels[rows], table.header[cols], table.grid, layout
@@ -182,7 +191,7 @@ def _check_labels(table: Table, options: Options) -> None:
     top, is_open = values[:8], options.row_labels is None and not table.labels
     may_be = (np.diff(top, axis=0) == 1).all(0) | (top.min(0) > max(9, np.median(top)))
     may_be |= (top % 1 == 0).all(0) & top.any(0) & (np.mean(top % 1 > 0) > 0.25)
-    k = next((k for k in np.flatnonzero(may_be) if _are_ids(values.T, k, False)), None)
+    k = next((k for k in np.flatnonzero(may_be).tolist() if _are_ids(values.T, k, False)), None)
     if is_open and not k and _are_ids(values.T, 0, bool(table.header)):
         question = f"the first column ({_start(values[:, 0])}) may be row labels"
         raise WeightsError(question + choice("row_labels"))
@@ -193,7 +202,9 @@ def _check_labels(table: Table, options: Options) -> None:
 
 def _are_ids(lines: NDArray[Any], index: int, lacks_labels: bool) -> bool:
     """Whole numbers are taken for IDs on one strong sign, or on two weak ones."""
-    line, size, leaves_square = lines[index], lines.shape[1], len(lines) == lines.shape[1] + 1
+    line, size = lines[index], lines.shape[1]
+    # If the second line is IDs, the first may be so too.
+    leaves_square = len(lines) - size in (1, 1 + (index == 1))
     if not are_whole(line) or (size < 3 and not leaves_square):
         return False
     near = np.delete(lines[max(0, index - 4) : index + 5, :64], min(index, 4), 0)

@@ -123,8 +123,9 @@ def read_mat(data: bytes, options: Options) -> Contents:
 
     if data.startswith(b"MATLAB 7.3"):
         raise WeightsError("it is a MATLAB 7.3 file, which SciPy cannot read; save it with -v7")
+    file: Any = io.BytesIO(data)
     with _refused_as("it is not a usable MATLAB file"):
-        variables = {name: (shape, kind) for name, shape, kind in whosmat(io.BytesIO(data))}
+        variables = {name: (shape, kind) for name, shape, kind in whosmat(file)}
         arrays = [n for n, (_, kind) in variables.items() if kind not in ("char", "cell", "struct")]
         matrices = [name for name in arrays if min(variables[name][0]) > 1]
         name = _chosen("variable", [*variables], matrices or arrays, options)
@@ -134,7 +135,7 @@ def read_mat(data: bytes, options: Options) -> Contents:
         check_size(shape, 0)
         if kind != "sparse" and math.prod(shape) > max(MAX_UNPACKED_BYTES, len(data)):
             raise WeightsError(TOO_PACKED)
-        matrix = loadmat(io.BytesIO(data), variable_names=[name])[name]
+        matrix = loadmat(file, variable_names=[name])[name]
         return _dense(matrix) if isinstance(matrix, np.ndarray) else _sparse(matrix, options)
 
 
@@ -197,8 +198,11 @@ def _scan_sheet(xml: bytes) -> dict[str, str]:
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal cell
-        parser.CharacterDataHandler = None
-        if (tag := tag.rpartition(":")[2]) == "c":
+        if formulas:
+            parser.CharacterDataHandler = None
+        if ":" in tag:
+            tag = tag.rpartition(":")[2]
+        if tag == "c":
             cell = attributes
         elif tag == "f" and cell:
             # A formula whose value is text may rightly be empty.

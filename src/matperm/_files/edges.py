@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 import statistics
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -29,7 +30,7 @@ from matperm._problem.weights import check_size
 
 Names: TypeAlias = list[str] | NDArray[np.int64]
 
-_ROWS_SEEN, _MOST_TITLES = 200, 10
+_ROWS_SEEN = 200
 # Each pattern starts with a plain character, which makes the search ten times as quick.
 _COMMENT = re.compile(r"#(?<=\S[ \t]#) .*")
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?)?\}")
@@ -137,6 +138,8 @@ def _biadjacency(graph: Contents) -> Contents:
 def _index(names: Names, noun: str, gaps: str | None) -> tuple[NDArray[np.int64], list[str]]:
     """Each name's index, and the labels: numbers in their order, other names as they appear."""
     if isinstance(names, list):
+        if not "".join(names).isascii():  # An accent may be one character or two.
+            names = [unicodedata.normalize("NFC", name) for name in names]
         first_seen: dict[str, int] = {}
         seen_at = np.fromiter(map(first_seen.setdefault, names, itertools.count()), np.int64)
         index = (np.cumsum(seen_at == np.arange(seen_at.size), dtype=np.int64) - 1)[seen_at]
@@ -170,7 +173,7 @@ def _ends_and_weights(grid: Grid, layout: Layout, options: Options) -> tuple[Nam
     def remedy(row: Row, column: int | None) -> str:
         if row.right == layout.labels[1] + 1 or (column and is_missing(row.cells[column])):
             return "give missing weights a value, as in " + option(empty=1)
-        is_title = row.number == layout.first and any(map(is_text, row.cells))
+        is_title = row.number == layout.first and all(map(is_text, row.cells[: row.right]))
         title = ", or say " + option(skip=row.number) + " if it is a title" if is_title else ""
         return f"correct it to two names{' and a number' * len(layout.values)}" + title
 
@@ -194,7 +197,7 @@ def _find_layout(grid: Grid, options: Options) -> tuple[Layout, list[str]]:
         raise WeightsError("it lists no pairs")
     header, rows = (rows[0], rows[1:]) if has_header else (None, rows)
     widths = [row.right for row in rows]
-    left = min(row.left for row in rows)
+    left = min(row.left for row in [*rows, header or rows[0]])
     right = max(left + 2, statistics.mode(widths) if options.empty is None else max(widths))
     columns = options.kept(left, right)
     # An index, as pandas and R write one, has no name or is one column too many and counts up.
@@ -210,8 +213,20 @@ def _find_layout(grid: Grid, options: Options) -> tuple[Layout, list[str]]:
             + option(skip_cols=...)
         )
     names = [header.cell(k).lower() for k in columns] if header else []
-    if header and "weight" in names[:2]:
-        raise WeightsError(f"{grid.unit} {header.number}: move the weights to the third column")
+    if header and len(names) == 3 and options.skip_cols is None:
+        # The names are the two columns that repeat, while their pairs do not.
+        first, *rest = (len({row.cell(k) for row in rows}) for k in columns)
+        later = len({(row.cell(columns[1]), row.cell(columns[2])) for row in rows})
+        if "weight" in names[:2] or (
+            min(rest) > 1 and 2 * max(rest) <= first == later == len(rows)
+        ):
+            raise WeightsError(
+                f"{grid.unit} {header.number}: the last two columns may be the names; if so, move "
+                "any weights to the third column, or leave out an index with "
+                + options.skipping(columns[0])
+                + "; if not, say "
+                + option(skip_cols=[])
+            )
     layout = Layout(rows[0].number, columns[:2], columns[2:], left, right, len(rows[-1].cells))
     return layout, names
 
@@ -221,7 +236,8 @@ def _check_size_line(top: Row, grid: Grid) -> None:
     if not all(cell.isdecimal() for cell in top.cells[: top.right]):
         return
     sizes: list[Any] = list(map(parse_number, top.cells[: top.right]))
-    claimed, pairs = sizes.pop() if len(sizes) > 1 else None, []
+    claimed = sizes.pop() if len(sizes) > 1 else None
+    pairs: list[tuple[Any, Any]] = []
     for row in grid.filled_rows(top.number + 1):
         one, other = pair = parse_number(row.cell(0)), parse_number(row.cell(1))
         if one is None or other is None or one > sizes[0] or other > sizes[-1]:
@@ -231,7 +247,7 @@ def _check_size_line(top: Row, grid: Grid) -> None:
         pairs.append(pair)
     if claimed in (None, len(pairs)):
         rows, cols = map(set, zip(*pairs, strict=True))
-        remedy = "say " + option(skip=top.number)
+        remedy: str = "say " + option(skip=top.number)
         if sizes not in ([len(rows), len(cols)], [len(rows | cols)] * len(sizes)):
             remedy = "save it as Matrix Market, since some nodes have no edge"
         question = f"{grid.unit} {top.number} may give the sizes, and not a pair; if so, "
@@ -239,14 +255,12 @@ def _check_size_line(top: Row, grid: Grid) -> None:
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:
-    """Titles are what stands above a usual header, or lone words above numbered nodes."""
-    for index, row in enumerate(rows[:_MOST_TITLES]):
-        is_widest = all(title.right < row.right for title in rows[:index])
-        if is_widest and names_pairs(row.cells[: row.right]) and _is_apart(row, rows[index + 1 :]):
-            return rows[index:]
-    if rows and not is_text(rows[-1].cells[0]):
-        return list(itertools.dropwhile(lambda r: r.right == 1 and is_text(r.cells[0]), rows))
-    return rows
+    """A lone word at the top is a title, unless it may be one of the nodes' names."""
+    rest = list(itertools.dropwhile(lambda row: row.right == 1 and is_text(row.cells[0]), rows))
+    if rest and is_text(rest[-1].cells[0]):
+        top = rest[0].cells[: rest[0].right]
+        return rest if names_pairs(top) or (len(top) > 2 and not rest[0].has_number) else rows
+    return rest
 
 
 def _is_apart(row: Row, others: Iterable[Row]) -> bool:

@@ -148,11 +148,14 @@ def typed_grid(rows: list[list[Any]], skip: int, text: str = "") -> Grid:
             yield Row(number, list(map(text_of, cells)))
 
     def read_plain(layout: Layout, mark: str) -> Body | None:
-        body = rows[layout.first - 1 :]
+        body, is_value = (
+            rows[layout.first - 1 :],
+            np.isin(range(layout.right), layout.values).tolist(),
+        )
         margins = (cell for row in body for cell in row[: layout.left] + row[layout.right :])
         if min(map(len, body)) < layout.right or any(map(text_of, margins)):
             return None
-        entries = [[row[k] for k in layout.values] for row in body]
+        entries = [list(itertools.compress(row, is_value)) for row in body]
         if not set(map(type, itertools.chain.from_iterable(entries))) <= {float, int, bool, bytes}:
             return None
         values = np.array(entries, float)

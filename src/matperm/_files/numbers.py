@@ -24,8 +24,8 @@ _MISSING = frozenset({"", "-", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan
 _FORTRAN_EXPONENT = re.compile(r"^([+-]?\d*[.,]\d*|[+-]?\d+(?=.[+-]))[dD](?=[+-]?\d)")
 _TINY_EXPONENT = re.compile(r"-(?<=[eE]-)0*(?:[3-9]\d\d|[1-9]\d{3})")
 _OUT_OF_RANGE = re.compile(r"[+-]?[\d.]+[eE][+-]?\d{4,}|\d{4900,}")
-_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
-_FRACTION = re.compile(r"[+-]?\d+ ?/ ?\d+")
+# Spreadsheet errors, fractions and numbers out of range are refused, and never taken for labels.
+_FAULTY = re.compile(rf"#[A-Z/0]+[!?]|[+-]?\d+ ?/ ?\d+|{_OUT_OF_RANGE.pattern}")
 _WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
 _GROUPED = {
     mark: re.compile(
@@ -51,8 +51,7 @@ def is_number(cell: str) -> bool:
 
 def is_text(cell: str) -> bool:
     """Whether a cell could be a label: it is no number, nor what stands in for one."""
-    is_faulty = any(form.fullmatch(cell) for form in (_SPREADSHEET_ERROR, _OUT_OF_RANGE, _FRACTION))
-    return not (is_number(cell) or is_missing(cell) or is_faulty)
+    return not (is_number(cell) or is_missing(cell) or _FAULTY.fullmatch(cell))
 
 
 def parse_number(cell: str, mark: str = ".") -> Number | None:
@@ -87,6 +86,8 @@ def _beyond_floats(plain: str, value: float) -> Number | None:
 
 
 def _parse_unusual(cell: str, mark: str) -> Number | None:
+    if cell[:1].isalpha():
+        return _WORDS.get(cell.lower())
     if grouped := _GROUPED[mark].fullmatch(cell):
         return parse_number(cell.replace(grouped[1], ""), mark)
     if cell.endswith("%") and not cell.endswith("%%"):

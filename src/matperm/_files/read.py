@@ -41,9 +41,9 @@ OTHER_MATRIX = (
 _JSON_START = re.compile(r'\s*(\[\s*\[|\{\s*")')
 # Each of these formats is known by its suffixes, or by a pattern for the start of its text.
 _FOREIGN_FORMATS = {
-    "Harwell-Boeing": (".hb .rb .rua .rsa", r"(?i).*\n[ \d]+\n[rcpi][suhzr][ae] [ \d]+\n *\("),
+    "Harwell-Boeing": (".hb .rb .rua .rsa", r"(?i).*+\n[ \d]+\n[rcpi][suhzr][ae] [ \d]+\n *\("),
     "DIMACS": (".dimacs .col .clq", r"(c\b.*\n|\n)*+p +[a-z]+ +\d+ +\d+ *\n(c\b.*\n|\n)*+[aen] "),
-    "graph6 or sparse6": (".g6 .s6 .d6", r">>\w+6<<|(?=.*[?@^`~{}])([:&]?[?-~]{2,}\n?)++\Z"),
+    "graph6 or sparse6": (".g6 .s6 .d6", r">>\w+6<<|(?=[:&\w]*+[?@^`~{}])([:&]?[?-~]{2,}\n?)++\Z"),
     "METIS": (".metis", r"(?!)"),
     "an adjacency list": (".adjlist", r"#.*\n# GMT .*\n# .*\n"),
     "Pajek": ("", r"(?i)(%.*\n|\*network.*\n)*+\*vertices "),

@@ -57,15 +57,11 @@ def _find_layout(grid: Grid, options: Options) -> tuple[Layout, list[str]]:
         cause = "it holds no numbers; for pairs of names say " + remedy
         raise WeightsError(cause if rows else "it is empty")
     length = max(statistics.multimode(len(row.cells) for row in numbered))
-    left, right = (
-        min(row.left for row in numbered),
-        max(
-            row.right
-            for row in numbered
-            if len(row.cells) == length
-            or (options.empty is not None and not any(map(is_text, row.cells[1:])))
-        ),
-    )
+    # Where cells may be empty, a row of unusual length may be the only one that is full.
+    usual = [row for row in numbered if len(row.cells) == length]
+    if options.empty is not None:
+        usual += [row for row in numbered if not any(map(is_text, row.cells[1:]))]
+    left, right = min(row.left for row in numbered), max(row.right for row in usual)
     header, body = _split_at_header(rows, left, right, grid, options)
     if not body:
         raise WeightsError("no rows follow the header; if it is none, say " + option(header=False))
@@ -109,10 +105,12 @@ def _split_at_header(
 
     def is_words(row: Row) -> bool:
         """Whether this cannot be a row of the matrix, not even a faulty one."""
+        if row.has_number and (row.right == right or not is_text(row.cells[row.left])):
+            return False
         words = sum(map(is_text, filter(None, row.cells)))
-        if row.has_number:
-            return row.right != right and words > is_labelled and is_text(row.cells[row.left])
-        return words > is_labelled or (words > 0 and row.right - row.left < max(2, right - left))
+        return words > is_labelled or (
+            not row.has_number and words > 0 and row.right - row.left < max(2, right - left)
+        )
 
     def is_header(row: Row) -> bool:
         is_wide = row.right >= right or _lacks_corner(row, rows[len(above) :], left, right)
@@ -229,9 +227,11 @@ def _remedy(grid: Grid, layout: Layout, options: Options, row: Row, column: int 
     """Name an option only where the rest of the table shows that it leaves a matrix."""
     rows = list(grid.filled_rows(layout.first))
     if column is not None and column != layout.left and _mostly_text(_column(rows, column)):
-        remedy = "to leave that column out, say " + options.skipping(column)
+        skipping = "to leave that column out, say " + options.skipping(column)
         is_list = len(layout.values) <= 4 - len(layout.labels)
-        return ("if each line is a pair, " + ambiguity.SAY_PAIRS + "; " if is_list else "") + remedy
+        return (
+            "if each line is a pair, " + ambiguity.SAY_PAIRS + "; " if is_list else ""
+        ) + skipping
     if column is not None and is_missing(row.cells[column]):
         return "fill it in, or give such cells a value, as in " + option(empty=0)
     if column == layout.left:
@@ -242,8 +242,10 @@ def _remedy(grid: Grid, layout: Layout, options: Options, row: Row, column: int 
     if column is None and len(row.cells) < layout.right and not grid.is_spaced:
         remedy += ", or say " + option(empty=0) + " to fill out short rows"
     if row == rows[0] and is_regular:
-        if column is not None and options.header is None:
+        is_words = 2 * sum(is_text(row.cell(k)) for k in layout.values) >= len(layout.values)
+        if column is not None and is_words and options.header is None:
             remedy += ", or say " + option(header=True) + " if the row holds labels"
-        if any(map(is_text, row.cells)) or {*row.cells} == {*map(str, shape)}:
+        is_title = is_words if column is not None else any(map(is_text, row.cells))
+        if is_title or {*row.cells} == {*map(str, shape)}:
             remedy += ", or say " + option(skip=row.number) + " if it is a title"
     return remedy

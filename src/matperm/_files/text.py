@@ -67,7 +67,8 @@ def delimited_grid(text: str, options: Options, comment: str = TABLE_COMMENT) ->
         comments = [k for k, line in enumerate(lines) if not line and is_comment(written[k])]
     sample = _last_lines(lines) or _last_lines([written[k] for k in comments])
     delimiter = options.delimiter or _detect_delimiter(sample)
-    is_aligned = delimiter == " " and _labels_have_spaces(sample)
+    labelled = sample + [written[k] for k in comments if is_text(sample[0].split()[0])]
+    is_aligned = delimiter == " " and _labels_have_spaces(labelled)
 
     def grid_of(lines: list[str]) -> Grid:
         mark = "\t" if is_aligned else delimiter
@@ -80,9 +81,10 @@ def delimited_grid(text: str, options: Options, comment: str = TABLE_COMMENT) ->
     # Some lines that start with # or % have text and numbers just where the rows have them.
     examples = list(grid_of(sample).filled_rows()) if comments else []
     is_strict = options.comments is None and any(row.has_number for row in examples)
+    has_corner = any(not row.cells[0] for row in examples)  # Labels may then be numbers.
 
     def form(row: Row) -> object:
-        return list(map(is_text, row.cells)) if is_strict else len(row.cells)
+        return list(map(is_text, row.cells[has_corner:])) if is_strict else len(row.cells)
 
     rows = (Row(k + 1, next(grid_of([written[k]]).rows()).cells) for k in comments)
     forms = list(map(form, examples))
@@ -196,9 +198,9 @@ def literal_grid(text: str, options: Options) -> Grid | None:
     if depths[-1] or max(depths) > 2:
         return None
     # NumPy wraps long rows, so a line break ends a row only where no brackets do.
-    rows = re.split(r"[][]" if len(depths) > 2 else r"[][;\n]", inside)
+    rows = re.split(r"\[|\]\s*;?" if len(depths) > 2 else r"[][;\n]", inside)
     lines = [" ".join(cells) for cells in map(str.split, rows) if cells]
-    if not lines or not all(is_number(line.partition(" ")[0]) for line in lines[:1]):
+    if not lines or not is_number(lines[0].partition(" ")[0]):
         return None
     grid = delimited_grid("\n".join(lines), Options(delimiter=" ", skip=options.skip))
     return grid._replace(unit="row")
