@@ -8,8 +8,9 @@ import numpy as np
 from scipy import io, sparse
 
 from benchmarks.families import Dense
+from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.split import split
-from matperm._problem.blocks import Block, block_at
+from matperm._problem.blocks import Block
 from matperm._problem.problem import problem_of
 from matperm._problem.weights import WeightsLike, as_weights
 
@@ -56,7 +57,11 @@ def pattern(folder: Path, name: str) -> sparse.csr_array:
     return sparse.csr_array(sparse.csr_array(io.mmread(folder / "large" / f"{name}.mtx")) != 0)
 
 
-def largest_block(weights: WeightsLike) -> Block | None:
+def largest_open_block(weights: WeightsLike) -> OpenBlock | None:
     """For running one method's own algorithm where the public calls would answer exactly."""
     blocks = split(problem_of(as_weights(weights)))
-    return block_at(blocks, blocks.spans["n_entries"].argmax()) if blocks.spans.size else None
+    return OpenBlock(blocks, blocks.spans["n_entries"].argmax()) if blocks.spans.size else None
+
+
+def largest_block(weights: WeightsLike) -> Block | None:
+    return opened.block if (opened := largest_open_block(weights)) else None

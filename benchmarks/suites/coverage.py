@@ -15,10 +15,9 @@ from scipy import sparse
 from benchmarks import families, known
 from benchmarks.timing import Row
 from matperm import Estimate, Weights, permanent
-from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.bounds.proven import proven_bounds
-from matperm._algorithms.exact.forecast import forecast
-from matperm._algorithms.scaling.padded import pad_block
+from matperm._algorithms.interface import Goal
+from matperm._planning.forecast import forecast
 from matperm._problem.weights import WeightsLike
 from matperm._runtime.work import SERIAL
 from tests.brute_force import random_problem
@@ -84,11 +83,9 @@ def violations(trials: int) -> int:
     while trials:
         logs, rows, cols = random_problem(rng, 8, rng.choice([0, 0.5, 2, 10, 300]))
         weights = Weights(logs, log=True, unmatched_rows=rows, unmatched_cols=cols)
-        if (block := known.largest_block(weights)) is not None:
-            exact = forecast(block, probe=0).run(SERIAL).log_value
-            lower, upper = proven_bounds(
-                pad_block(block, best_assignment(block)), 4_400_000 * (trials % 2)
-            )
+        if opened := known.largest_open_block(weights):
+            exact = forecast(opened, Goal(), probe=0).run(SERIAL).log_value
+            lower, upper = proven_bounds(opened.padded, 4_400_000 * (trials % 2))
             count, trials = count + (not lower <= exact <= upper), trials - 1
     return count
 

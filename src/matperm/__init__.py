@@ -4,13 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 from matperm._errors import BudgetError, ConvergenceError, InfeasibleError, WeightsError
-from matperm._planning.table import METHODS as _METHODS
+from matperm._planning.methods import METHODS as _METHODS
 from matperm._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from matperm._algorithms.bethe.settings import Bethe as Bethe
-    from matperm._algorithms.bethe.settings import ModifiedBethe as ModifiedBethe
-    from matperm._algorithms.exact.settings import Exact as Exact
     from matperm._api.bounds import Bounds as Bounds
     from matperm._api.bounds import bounds as bounds
     from matperm._api.count import count as count
@@ -21,8 +18,11 @@ if TYPE_CHECKING:
     from matperm._api.sample import Samples as Samples
     from matperm._api.sample import sample as sample
     from matperm._files.read import read as read
-    from matperm._planning.estimate_settings import Estimate as Estimate
-    from matperm._planning.settings import Auto as Auto
+    from matperm._planning.methods import Auto as Auto
+    from matperm._planning.methods import Bethe as Bethe
+    from matperm._planning.methods import Estimate as Estimate
+    from matperm._planning.methods import Exact as Exact
+    from matperm._planning.methods import ModifiedBethe as ModifiedBethe
     from matperm._problem.weights import Weights as Weights
 
 # Loaded on first use, so that importing the package, and --help, need not wait for Numba.
@@ -38,7 +38,7 @@ _HOMES = {
     "plan": "_api.plan",
     "read": "_files.read",
     "sample": "_api.sample",
-} | {name: home for home, name in _METHODS.values()}
+} | {type(method).__name__: "_planning.methods" for method in _METHODS.values()}
 
 __all__ = ["BudgetError", "ConvergenceError", "InfeasibleError", "WeightsError"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from matperm._algorithms.method import Method
 from matperm._api.permanent import permanent
 from matperm._errors import WeightsError
 from matperm._kernels.arrays import Floats
+from matperm._planning.methods import Method
 from matperm._problem.array_like import real_array
 from matperm._problem.weights import Weights
 

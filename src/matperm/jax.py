@@ -12,7 +12,6 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import ArrayLike
 
-from matperm._algorithms.method import Method
 from matperm._gradients import (
     NO_SECOND_DERIVATIVE,
     given_logs,
@@ -21,7 +20,7 @@ from matperm._gradients import (
     refuse_complex,
     solve,
 )
-from matperm._planning.table import as_method
+from matperm._planning.methods import Method, as_method
 
 __all__ = ["log_permanent"]
 

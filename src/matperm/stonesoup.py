@@ -13,11 +13,9 @@ from stonesoup.types.multihypothesis import MultipleHypothesis
 from stonesoup.types.numeric import Probability
 from stonesoup.types.track import Track
 
-from matperm._algorithms.method import Method
 from matperm._api.permanent import permanent
 from matperm._api.result import Result
-from matperm._planning.settings import Auto
-from matperm._planning.table import as_method
+from matperm._planning.methods import Auto, Method, as_method
 from matperm._problem.weights import Weights
 
 __all__ = ["JPDAwithPermanent"]

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from matperm._algorithms.method import Method
 from matperm._gradients import (
     NO_SECOND_DERIVATIVE,
     given_logs,
@@ -16,7 +15,7 @@ from matperm._gradients import (
     refuse_complex,
     solve,
 )
-from matperm._planning.table import METHODS, as_method
+from matperm._planning.methods import METHODS, Method, as_method
 
 __all__ = ["log_permanent"]
 

@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 
 from matperm import Exact, permanent
-from matperm._algorithms.exact import settings
 from matperm._algorithms.exact.glynn import gpu
+from matperm._planning import quick
 from tests.methods.exact.references import integer_permanent
 
 # The simulator is slow, so each place gets few rows. The last is short of one full launch.
@@ -31,8 +31,8 @@ def check_every_term_is_summed_once():
 
 
 def check_the_whole_call():
-    gpu.LAYOUT, gpu.SMALLEST, gpu.seconds = LAYOUTS[12], 12, lambda n: 0
-    settings._QUICK_SECONDS[False] = 0.0
+    gpu.LAYOUT, gpu.SMALLEST, gpu.work = LAYOUTS[12], 12, lambda n: {}
+    quick.PYTHON_BLOCK_SECONDS = 0.0
     rng = np.random.default_rng(0)
     for shape in (12, 12), (11, 12):
         matrix = rng.integers(1, 1000, shape) * 2.0 ** rng.integers(0, 30, shape)

@@ -75,7 +75,7 @@ def test_a_run_killed_while_it_writes_resumes_with_other_workers(tmp_path, pytho
         import itertools, os, signal
         import numpy as np
         import matperm
-        from matperm._algorithms.exact.glynn import checkpoint
+        from matperm._runtime import checkpoint
 
         checkpoint._LONGEST_PAUSE, writes = 0, itertools.count()
 

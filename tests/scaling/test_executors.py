@@ -14,8 +14,8 @@ import pytest
 
 from benchmarks.families import board
 from matperm import BudgetError, Estimate, Exact, Weights, count, permanent
-from matperm._algorithms.exact import budget
 from matperm._kernels.lanes import WIDTH
+from matperm._planning import limit
 from matperm._runtime import executors
 from matperm._runtime.machine import usable_cores
 from matperm._runtime.work import Runner
@@ -134,7 +134,7 @@ def test_tasks_and_memory_stay_bounded_at_fifty_rows(slots, most):
 
 
 def test_the_limit_allows_for_the_size_of_the_cluster(monkeypatch):
-    monkeypatch.setattr(budget, "_slowness", lambda: 1.0)
+    monkeypatch.setattr(limit, "_slowness", lambda: 1.0)
     matrix = np.random.default_rng(4).random((46, 46))
     with pytest.raises(BudgetError):
         permanent(matrix, "exact", workers=Pretending(2, 0))

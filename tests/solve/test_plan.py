@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 
 from matperm import Auto, Exact, WeightsError, permanent, plan
-from matperm._algorithms.exact.forecast import Forecast
 from matperm._planning import estimation
+from matperm._planning.forecast import Forecast
 
 MIXED = sparse.block_diag([np.ones((3, 3))] * 5 + [1 - np.eye(26), 1 - np.eye(70), np.eye(4)])
 
@@ -88,3 +88,9 @@ def test_nothing_to_run(matrix):
 def test_bad_input_is_named():
     with pytest.raises(WeightsError, match=r"entry \(1, 0\)"):
         plan([[1, 1], [np.nan, 1]])
+
+
+def test_planning_leaves_a_generator_alone():
+    rng = np.random.default_rng(0)
+    plan(MIXED, Auto(rng=rng))
+    assert rng.random() == np.random.default_rng(0).random()

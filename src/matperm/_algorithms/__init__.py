@@ -1,1 +1,1 @@
-"""The mathematics: blocks in, answers out."""
+"""The mathematics. Each algorithm counts its work, and leaves time and budgets to the planner."""

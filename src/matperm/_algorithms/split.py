@@ -7,12 +7,22 @@ in whole multiples of a power of two, which is exact.
 
 import math
 
+import numpy as np
+
 from matperm._algorithms.assignment.best import Scaling, find_assignment
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, kernel
 from matperm._kernels.interrupts import watching_flag
 from matperm._kernels.lanes import WIDTH, broadcast, load, magnitude, total, where_less
-from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Block, Blocks, block_at
+from matperm._problem.blocks import (
+    FEWEST_SLOTS_FOR_LONG_STEPS,
+    MEMBER,
+    SPAN,
+    Block,
+    Blocks,
+    block_at,
+)
+from matperm._problem.dulmage_mendelsohn import decompose
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._problem.split import find_blocks
 
@@ -27,6 +37,24 @@ def split(problem: Problem, keep_diagonal: bool = False) -> Blocks:
     blocks = find_blocks(problem, keep_diagonal)
     if problem.log and (_has_huge(problem.values) or _has_huge(problem.unmatched)):
         watching_flag(blocks.logs.size >= FEWEST_SLOTS_FOR_LONG_STEPS, _take_out_huge_logs, blocks)
+    return blocks
+
+
+def split_block(block: Block, logs: Floats) -> Blocks:
+    """The blocks that one falls into with other logs in its slots, which become their positions."""
+    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
+    kept = np.flatnonzero(logs[: block.logs.size] > -np.inf)
+    slots = np.append(kept, np.arange(block.logs.size, logs.size)).astype(np.int32)
+    spans, members = np.zeros(min(n_rows, n_cols), SPAN), np.array([(True, 0, 0, 0.0)], MEMBER)
+    spans[0]["n_entries"], spans[0]["n_rows"], spans[0]["n_cols"] = kept.size, n_rows, n_cols
+    row_start, cols = np.empty(n_rows + spans.size, np.int32), np.empty_like(slots)
+    row_start[: n_rows + 1] = kept.searchsorted(block.row_start)
+    cols[: kept.size] = block.cols[kept]
+    blocks = Blocks(spans, members, row_start, cols, logs[slots], slots)
+    is_long = slots.size >= FEWEST_SLOTS_FOR_LONG_STEPS
+    blocks = blocks._replace(spans=spans[: watching_flag(is_long, decompose, blocks, 0, False)])
+    if _has_huge(logs[None]):
+        watching_flag(is_long, _take_out_huge_logs, blocks)
     return blocks
 
 

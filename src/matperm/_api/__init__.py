@@ -1,1 +1,1 @@
-"""The public functions: split the weights, run a method, combine its answers."""
+"""The public functions, and the one pipeline that they all go through."""

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from matperm._algorithms.bounds.settings import Proven
 from matperm._api.permanent import permanent
 from matperm._api.result import format_value
+from matperm._planning.methods import Proven
 from matperm._problem.weights import WeightsLike
 from matperm._runtime.work import Workers
 

@@ -2,22 +2,21 @@
 
 import collections
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._algorithms.exact.forecast import Forecast
-from matperm._algorithms.exact.integers import whole_weights
-from matperm._algorithms.exact.jobs import reach_all
-from matperm._algorithms.exact.quick_counts import count_cheap_blocks
-from matperm._algorithms.exact.settings import Exact
-from matperm._algorithms.method import Job, Method, open_blocks
-from matperm._algorithms.split import split
-from matperm._api.pipeline import named_errors
+from matperm._algorithms.interface import COUNT, Goal, OpenBlock
+from matperm._api.pipeline import Outcomes, execute
 from matperm._errors import WeightsError
-from matperm._planning.table import as_method
-from matperm._problem.blocks import Blocks
+from matperm._planning.methods import Method, as_method
+from matperm._planning.planner import new_call
+from matperm._planning.quick import count_quickly
+from matperm._planning.steps import Cost
+from matperm._planning.table import serves
+from matperm._problem.blocks import Blocks, slot_logs
 from matperm._problem.problem import Problem, member_name, problem_of
 from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.work import Workers, runner_for
@@ -45,20 +44,35 @@ def count(
         WeightsError: The weights are logs, or one of them is not a whole number.
         BudgetError: The count would take too much time or memory.
     """
-    weights, exact, runner = as_weights(weights), _as_exact(method), runner_for(workers, progress)
+    weights, method = as_weights(weights), as_method("exact" if method == "auto" else method)
+    if not serves(method, COUNT):
+        raise ValueError(
+            f'count is always exact, so its method must be "exact" or Exact(...), not '
+            f"{method.name}; for the other methods use permanent"
+        )
+    runner = runner_for(workers, progress)
     if weights.log:
         raise WeightsError("count needs whole numbers, not log weights; use permanent")
-    job = Job(problem_of(weights), False, runner)
-    with named_errors(weights):
-        blocks, goal = split(job.problem), exact.goal(job, is_count=True)
-        integers = _integers(weights, job.problem)
-        factors = count_cheap_blocks(blocks, integers)
-        if indices := np.flatnonzero(factors == 0).tolist():
-            opened = open_blocks(blocks, indices)
-            whole = (whole_weights(block, integers[member, at]) for block, member, at in opened)
-            goals, tasks = [goal._replace(whole=w) for w in whole], [Forecast.count] * len(opened)
-            factors[indices] = reach_all(exact, opened, goals, tasks, runner)
-    return _totals(blocks, factors.tolist(), integers).reshape(weights.shape[:-2])[()]
+    execute(counts := _Counts(weights, new_call(method, problem_of(weights), Goal(COUNT), runner)))
+    totals = _totals(counts.blocks, counts.factors.tolist(), counts.integers)
+    return totals.reshape(weights.shape[:-2])[()]
+
+
+class _Counts(Outcomes):
+    def run_quick_pass(self) -> list[int]:
+        self.integers = _integers(self.weights, self.call.problem)
+        self.factors = count_quickly(self.blocks, self.integers)
+        return list(np.flatnonzero(self.factors == 0).tolist())
+
+    def open(self, indices: Sequence[int]) -> list[OpenBlock]:
+        blocks = super().open(indices)
+        for opened in blocks:
+            is_allowed = slot_logs(opened.block) > -np.inf
+            opened.integers = self.integers[opened.member, opened.positions] * is_allowed
+        return blocks
+
+    def put(self, index: int, cost: Cost, outcome: int) -> None:
+        self.factors[index] = outcome
 
 
 def _totals(blocks: Blocks, factors: list[int], integers: NDArray[Any]) -> NDArray[Any]:
@@ -70,16 +84,6 @@ def _totals(blocks: Blocks, factors: list[int], integers: NDArray[Any]) -> NDArr
             forced = integers[member, blocks.positions[start:stop]].tolist() if stop > start else []
             totals[member] = _product(factors[cuts[member] : cuts[member + 1]] + forced)
     return totals
-
-
-def _as_exact(method: str | Method) -> Exact:
-    method = as_method("exact" if method == "auto" else method)
-    if not isinstance(method, Exact):
-        raise ValueError(
-            f'count is always exact, so its method must be "exact" or Exact(...), not '
-            f"{method.name}; for the other methods use permanent"
-        )
-    return method
 
 
 def _integers(weights: Weights, problem: Problem) -> NDArray[Any]:

@@ -5,19 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from matperm._algorithms.method import Job, Kind, Method
-from matperm._api.combine import Totals
-from matperm._api.pipeline import solve
+from matperm._algorithms.answers import Kind
+from matperm._algorithms.interface import MARGINALS, VALUE, Goal
+from matperm._api.pipeline import execute
 from matperm._api.result import Marginals, Result
+from matperm._api.values import Totals, Values
 from matperm._errors import ConvergenceError, option
-from matperm._planning.table import as_method
+from matperm._planning.methods import Method, as_method
+from matperm._planning.planner import new_call
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.problem import Problem, member_name, problem_of
 from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.work import Workers, runner_for
 
-# By the highest bit among the blocks' kinds. A problem with no blocks is solved exactly.
+# A result's kind goes by the highest bit among its blocks'. With no blocks, it is exact.
 _WEAKEST = ["exact", *(str(kind.name).lower() for kind in Kind)]
+# Where blocks may differ, the result names the method behind each kind among them.
+_METHOD_OF = {Kind.EXACT: "exact", Kind.ESTIMATE: "estimate", Kind.APPROXIMATION: "modified_bethe"}
+_SOURCES = ["+".join(map(_METHOD_OF.__getitem__, Kind(bits))) or "exact" for bits in range(8)]
+_GOALS = Goal(VALUE), Goal(MARGINALS)
 _ESTIMATED = Kind.ESTIMATE.value
 
 
@@ -47,7 +53,9 @@ def permanent(
     """
     weights, method = as_weights(weights), as_method(method)
     problem = problem_of(weights)
-    totals = solve(weights, method, Job(problem, bool(marginals), runner_for(workers, progress)))
+    call = new_call(method, problem, _GOALS[bool(marginals)], runner_for(workers, progress))
+    execute(values := Values(weights, call))
+    totals = values.totals()
     records: Any = totals.records
     stack = weights.matrix.shape[:-2]
     if stack:
@@ -63,7 +71,7 @@ def permanent(
     result = Result(
         log_value=log_value,
         kind=method.kind or _WEAKEST[kinds.bit_length()],
-        method=method.name_for(kinds),
+        method=method.name if method.kind else _SOURCES[kinds],
         log_interval=(log_value - below, log_value + above) if has_interval else None,
         confidence=(0.95 if kinds & _ESTIMATED else 1.0) if has_interval else None,
         sweeps=sweeps,

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matperm._algorithms.exact.forecast import describe_seconds
-from matperm._algorithms.method import USUAL_BYTES_PER_SLOT, Job, Kind, Method
-from matperm._algorithms.split import split
-from matperm._api.pipeline import named_errors
+from matperm._algorithms.interface import MARGINALS, VALUE, Goal
+from matperm._api.pipeline import Outcomes, execute
 from matperm._kernels.arrays import Floats, Integers
-from matperm._planning.table import as_method
+from matperm._planning import planner
+from matperm._planning.machine import PROPAGATION_BYTES_PER_SLOT
+from matperm._planning.methods import Method, as_method
+from matperm._planning.planner import dry_call, quick_pass
+from matperm._planning.steps import Cost, describe_seconds
 from matperm._problem.blocks import slot_counts
 from matperm._problem.problem import problem_of
 from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.machine import describe_bytes
-from matperm._runtime.work import Runner
 
 _MOST_LINES = 20
 
@@ -100,22 +101,36 @@ def _memory(size: float) -> str:
 def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool = False) -> Plan:
     """The blocks, methods, time and memory of ``permanent`` with these arguments.
 
-    None of it is run, beyond under a second's probing of how sparse blocks could be solved exactly.
+    None of it is run, beyond the short probing of how sparse blocks could be solved exactly.
     """
-    weights, method = as_weights(weights), as_method(method)
-    job = Job(problem_of(weights), bool(marginals), Runner(None), is_plan=True)
-    with named_errors(weights):
-        method = method.prepare(job)
-        blocks = split(job.problem, method.keeps_diagonal)
-    seconds, others, refusal = method.price(blocks, job)
-    names = list(dict.fromkeys([method.name_for(Kind.EXACT), *(cost.method for cost in others)]))
-    chosen = np.zeros(seconds.size, np.int64)
-    memory = USUAL_BYTES_PER_SLOT * slot_counts(blocks)
-    for index, cost in zip(np.flatnonzero(seconds == math.inf).tolist(), others, strict=True):
-        chosen[index], seconds[index], memory[index] = names.index(cost.method), *cost[1:]
-    sizes = [blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")]
-    steps = _steps(np.column_stack((*sizes, chosen)), names, seconds, memory)
-    return Plan(steps, float(seconds.sum()), float(memory.max(initial=0)), refusal)
+    weights, goal = as_weights(weights), Goal(MARGINALS if marginals else VALUE)
+    execute(costs := _Costs(weights, dry_call(as_method(method), problem_of(weights), goal)))
+    sizes = [costs.blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")]
+    keys, seconds, memory = np.column_stack((*sizes, costs.methods)), costs.seconds, costs.memory
+    steps = _steps(keys, list(costs.names), seconds, memory)
+    return Plan(steps, float(seconds.sum()), float(memory.max(initial=0)), costs.refusal)
+
+
+class _Costs(Outcomes):
+    """In a dry call, each block's outcome is its cost."""
+
+    def run_quick_pass(self) -> list[int]:
+        method = self.call.method
+        self.seconds = quick_pass(self.call).seconds(self.blocks, self.call.goal.marginals)
+        self.memory = PROPAGATION_BYTES_PER_SLOT * slot_counts(self.blocks)
+        self.names = {method.name if method.kind else "exact": 0}
+        self.methods = np.zeros(self.seconds.size, np.int64)
+        return list(np.flatnonzero(self.seconds == math.inf).tolist())
+
+    def follow(self, plan: planner.Plan) -> None:
+        quick_seconds = self.seconds.sum(where=self.seconds < math.inf)
+        self.refusal = plan.refusal(quick_seconds) if plan.refusal else None
+        for place, cost in sorted(plan.costs()):
+            self.put(plan.blocks[place].index, cost, None)
+
+    def put(self, index: int, cost: Cost, outcome: None) -> None:
+        self.methods[index] = self.names.setdefault(cost.method, len(self.names))
+        self.seconds[index], self.memory[index] = cost.seconds, cost.bytes
 
 
 def _steps(keys: Integers, names: list[str], seconds: Floats, memory: Floats) -> tuple[Step, ...]:

@@ -1,35 +1,31 @@
 """Random assignments, each with probability in proportion to its weight."""
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._algorithms.exact.offer import SECONDS_PER_CHOICE
-from matperm._algorithms.exact.quick import Draws, draw_cheap_blocks
-from matperm._algorithms.exact.settings import Exact
-from matperm._algorithms.method import Method, open_blocks
-from matperm._algorithms.split import split
-from matperm._api.pipeline import named_errors
+from matperm._algorithms.interface import DRAWS, Goal, OpenBlock
+from matperm._api.pipeline import Outcomes, execute
 from matperm._errors import option
 from matperm._kernels.arrays import Indices
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.random import Seed, draw_seeds, generator_for
-from matperm._planning.estimate_settings import Budgeted
-from matperm._planning.table import as_method
+from matperm._planning.methods import Method, as_method
+from matperm._planning.planner import new_call
+from matperm._planning.quick import draw_quickly
+from matperm._planning.steps import Call, Cost
+from matperm._planning.table import serves
 from matperm._problem.blocks import FREE, Blocks
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.problem import Problem, problem_of
-from matperm._problem.weights import WeightsLike, as_weights
+from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.machine import describe_bytes, usable_bytes
-from matperm._runtime.work import Runner, Workers, runner_for
+from matperm._runtime.work import Workers, runner_for
 
-# A block is drawn from in the quick pass if it is set up in this time.
-_CHEAP_SECONDS = 3e-4
-_MOST_CHEAP_LINES = 50
-_SECONDS_PER_CALL = 0.2
 _BYTES_PER_CHOICE = 13
 
 
@@ -84,19 +80,15 @@ def sample(  # noqa: PLR0913
     generator, runner = generator_for(rng), runner_for(workers, progress)
     problem = problem_of(weights)
     size = _checked_size(size, problem)
-    with named_errors(weights):
-        blocks = split(problem)
-        if np.count_nonzero(is_feasible := blocks.members["feasible"]) < is_feasible.size:
-            raise infeasible_error(weights, int(is_feasible.argmin()))
-        draws, kind = _draw_quickly(blocks, problem, size, generator), "exact"
-        if np.count_nonzero(draws.is_drawn) < draws.is_drawn.size:
-            kind = _draw_the_rest(method, blocks, draws, generator, runner)
+    execute(
+        draws := _Draws(weights, new_call(method, problem, Goal(DRAWS, size), runner), generator)
+    )
     placed = np.full((len(problem.values), size, problem.n_rows), FREE, np.int32)
-    _place(problem, blocks, draws.columns, placed)
+    _place(problem, draws.blocks, draws.columns, placed)
     shaped: Any = placed.reshape(*weights.shape[:-2], size, problem.n_rows)
     if weights.unmatched_rows is not None or problem.n_rows > problem.n_cols:
         shaped = mask_unassigned(shaped)
-    return Samples(shaped, kind)
+    return Samples(shaped, draws.kind)
 
 
 def mask_unassigned(columns: Indices) -> "np.ma.MaskedArray[Any, Any]":
@@ -106,9 +98,9 @@ def mask_unassigned(columns: Indices) -> "np.ma.MaskedArray[Any, Any]":
     return np.ma.MaskedArray(columns, is_unassigned, fill_value=FREE)
 
 
-def _drawing_method(method: str | Method) -> Budgeted | Exact:
+def _drawing_method(method: str | Method) -> Method:
     method = as_method(method)
-    if not isinstance(method, Budgeted | Exact):
+    if not serves(method, DRAWS):
         raise ValueError(
             f"{method.name} cannot draw; use "
             + option('"auto"', method="auto")
@@ -129,30 +121,29 @@ def _checked_size(size: object, problem: Problem) -> int:
     return int(size)
 
 
-def _draw_quickly(blocks: Blocks, problem: Problem, size: int, rng: np.random.Generator) -> Draws:
-    count = blocks.spans.size
-    draws = Draws(np.full(count, size == 0), np.empty((size, blocks.row_start.size), np.int32))
-    lines = min(max(problem.n_rows, problem.n_cols), _MOST_CHEAP_LINES)
-    step = int(_SECONDS_PER_CALL / (_CHEAP_SECONDS + size * lines * SECONDS_PER_CHOICE))
-    # With very many draws no block is cheap, and Python's time for each no longer counts.
-    for first in range(0, count, step) if size and step else ():
-        draw_cheap_blocks(blocks, (first, min(first + step, count)), _CHEAP_SECONDS, rng, draws)
-    return draws
+class _Draws(Outcomes):
+    def __init__(self, weights: Weights, call: Call, rng: np.random.Generator) -> None:
+        super().__init__(weights, call)
+        self._rng, self.kind = rng, "exact"
 
+    def run_quick_pass(self) -> list[int]:
+        if np.count_nonzero(is_feasible := self.blocks.members["feasible"]) < is_feasible.size:
+            raise infeasible_error(self.weights, int(is_feasible.argmin()))
+        is_drawn, self.columns = draw_quickly(self.call, self.blocks, self._rng)
+        are_all = np.count_nonzero(is_drawn) == is_drawn.size
+        return [] if are_all else np.flatnonzero(~is_drawn).tolist()
 
-def _draw_the_rest(
-    method: Budgeted | Exact, blocks: Blocks, draws: Draws, rng: np.random.Generator, runner: Runner
-) -> str:
-    """Return the kind."""
-    # Imported here, so that a small call in a fresh process does not load every method.
-    from matperm._planning.draws import draw_blocks
+    def open(self, indices: Sequence[int]) -> list[OpenBlock]:
+        blocks = super().open(indices)
+        for opened, seed in zip(blocks, draw_seeds(self._rng, len(blocks)).tolist(), strict=True):
+            opened.seed = np.random.SeedSequence(seed)
+        return blocks
 
-    indices = np.flatnonzero(~draws.is_drawn)
-    opened, seeds = open_blocks(blocks, indices.tolist()), draw_seeds(rng, indices.size).tolist()
-    drawn = draw_blocks(method, opened, len(draws.columns), seeds, runner)
-    for first, (columns, _) in zip(blocks.spans["row"][indices].tolist(), drawn, strict=True):
-        draws.columns[:, first : first + columns.shape[1]] = columns
-    return "exact" if all(is_exact for _, is_exact in drawn) else "approximation"
+    def put(self, index: int, cost: Cost, outcome: Indices) -> None:
+        first = self.blocks.spans[index]["row"]
+        self.columns[:, first : first + outcome.shape[1]] = outcome
+        if cost.method != "exact":
+            self.kind = "approximation"
 
 
 @hot_kernel

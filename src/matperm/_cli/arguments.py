@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import matperm
 from matperm._cli.terminal import flag
 from matperm._files.options import CHOICES
-from matperm._planning.table import METHODS, as_method
+from matperm._planning.methods import METHODS, as_method
 
 if TYPE_CHECKING:
-    from matperm._algorithms.method import Method
+    from matperm._planning.methods import Method
 
 # This sets a method's settings apart from the other parsed arguments.
 _PREFIX = "setting "

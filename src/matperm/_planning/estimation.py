@@ -5,14 +5,12 @@ import math
 
 import numpy as np
 
-from matperm._algorithms.assignment.best import best_assignment
-from matperm._algorithms.bethe.settings import ModifiedBethe
+from matperm._algorithms.answers import Answer
+from matperm._algorithms.bethe.answer import MODIFIED
 from matperm._algorithms.bounds.proven import Ends, proven_bounds
 from matperm._algorithms.mcmc.marginals import blended_marginals, propagate
-from matperm._algorithms.method import Answer, Cost
 from matperm._algorithms.scaling.beliefs import Discount, iterate_scaling, starting_beliefs
-from matperm._algorithms.scaling.padded import pad_block
-from matperm._algorithms.smc.budget import Effort, Task
+from matperm._algorithms.smc.budget import Effort
 from matperm._algorithms.smc.costs import least_seconds, most_bytes, setup_seconds
 from matperm._algorithms.smc.guide import make_guide
 from matperm._algorithms.smc.interval import Estimated, Mean, with_interval
@@ -21,7 +19,9 @@ from matperm._algorithms.smc.pilot import choose_design
 from matperm._algorithms.smc.runs import Runs
 from matperm._algorithms.smc.stopping import mean_of_runs
 from matperm._kernels.arrays import Floats
-from matperm._planning.sweep_costs import SECONDS_PER_SCALING_WORK, scaling_work
+from matperm._planning.budget import Task
+from matperm._planning.machine import seconds_of, whole_allowance
+from matperm._planning.steps import Cost
 from matperm._runtime.work import Runner
 
 # Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
@@ -42,24 +42,20 @@ class Estimation:
     """The steps of one task."""
 
     def __init__(self, task: Task, runner: Runner) -> None:
-        self.task, self.padded, self.seconds_left = (
-            task,
-            pad_block(task.block, best_assignment(task.block)),
-            task.seconds,
-        )
+        self.task, self.padded, self.seconds_left = task, task.opened.padded, task.seconds
         rng = np.random.default_rng(task.seed)
         self._effort = Effort(task.half_width, task.seconds, rng, runner)
 
     @functools.cached_property
     def modified(self) -> Answer:
-        return propagate(ModifiedBethe(), self.task.block, self.task.seconds / 2)
+        return propagate(MODIFIED, self.task.opened, self.task.seconds / 2)
 
     def mean(self) -> Mean:
         padded, beliefs = self.padded, starting_beliefs(self.padded)
         left = self.task.seconds - setup_seconds(padded.logs.size)
-        work = scaling_work(_SWEEP_SHARE * self.task.seconds)
+        work = whole_allowance("scaling update", _SWEEP_SHARE * self.task.seconds)
         done = iterate_scaling(padded, beliefs, GUIDING, _TOLERANCE, work)
-        left -= SECONDS_PER_SCALING_WORK * done
+        left -= seconds_of({"scaling update": done})
         guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows))
         with self._effort.runner.bar("estimate", max(left, 0.0)) as advance:
             runs = Runs(guide, self._effort._replace(seconds=left), advance)
@@ -69,7 +65,7 @@ class Estimation:
 
     def bounds(self, seconds: float, marginals: Floats | None = None) -> Ends:
         self.seconds_left -= seconds
-        return proven_bounds(self.padded, scaling_work(seconds), marginals)
+        return proven_bounds(self.padded, whole_allowance("scaling update", seconds), marginals)
 
     def answer_from(self, mean: Mean, bounds_seconds: float) -> Estimated:
         is_wide = mean.half_width > max(self.task.half_width, _WIDE)
@@ -80,7 +76,7 @@ class Estimation:
         """Add the marginals, if they are wanted."""
         if self.task.marginals:
             effort = self._effort._replace(seconds=MARGINALS_SHARE * self.task.seconds)
-            marginals = blended_marginals(self.task.block, self.padded, self.modified, effort)
+            marginals = blended_marginals(self.task.opened, self.modified, effort)
             answer = answer._replace(marginals=marginals)
         return Estimated(answer, mean.half_width < math.inf, self.task.seconds - self.seconds_left)
 

@@ -1,23 +1,27 @@
 """Modified Bethe with proven bounds, for many small blocks with no time for an estimate."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from matperm._algorithms.bethe.settings import Bethe, ModifiedBethe
-from matperm._algorithms.bounds.many import batches_of, bound_each, packed
+from matperm._algorithms.answers import ANSWER, Answer, Answers, Kind, open_indices, put_answer
+from matperm._algorithms.bethe.answer import MODIFIED, PLAIN
+from matperm._algorithms.bethe.propagation import Settings, propagate_quickly
+from matperm._algorithms.bounds.many import bound_each
+from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.marginals import can_sample, modified_share, propagate
-from matperm._algorithms.method import ANSWER, Answer, Answers, Kind
-from matperm._algorithms.smc.budget import Task
 from matperm._algorithms.smc.costs import least_seconds
-from matperm._kernels.arrays import Floats
+from matperm._kernels.arrays import Floats, Integers
+from matperm._planning import machine
+from matperm._planning.batches import compiled_batches, view_of
+from matperm._planning.budget import Task
 from matperm._planning.estimation import MARGINALS_SHARE
-from matperm._planning.sweep_costs import scaling_work
-from matperm._problem.blocks import Block, Blocks, block_at, slot_range
-from matperm._runtime.batches import map_batches
-from matperm._runtime.work import Runner
+from matperm._planning.steps import Cost, Share, Step
+from matperm._problem.blocks import Block, Blocks, slot_count, slot_range
 
-# Of a block's time, what the bounds' sweeps may take. Most of the rest cannot be cut.
+# The bounds' sweeps may take this share of a block's time. Most of the rest cannot be cut.
 _SWEEP_SHARE = 0.4
 
 
@@ -25,11 +29,11 @@ def can_estimate(block: Block, seconds: float) -> bool:
     return least_seconds(block) <= seconds
 
 
-def hurried_batches(tasks: Sequence[Task]) -> list[list[int]]:
+def fallback_batches(tasks: Sequence[Task]) -> list[list[int]]:
     """The places of the tasks that are answered here."""
-    return batches_of(
+    return compiled_batches(
         {
-            k: task.block
+            k: task.opened
             for k, task in enumerate(tasks)
             if not can_estimate(task.block, task.seconds)
             and not (task.marginals and can_sample(task.block, MARGINALS_SHARE * task.seconds))
@@ -37,14 +41,27 @@ def hurried_batches(tasks: Sequence[Task]) -> list[list[int]]:
     )
 
 
-def approximate_many(tasks: Sequence[Task], runner: Runner) -> list[Answer | None]:
-    return map_batches(_approximate, tasks, hurried_batches(tasks), runner)
+def fallback_step(share: Share, tasks: Sequence[Task], batches: list[list[int]]) -> Step:
+    def run() -> Iterable[Answer]:
+        chunks = [_chunk([tasks[k] for k in batch]) for batch in batches]
+        approximate = functools.partial(_approximate, share.call.goal.marginals)
+        return itertools.chain.from_iterable(share.call.runner.map(approximate, chunks, "blocks"))
+
+    flat = list(itertools.chain.from_iterable(batches))
+    price, size = machine.SECONDS_PER["quickly bounded slot"], machine.PROPAGATION_BYTES_PER_SLOT
+    slots = (slot_count(tasks[k].block) for k in flat)
+    costs = [Cost("modified_bethe", price * count, size * count) for count in slots]
+    return Step([share.places[k] for k in flat], costs, run)
 
 
-def _approximate(tasks: list[Task]) -> list[Answer]:
-    blocks = packed([task.block for task in tasks])
-    modified = _propagate_each(ModifiedBethe(), blocks)
-    work = np.array([scaling_work(_SWEEP_SHARE * task.seconds) for task in tasks], np.int64)
+def _chunk(tasks: list[Task]) -> tuple[Blocks, Integers]:
+    work = [machine.whole_allowance("scaling update", _SWEEP_SHARE * t.seconds) for t in tasks]
+    return view_of([task.opened for task in tasks]), np.array(work, np.int64)
+
+
+def _approximate(marginals: bool, chunk: tuple[Blocks, Integers]) -> list[Answer]:
+    blocks, work = chunk
+    modified = _propagate_each(MODIFIED, blocks)
     answers = [
         ends.around(log_value, Kind.APPROXIMATION, sweeps)
         for ends, (log_value, sweeps) in zip(
@@ -53,14 +70,17 @@ def _approximate(tasks: list[Task]) -> list[Answer]:
             strict=True,
         )
     ]
-    if not tasks[0].marginals:
+    if not marginals:
         return answers
-    mixed = np.split(_mixed_marginals(blocks, modified), blocks.spans["slot"][1:])
-    return [answer._replace(marginals=own) for answer, own in zip(answers, mixed, strict=True)]
+    mixed = _mixed_marginals(blocks, modified)
+    return [
+        answer._replace(marginals=mixed[slice(*slot_range(blocks, index))])
+        for index, answer in enumerate(answers)
+    ]
 
 
 def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
-    plain, spans = _propagate_each(Bethe(), blocks), blocks.spans
+    plain, spans = _propagate_each(PLAIN, blocks), blocks.spans
     gains = modified.records["log_value"] - plain.records["log_value"]
     shares = modified_share(gains / np.minimum(spans["n_rows"], spans["n_cols"]))
     shares[modified.records["unconverged"] > 0] = 0
@@ -69,11 +89,10 @@ def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
     return plain.marginals + by_slot * (modified.marginals - plain.marginals)
 
 
-def _propagate_each(method: Bethe | ModifiedBethe, blocks: Blocks) -> Answers:
-    answers = Answers(np.zeros(blocks.spans.size, ANSWER), np.empty(blocks.logs.size))
-    method.solve_quickly(blocks, answers, 0, blocks.spans.size)
-    for index in np.flatnonzero(answers.records["kind"] == 0).tolist():
-        answer = propagate(method, block_at(blocks, index), 0.0)
-        answers.records[index] = answer[:-1]
-        answers.marginals[slice(*slot_range(blocks, index))] = answer.marginals
+def _propagate_each(settings: Settings, blocks: Blocks) -> Answers:
+    # The slots between the blocks are mixed too, so they must hold numbers.
+    answers = Answers(np.zeros(blocks.spans.size, ANSWER), np.zeros(blocks.logs.size))
+    propagate_quickly(blocks, answers, (0, blocks.spans.size), settings)
+    for index in open_indices(answers):
+        put_answer(blocks, answers, index, propagate(settings, OpenBlock(blocks, index), 0.0))
     return answers

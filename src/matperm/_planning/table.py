@@ -1,34 +1,69 @@
-"""The one table of methods. The package's exports and the command line are made from it."""
+"""The one table of algorithms. Each is imported only when a block needs it."""
 
 import functools
-import importlib
-from typing import TYPE_CHECKING
+import pkgutil
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from matperm._algorithms.method import Method
+from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, VALUE
+from matperm._planning.methods import Exactness, Method
 
-# Each name's settings class, as its module and its name. Only the one that is asked for is loaded.
-METHODS = {
-    "auto": ("_planning.settings", "Auto"),
-    "exact": ("_algorithms.exact.settings", "Exact"),
-    "estimate": ("_planning.estimate_settings", "Estimate"),
-    "modified_bethe": ("_algorithms.bethe.settings", "ModifiedBethe"),
-    "bethe": ("_algorithms.bethe.settings", "Bethe"),
-}
+_VALUES = VALUE, MARGINALS
+_ALL = *_VALUES, COUNT, DRAWS
+_UNCOUNTED = *_VALUES, DRAWS
+
+
+class Algorithm(NamedTuple):
+    """The functions are named by their paths under ``matperm``.
+
+    An exact algorithm's ``entry`` takes a block, a goal and a probe, and returns a ``Candidate`` or
+    None. Any other's takes a ``Share`` of the call, and returns the steps that answer its blocks.
+    """
+
+    name: str
+    goals: tuple[str, ...]
+    entry: str
+    is_exact: bool = True
+    quick_pass: str = ""  # For methods that are never exact; it takes the call.
+
+
+# Exact algorithms are asked in this order. Those that must probe come last, since the best time so
+# far tells how much probing can pay.
+ALGORITHMS = (
+    Algorithm("glynn", _ALL, "_algorithms.exact.glynn.candidate:square_candidate"),
+    Algorithm("partial glynn", _VALUES, "_algorithms.exact.glynn.candidate:partial_candidate"),
+    Algorithm("subsets", _ALL, "_algorithms.exact.subsets.candidate:subsets_candidate"),
+    Algorithm("rescaled", _UNCOUNTED, "_algorithms.exact.simplify:rescaled_candidate"),
+    Algorithm("pruned", _UNCOUNTED, "_algorithms.exact.simplify:pruned_candidate"),
+    Algorithm("tree", _ALL, "_algorithms.exact.tree.candidate:tree_candidate"),
+    Algorithm("estimate", _VALUES, "_planning.best_effort:estimate_steps", False),
+    Algorithm("best effort", _VALUES, "_planning.best_effort:best_effort_steps", False),
+    Algorithm("chain", (DRAWS,), "_planning.draws:chain_steps", False),
+    Algorithm("bounds", (VALUE,), "_planning.bounds:bounds_steps", False),
+    Algorithm(
+        "belief propagation",
+        _VALUES,
+        "_planning.propagation:propagation_steps",
+        False,
+        "_planning.propagation:quick_pass",
+    ),
+)
+_BY_NAME = {algorithm.name: algorithm for algorithm in ALGORITHMS}
 
 
 @functools.cache
-def _default(name: str) -> "Method":
-    home, settings = METHODS[name]
-    method: Method = getattr(importlib.import_module(f"matperm.{home}"), settings)()
-    return method
+def load(path: str) -> Any:
+    return pkgutil.resolve_name(f"matperm.{path}")
 
 
-def as_method(method: "str | Method") -> "Method":
-    if isinstance(method, str):
-        if method in METHODS:
-            return _default(method)
-    elif hasattr(method, "solve_quickly") and not isinstance(method, type):
-        return method
-    names = ", ".join(map(repr, METHODS))
-    raise ValueError(f"unknown method {method!r}; use one of {names}, or a settings object")
+def exact_algorithms(goal: str) -> list[Algorithm]:
+    return [algorithm for algorithm in ALGORITHMS if algorithm.is_exact and goal in algorithm.goals]
+
+
+def inexact_algorithm(method: Method, goal: str) -> Algorithm:
+    """For the blocks that the method does not answer exactly. It must serve the goal."""
+    return next(_BY_NAME[name] for name in method.algorithms if goal in _BY_NAME[name].goals)
+
+
+def serves(method: Method, goal: str) -> bool:
+    is_exact = method.exactness is Exactness.ALWAYS
+    return is_exact or any(goal in _BY_NAME[name].goals for name in method.algorithms)

@@ -1,5 +1,6 @@
 """Independent blocks: the only form in which an algorithm sees the weights."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -174,3 +175,38 @@ def _append(square: Square, row: int, col: int, log: float) -> None:
         entry = square.row_start[row + 1]
         square.cols[entry], square.logs[entry] = col, log
         square.row_start[row + 1] = entry + 1
+
+
+def slot_logs(block: Block) -> Floats:
+    return np.concatenate([block.logs, block.row_unmatched, block.col_unmatched])
+
+
+@hot
+def unmatched_log(block: Block, line: int) -> float:
+    """Lines are numbered rows first."""
+    n_rows = block.row_unmatched.size
+    return float(block.row_unmatched[line] if line < n_rows else block.col_unmatched[line - n_rows])
+
+
+def joined(parts: Sequence[Blocks]) -> Blocks:
+    """The blocks of several stacks as those of one."""
+    whole = Blocks(*map(np.concatenate, zip(*parts, strict=True)))
+    sizes = np.array([(part.members.size, part.logs.size, part.row_start.size) for part in parts])
+    starts = np.cumsum(sizes, axis=0) - sizes
+    by_span = np.repeat(starts, [part.spans.size for part in parts], axis=0)
+    for name, start in zip(("member", "slot", "row"), by_span.T, strict=True):
+        whole.spans[name] += start
+    for name in ("forced_start", "forced_stop"):
+        whole.members[name] += np.repeat(starts[:, 1], sizes[:, 0])
+    return whole
+
+
+def selected(blocks: Blocks, indices: Sequence[int]) -> Blocks:
+    """Some blocks, in ascending order, as views of only the range that holds them."""
+    spans = blocks.spans[list(indices)]
+    slots = slice(spans[0]["slot"], slot_range(blocks, indices[-1])[1])
+    rows = slice(spans[0]["row"], spans[-1]["row"] + spans[-1]["n_rows"] + 1)
+    spans["slot"] -= slots.start
+    spans["row"] -= rows.start
+    by_slot = blocks.cols[slots], blocks.logs[slots], blocks.positions[slots]
+    return Blocks(spans, blocks.members[:0], blocks.row_start[rows], *by_slot)

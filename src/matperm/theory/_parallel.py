@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matperm._algorithms.bethe.settings import ModifiedBethe
 from matperm._kernels.arrays import Floats
+from matperm._planning.methods import ModifiedBethe
 from matperm.theory._beliefs import Beliefs, node_weights
 from matperm.theory._inputs import check_moderate, square
 from matperm.theory._runs import Parts

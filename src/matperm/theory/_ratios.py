@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matperm._algorithms.method import Method
 from matperm._api.permanent import permanent
 from matperm._kernels.arrays import Floats
+from matperm._planning.methods import Method
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.work import Workers

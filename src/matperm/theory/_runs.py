@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.bethe.graph import ROW_ALONE, STAY, lower_nodes
 from matperm._algorithms.bethe.messages import Message, message, weight, without
 from matperm._algorithms.bethe.propagation import Propagation
-from matperm._algorithms.bethe.settings import Bethe, ModifiedBethe
-from matperm._algorithms.method import Job, Method, OpenBlock, open_blocks
+from matperm._algorithms.interface import Goal, OpenBlock
 from matperm._algorithms.split import split
 from matperm._api.pipeline import named_errors
 from matperm._errors import ConvergenceError, WeightsError
 from matperm._kernels.arrays import Floats
-from matperm._planning.table import as_method
+from matperm._planning.methods import Bethe, Method, ModifiedBethe, as_method
+from matperm._planning.planner import new_call
+from matperm._planning.propagation import settings_of, starts
 from matperm._problem.infeasible import infeasible_error
 from matperm._problem.problem import problem_of
 from matperm._problem.weights import WeightsLike, as_weights
@@ -32,35 +32,33 @@ class Parts:
         weights = as_weights(weights)
         if len(weights.shape) != 2:
             raise WeightsError(f"this needs one matrix, not a stack of shape {weights.shape}")
-        self.job = Job(problem_of(weights), False, SERIAL)
-        self.method: Any = method.prepare(self.job)
+        self.call = new_call(method, problem_of(weights), Goal(), SERIAL)
         with named_errors(weights):
-            blocks = split(self.job.problem, method.keeps_diagonal)
+            blocks = split(self.call.problem, method.keeps_diagonal)
         member = blocks.members[0]
         if not member["feasible"]:
             raise infeasible_error(weights, 0)
         forced = slice(member["forced_start"], member["forced_stop"])
         self.forced = blocks.positions[forced]
         self.forced_log = blocks.logs[forced].sum() + member["offset"]
-        self.blocks = open_blocks(blocks, np.arange(blocks.spans.size))
+        self.blocks = [OpenBlock(blocks, index) for index in range(blocks.spans.size)]
 
     def runs(self) -> Iterator[tuple[OpenBlock, Propagation]]:
-        for opened in self.blocks:
-            start = self.method.start(opened, self.job)
-            best = best_assignment(opened.block)
-            yield opened, Propagation(opened.block, best, self.method.settings, start)
+        settings = settings_of(self.call.method)
+        for opened, start in zip(self.blocks, starts(self.call, self.blocks), strict=True):
+            yield opened, Propagation(opened.block, opened.assignment, settings, start)
 
     def lines(self, opened: OpenBlock) -> tuple[NDArray[Any], NDArray[Any]]:
         """The rows and the columns of the whole matrix that are in a block."""
-        problem, block = self.job.problem, opened.block
+        problem, block = self.call.problem, opened.block
         lines = opened.positions[block.logs.size :] - problem.values.shape[1]
         rows, cols = np.split(lines, [block.row_unmatched.size])
         return rows, cols - problem.n_rows
 
     def forced_columns(self) -> NDArray[Any]:
         """Each row's forced column. Rows that are in a block get their own number."""
-        columns = np.arange(self.job.problem.n_rows)
-        rows, cols = self.job.problem.pair_at(self.forced)
+        columns = np.arange(self.call.problem.n_rows)
+        rows, cols = self.call.problem.pair_at(self.forced)
         columns[rows] = cols
         return columns
 
@@ -75,7 +73,7 @@ def reordered(matrix: ArrayLike) -> Floats:
     columns = parts.forced_columns()
     for opened in parts.blocks:
         rows, cols = parts.lines(opened)
-        columns[rows] = cols[best_assignment(opened.block).col_of_row]
+        columns[rows] = cols[opened.assignment.col_of_row]
     return theta[:, columns]
 
 

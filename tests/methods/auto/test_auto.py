@@ -5,12 +5,14 @@ import pytest
 from scipy import sparse
 
 from benchmarks import families, known
-from matperm import Auto, Bethe, BudgetError, ModifiedBethe, Weights, permanent, plan, sample
+from matperm import Auto, BudgetError, Estimate, ModifiedBethe, Weights, permanent, plan, sample
+from matperm._algorithms import interface
+from matperm._algorithms.answers import Answer
+from matperm._algorithms.bethe.answer import MODIFIED, PLAIN, answer_by
 from matperm._algorithms.bethe.propagation import Propagation
-from matperm._algorithms.exact.forecast import Forecast
-from matperm._algorithms.method import Answer
-from matperm._algorithms.smc.budget import Task
-from matperm._planning.solve import best_effort
+from matperm._planning.best_effort import best_effort
+from matperm._planning.budget import Task
+from matperm._planning.forecast import Forecast
 from matperm._problem.blocks import slot_count
 from matperm._runtime.work import SERIAL
 from tests.brute_force import enumerate_logs, random_problem
@@ -131,7 +133,7 @@ def test_marginals_of_a_large_board():
     ("shape", "unmatched"), [((21, 21), None), ((22, 19), None), ((15, 17), 0.5)]
 )
 def test_a_stack_with_no_time_gets_the_last_resort_in_one_pass(monkeypatch, shape, unmatched):
-    monkeypatch.setattr("matperm._planning.solve.best_effort", None)
+    monkeypatch.setattr("matperm._planning.best_effort.best_effort", None)
     rng, method = np.random.default_rng(0), Auto(seconds=1e-3)
     stack = np.exp(rng.uniform(0, 3, (130, 1, 1)) * rng.standard_normal((130, *shape)))
     weights = Weights(stack, unmatched_rows=unmatched, unmatched_cols=unmatched)
@@ -171,20 +173,58 @@ def test_marginals_give_the_right_mean_square_move():
 
 @pytest.mark.parametrize(("step", "expected"), [(1.0, 2), (0.3, 1)])
 def test_marginals_run_each_bethe_method_at_most_once(monkeypatch, step, expected):
-    block = known.largest_block(families.particles(np.random.default_rng(0), 200, step))
+    opened = known.largest_open_block(families.particles(np.random.default_rng(0), 200, step))
     runs, converge = [], Propagation.converge
     monkeypatch.setattr(Propagation, "converge", lambda *call: runs.append(call) or converge(*call))
-    best_effort(Task(block, 0, 0.01, 0.05, 0, True), SERIAL)
+    best_effort(Task(opened, 0.01, 0.05, True), SERIAL)
     assert len(runs) == expected
 
 
-@pytest.mark.parametrize("failing", [[Bethe], [ModifiedBethe], [Bethe, ModifiedBethe]])
+@pytest.mark.parametrize("failing", [[PLAIN], [MODIFIED], [PLAIN, MODIFIED]])
 def test_marginals_set_aside_a_run_that_did_not_converge(monkeypatch, failing):
-    def fail(method, block, newton_work):
-        return Answer(math.nan, 0, unconverged=True, marginals=np.full(slot_count(block), np.nan))
+    def fail(settings, opened):
+        if settings.joining not in [method.joining for method in failing]:
+            return answer_by(settings, opened)
+        by_slot = np.full(slot_count(opened.block), np.nan)
+        return Answer(math.nan, 0, unconverged=True, marginals=by_slot)
 
-    for method in failing:
-        monkeypatch.setattr(method, "solve_block", fail)
+    monkeypatch.setattr("matperm._algorithms.mcmc.marginals.answer_by", fail)
     result = permanent(1 - np.eye(40), Auto(seconds=0.01), marginals=True)
     assert np.abs(result.marginals - (1 - np.eye(40)) / 39).mean() < 0.01
     np.testing.assert_allclose(result.marginals.sum(axis=0), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("seconds", [1e-4, 0.02])
+def test_all_algorithms_share_a_blocks_best_assignment(monkeypatch, seconds):
+    calls, best = [], interface.best_assignment
+    monkeypatch.setattr(interface, "best_assignment", lambda b: calls.append(b) or best(b))
+    permanent(families.heavy(np.random.default_rng(0), 50), Auto(seconds=seconds), marginals=True)
+    assert len(calls) == 1
+
+
+def test_a_stack_may_mix_finished_and_open_members():
+    rng = np.random.default_rng(0)
+    stack, is_hard = rng.random((40, 24, 24)), np.arange(40) % 3 == 1
+    stack[~is_hard] *= np.kron(np.eye(6), np.ones((4, 4)))
+    stack[:, 0, 1:] = 0  # This forces a pair in every member.
+    together = permanent(stack, "exact", marginals=True)
+    for member in (0, 1, 20, 37, 39):
+        alone = permanent(stack[member], "exact", marginals=True)
+        assert together.log_value[member] == alone.log_value
+        np.testing.assert_array_equal(together.marginals[member], alone.marginals)
+    hurried = permanent(stack, Auto(seconds=1e-3), marginals=True)
+    assert hurried.method == "exact+modified_bethe"
+    np.testing.assert_allclose(hurried.marginals, together.marginals, atol=0.01)
+    assert (hurried.log_interval[0] <= together.log_value).all()
+    assert (hurried.log_interval[1] >= together.log_value).all()
+
+
+@pytest.mark.parametrize("method", [Auto, Estimate, ModifiedBethe])
+def test_every_method_takes_the_same_seeds(method):
+    settings = {"init": "random"} if method is ModifiedBethe else {"seconds": 0.003}
+    seeds = 5, np.int64(5), np.random.SeedSequence(5), np.random.default_rng(5)
+    matrix = families.uniform(np.random.default_rng(0), 30)
+    assert len({permanent(matrix, method(rng=rng, **settings)).log_value for rng in seeds}) == 1
+    for rng in (-1, 0.5, "seed"):
+        with pytest.raises(ValueError, match="rng must be None, a nonnegative integer"):
+            method(rng=rng)

@@ -9,8 +9,9 @@ from scipy.special import xlogy
 from benchmarks import families, forms
 from benchmarks.hard_cases import hard_case, transposed
 from matperm import Bethe, ModifiedBethe, Weights, permanent, read
+from matperm._algorithms.bethe.answer import MODIFIED, answer_by
+from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.split import split
-from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 
 # Seeds with a lull or a dip in the gap, a saturated cycle, or a hidden surplus of unassigned rows.
@@ -163,9 +164,9 @@ def test_entries_that_underflow_count_as_absent(method, n):
 
 def test_a_budget_ends_newton_steps():
     weights = Weights(forms.ring(np.random.default_rng(0), 500))
-    block = block_at(split(problem_of(weights)), 0)
+    opened = OpenBlock(split(problem_of(weights)), 0)
     none, some, enough = (
-        ModifiedBethe().solve_block(block, newton_work=work) for work in (0, 60_000, 10**8)
+        answer_by(MODIFIED._replace(max_newton_work=work), opened) for work in (0, 60_000, 10**8)
     )
     assert [answer.unconverged for answer in (none, some, enough)] == [True, True, False]
     assert none.sweeps < some.sweeps < enough.sweeps

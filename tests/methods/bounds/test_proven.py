@@ -7,6 +7,7 @@ from scipy.special import gammaln, xlogy
 
 from benchmarks import families, known
 from matperm import Bethe, Weights, permanent
+from matperm._algorithms.bethe.answer import PLAIN, answer_by
 from matperm._algorithms.bounds.lower import lower_bound
 from matperm._algorithms.bounds.proven import proven_bounds
 from matperm._algorithms.bounds.upper import fractional_bound, lowered_soules_bound, soules_bound
@@ -114,9 +115,9 @@ def test_gap_on_uniform_matrices():
 
 
 def test_another_methods_marginals_rescue_the_lower_bound_when_sweeps_run_out():
-    block = known.largest_block(families.particles(np.random.default_rng(4), 500))
-    bethe = Bethe().solve_block(block)
-    lower, _ = proven_bounds(padded_block(block), 0, bethe.marginals)
+    opened = known.largest_open_block(families.particles(np.random.default_rng(4), 500))
+    bethe = answer_by(PLAIN, opened)
+    lower, _ = proven_bounds(opened.padded, 0, bethe.marginals)
     assert lower == pytest.approx(bethe.log_value, abs=1e-3)
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from benchmarks import families, known
-from matperm import Bethe, Weights, permanent
+from matperm import Weights, permanent
+from matperm._algorithms.bethe.answer import PLAIN, answer_by
 from matperm._algorithms.mcmc.draws import draw_by_chain
 from matperm._algorithms.mcmc.marginals import Guess, blend
 from matperm._algorithms.mcmc.tilt import floored_logs, tilted
@@ -56,8 +57,9 @@ def test_blend_moves_only_on_evidence(noise, expected):
 @pytest.mark.parametrize("unmatched", [None, 0.5])
 def test_a_tilt_moves_the_mean_log_and_no_line_sum(rise, shape, unmatched):
     matrix = np.random.default_rng(3).random(shape) ** 3
-    block = known.largest_block(Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched))
-    before = Bethe().solve_block(block).marginals
+    weights = Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched)
+    opened = known.largest_open_block(weights)
+    block, before = opened.block, answer_by(PLAIN, opened).marginals
     after = tilted(block, before, floored_logs(before), rise)
     pairs, rows, cols = np.split(after - before, [matrix.size, matrix.size + shape[0]])
     np.testing.assert_allclose(pairs.reshape(shape).sum(axis=1) + rows, 0, atol=1e-8)

@@ -1,7 +1,6 @@
 """Each algorithm by itself, against enumeration."""
 
 import collections
-import math
 import pickle
 
 import numpy as np
@@ -10,19 +9,17 @@ from scipy.linalg import block_diag
 from scipy.stats import chisquare
 
 from matperm import Weights, permanent
-from matperm._algorithms.exact.glynn.offer import glynn_offers
-from matperm._algorithms.exact.integers import whole_weights
-from matperm._algorithms.exact.offer import Goal
-from matperm._algorithms.exact.quick import Draws, cheap_prices, draw_cheap_blocks
-from matperm._algorithms.exact.slots import slot_logs
-from matperm._algorithms.exact.subsets.offer import SubsetsOffer, subsets_offers
-from matperm._algorithms.exact.tree import search, twins
-from matperm._algorithms.exact.tree.leaves import wide_leaves
-from matperm._algorithms.exact.tree.offer import TreeOffer, tree_offer
-from matperm._algorithms.exact.tree.run import TreeRun
-from matperm._algorithms.exact.tree.steps import steps_of
+from matperm._algorithms.exact.glynn.candidate import partial_candidate
+from matperm._algorithms.exact.quick import Draws, cheap_work, draw_cheap_blocks
+from matperm._algorithms.exact.subsets.candidate import Subsets
+from matperm._algorithms.exact.tree import graph, search
+from matperm._algorithms.exact.tree.candidate import TreeCandidate, TreeRun, wide_leaves
+from matperm._algorithms.exact.tree.tables import instructions_of
+from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, VALUE, Goal, OpenBlock
 from matperm._algorithms.split import split
-from matperm._problem.blocks import block_at
+from matperm._planning import machine, table
+from matperm._planning.quick import block_allowance
+from matperm._problem.blocks import slot_logs
 from matperm._problem.problem import problem_of
 from matperm._runtime.work import SERIAL, Runner
 from tests.brute_force import assignments, enumerate_logs, random_problem
@@ -35,7 +32,7 @@ def as_weights(logs, rows=None, cols=None):
 
 def blocks_of(weights):
     blocks = split(problem_of(weights))
-    return [block_at(blocks, index) for index in range(blocks.spans.size)]
+    return [OpenBlock(blocks, index) for index in range(blocks.spans.size)]
 
 
 def logs_in(block):
@@ -46,17 +43,30 @@ def logs_in(block):
 
 
 def twins_in(block):
-    return twins.twins_of(block, slot_logs(block).view(np.int64))
+    return graph.twins_of(block, slot_logs(block).view(np.int64))
 
 
-def options(block, goal):
-    """Every algorithm that applies; the tree after a probe short enough to leave it paused."""
-    tree = tree_offer(block, goal, twins_in(block), 1e-5)
-    return [
-        *glynn_offers(block, goal),
-        *subsets_offers(block, goal),
-        pickle.loads(pickle.dumps(tree)),
-    ]
+class ShortProbe:
+    """It lets every algorithm look, and leaves a tree's trial paused."""
+
+    has_candidate = False
+
+    def affords(self, work):
+        return True
+
+    def allowance(self, operation):
+        return 20_000
+
+
+def options(opened, goal):
+    """By name, the candidate of every algorithm in the table that runs on this block itself."""
+    found = {}
+    for algorithm in table.exact_algorithms(goal.name):
+        candidate = table.load(algorithm.entry)(opened, goal, ShortProbe())
+        if candidate and candidate.pieces is None:
+            assert 0 <= machine.seconds_of(candidate.probed) <= machine.seconds_of(candidate.work)
+            found[algorithm.name] = pickle.loads(pickle.dumps(candidate))
+    return found.items()
 
 
 def with_repeats(rng, logs, rows, cols):
@@ -88,13 +98,14 @@ def test_the_public_call_agrees_with_enumeration():
 @pytest.mark.parametrize("marginals", [False, True])
 def test_every_algorithm_agrees_with_enumeration(marginals):
     seen = set()
-    for block in (block for p in problems(1, 200) for block in blocks_of(as_weights(*p))):
+    for opened in (opened for p in problems(1, 200) for opened in blocks_of(as_weights(*p))):
+        block = opened.block
         logs, rows = logs_in(block)
         truth = enumerate_logs(logs, block.row_unmatched, block.col_unmatched)
         by_slot = np.concatenate([truth.marginals[rows, block.cols], *truth[2:]])
-        for option in options(block, Goal(marginals)):
-            seen.add(option.name)
-            answer = option.answer(SERIAL, math.inf)
+        for name, option in options(opened, Goal(MARGINALS if marginals else VALUE)):
+            seen.add(name)
+            answer = option.run(SERIAL)
             assert abs(answer.log_value - truth.log_value) <= answer.below < 1e-10
             if marginals:
                 np.testing.assert_allclose(answer.marginals, by_slot, atol=1e-11)
@@ -111,11 +122,11 @@ def test_every_algorithm_counts():
         lines = (
             lines if rng.random() < 0.5 else [np.full(n, n > min(shape), np.uint64) for n in shape]
         )
-        (block,) = blocks_of(Weights(matrix, unmatched_rows=lines[0], unmatched_cols=lines[1]))
-        whole = whole_weights(block, np.concatenate([matrix.ravel(), *lines]))
-        for option in options(block, Goal(whole=whole)):
-            seen.add(option.name)
-            assert option.count(SERIAL, math.inf) == integer_permanent(matrix, *lines)
+        (opened,) = blocks_of(Weights(matrix, unmatched_rows=lines[0], unmatched_cols=lines[1]))
+        opened.integers = np.concatenate([matrix.ravel(), *lines])
+        for name, option in options(opened, Goal(COUNT)):
+            seen.add(name)
+            assert option.run(SERIAL) == integer_permanent(matrix, *lines)
     assert seen == {"glynn", "subsets", "tree"}
 
 
@@ -132,25 +143,26 @@ def draw_problems():
 
 @pytest.mark.parametrize("problem", list(draw_problems()))
 def test_draws_follow_the_weights_for_any_workers(problem):
-    (block,), size = blocks_of(as_weights(*problem)), 40_000
+    (opened,), size = blocks_of(as_weights(*problem)), 40_000
+    block, opened.seed = opened.block, np.random.SeedSequence(3)
     found = dict(assignments(logs_in(block)[0], block.row_unmatched, block.col_unmatched))
     expected = np.exp(list(found.values()))
-    for option in options(block, Goal(draws=size)):
-        columns = option.draw(np.random.SeedSequence(3), SERIAL, math.inf)
+    for _, option in options(opened, Goal(DRAWS, size)):
+        columns = option.run(SERIAL)
         tally = collections.Counter(map(tuple, columns.tolist()))
         assert set(tally) <= set(found)
         observed = [tally[chosen] for chosen in found]
         assert chisquare(observed, size * expected / expected.sum()).pvalue > 1e-4
-        assert np.array_equal(columns, option.draw(np.random.SeedSequence(3), Runner(3), math.inf))
+        assert np.array_equal(columns, option.run(Runner(3)))
 
 
 def test_cheap_blocks_are_priced_and_drawn_in_one_loop():
     rng = np.random.default_rng(4)
     small = rng.random((2, 3))
     blocks = split(problem_of(Weights(block_diag(rng.random((30, 30)), small))))
-    costs, drawn = cheap_prices(blocks, False, 1e-3)[0], np.zeros(2, bool)
+    costs, drawn = cheap_work(blocks, False, block_allowance(1e-3)), np.zeros(2, bool)
     columns = np.empty((40_000, blocks.row_start.size), np.int32)
-    draw_cheap_blocks(blocks, (0, 2), 1e-3, rng, Draws(drawn, columns))
+    draw_cheap_blocks(blocks, (0, 2), block_allowance(1e-3), rng, Draws(drawn, columns))
     assert drawn.tolist() == np.isfinite(costs).tolist() == [False, True]
     ours = columns[:, blocks.spans[1]["row"] :][:, :2]
     shares = (ours[:, :, None] == np.arange(3)).mean(axis=0)
@@ -164,13 +176,14 @@ def test_annealed_trees_agree_with_subsets():
         logs = np.where(rng.random(shape) < 0.45, 20 * rng.standard_normal(shape), -np.inf)
         lines = [rng.standard_normal(size) if trial % 3 else None for size in shape]
         problem = with_repeats(rng, logs, *lines) if trial % 2 else (logs, *lines)
-        for block in blocks_of(as_weights(*problem)):
-            guess = search.first_guess(block, twins_in(block))
-            tree, _ = search.improve(guess._replace(seconds=1.0), 0.005)
+        for opened in blocks_of(as_weights(*problem)):
+            guess = search.first_guess(opened.block, twins_in(opened.block))
+            tree, _ = search.improve(guess._replace(work=2e9), 1e7)
             improved += not np.array_equal(tree.children, guess.children)
-            run = TreeRun(tree, steps_of(tree), wide_leaves(block, tree.graph), keep=True)
-            ours = TreeOffer(block, Goal(True), run=run).answer(SERIAL, np.inf)
-            theirs = SubsetsOffer(block, Goal(True)).answer(SERIAL, np.inf)
+            leaves = wide_leaves(opened.block, tree.graph)
+            run = TreeRun(tree, instructions_of(tree), leaves, keep=True)
+            ours = TreeCandidate(opened, Goal(MARGINALS), trial=run).run(SERIAL)
+            theirs = Subsets(opened, Goal(MARGINALS)).run(SERIAL)
             assert abs(ours.log_value - theirs.log_value) <= min(ours.below, theirs.below)
             np.testing.assert_allclose(ours.marginals, theirs.marginals, atol=1e-12)
     assert improved > 20
@@ -185,16 +198,15 @@ def test_the_partial_formula_agrees_with_subsets():
             np.where(rng.random(size) < share, rng.normal(rng.normal(0, 5), sigma, size), -np.inf)
             for size, share in zip(shape, rng.choice([0.3, 1, 1], 2), strict=True)
         ]
-        for block in blocks_of(as_weights(logs, *lines) if trial % 5 else as_weights(logs)):
-            for option in glynn_offers(block, Goal(trial % 3 > 0)):
-                if option.name == "partial glynn":
-                    tried += 1
-                    ours = option.answer(SERIAL, np.inf)
-                    theirs = SubsetsOffer(block, option.goal).answer(SERIAL, np.inf)
-                    assert abs(ours.log_value - theirs.log_value) <= min(ours.below, 1e-11)
-                    if option.goal.marginals:
-                        np.testing.assert_allclose(ours.marginals, theirs.marginals, atol=1e-12)
-                        assert not ours.marginals[slot_logs(block) == -np.inf].any()
+        goal = Goal(MARGINALS if trial % 3 else VALUE)
+        for opened in blocks_of(as_weights(logs, *lines) if trial % 5 else as_weights(logs)):
+            if option := partial_candidate(opened, goal, ShortProbe()):
+                tried += 1
+                ours, theirs = option.run(SERIAL), Subsets(opened, goal).run(SERIAL)
+                assert abs(ours.log_value - theirs.log_value) <= min(ours.below, 1e-11)
+                if goal.marginals:
+                    np.testing.assert_allclose(ours.marginals, theirs.marginals, atol=1e-12)
+                    assert not ours.marginals[slot_logs(opened.block) == -np.inf].any()
     assert tried > 80
 
 
@@ -203,7 +215,7 @@ def test_lines_that_only_hash_alike_are_not_merged(monkeypatch):
         twin[:] = [0, 0, 2, 3, 3, 0]
         return True
 
-    monkeypatch.setattr(twins, "_match_hashes", collide)
+    monkeypatch.setattr(graph, "_match_hashes", collide)
     for matrix in ([[1, 2, 3], [1, 2, 4], [5, 6, 7]], [[1, 1, 1], [1, 1, 0], [5, 6, 7]]):
-        (block,) = blocks_of(Weights(matrix))
-        assert twins_in(block).tolist() == list(range(6))
+        (opened,) = blocks_of(Weights(matrix))
+        assert twins_in(opened.block).tolist() == list(range(6))

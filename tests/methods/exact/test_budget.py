@@ -1,5 +1,6 @@
 """Refusals, and forecasts."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -9,12 +10,12 @@ from scipy.linalg import block_diag
 
 from benchmarks.families import board, regular
 from matperm import Auto, BudgetError, Exact, Weights, count, permanent
-from matperm._algorithms.exact.budget import Budget
-from matperm._algorithms.exact.forecast import forecast
-from matperm._algorithms.exact.offer import Goal
 from matperm._algorithms.exact.tree import orders
 from matperm._algorithms.exact.tree.graph import merged
+from matperm._algorithms.interface import MARGINALS, Goal, OpenBlock
 from matperm._algorithms.split import split
+from matperm._planning.forecast import forecast
+from matperm._planning.limit import Limit
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
 from matperm._runtime import machine
@@ -53,14 +54,14 @@ def test_sides_at_the_width_of_a_word_are_out_of_reach(side, unmatched):
 @pytest.mark.parametrize("side", [30, 60])
 def test_equal_rows_with_one_spare_column_take_the_time_forecast(side):
     row = np.random.default_rng(side).random(side + 1)
-    chosen = forecast(block_at(split(problem_of(Weights(np.tile(row, (side, 1))))), 0))
+    chosen = forecast(OpenBlock(split(problem_of(Weights(np.tile(row, (side, 1))))), 0), Goal())
     expected = math.lgamma(side + 1) + np.log(row).sum() + math.log((1 / row).sum())
     assert chosen.seconds < 0.01
     assert chosen.run(SERIAL, limit=0.01).log_value == pytest.approx(expected, abs=1e-10)
 
 
 def test_a_refusal_gives_the_cost_of_the_whole_call(monkeypatch):
-    monkeypatch.setattr(Budget, "_predict", lambda *_: 1.5)
+    monkeypatch.setattr(Limit, "_predict", lambda *_: 1.5)
     with pytest.raises(BudgetError, match="with 199 others about 300 s"):
         permanent(RNG.random((200, 30, 30)), Exact(seconds=2))
     with pytest.raises(BudgetError, match=r"with 2 others at least 1\.5 s"):
@@ -79,26 +80,26 @@ def test_bad_settings_are_refused(seconds):
 
 
 def board_block():
-    return block_at(split(problem_of(Weights(board(18, 18)))), 0)
+    return OpenBlock(split(problem_of(Weights(board(18, 18)))), 0)
 
 
 def test_a_sparse_run_stops_at_its_limit_and_can_go_on():
-    paused = forecast(board_block(), probe=1e-3)
+    paused = forecast(board_block(), Goal(), probe=1e-3)
     with pytest.raises(BudgetError, match="limit"):
         paused.run(SERIAL, limit=paused.seconds / 10)
-    assert paused.run(SERIAL) == forecast(board_block(), probe=1e-3).run(SERIAL)
+    assert paused.run(SERIAL) == forecast(board_block(), Goal(), probe=1e-3).run(SERIAL)
 
 
 def test_a_sparse_run_stops_when_memory_runs_out(monkeypatch):
-    paused = forecast(board_block(), Goal(marginals=True), probe=1e-3)
+    paused = forecast(board_block(), Goal(MARGINALS), probe=1e-3)
     monkeypatch.setattr(machine, "usable_bytes", lambda: 1e6)
-    with pytest.raises(BudgetError, match="memory"):
-        paused.offer.answer(SERIAL, np.inf)
+    with pytest.raises(BudgetError, match="cannot double in the memory"):
+        dataclasses.replace(paused, bytes=0).run(SERIAL)
 
 
 def test_a_forecast_repeats():
-    first, second = (forecast(board_block(), probe=0.05) for _ in range(2))
-    assert (first.offer.name, first.seconds, first.bytes) == ("tree", second.seconds, second.bytes)
+    first, second = (forecast(board_block(), Goal(), probe=0.05) for _ in range(2))
+    assert (first.algorithm, first.seconds, first.bytes) == ("tree", second.seconds, second.bytes)
 
 
 def test_a_huge_graph_is_given_up_only_if_a_part_is_too_wide(monkeypatch):

@@ -52,7 +52,7 @@ def test_a_stack_gives_an_array_of_ints():
 
 @pytest.mark.parametrize("top", [10**4, 2**64 - 1])
 def test_small_blocks_past_a_float_need_no_forecast(monkeypatch, top):
-    monkeypatch.delattr("matperm._api.count.reach_all")
+    monkeypatch.delattr("matperm._api.pipeline.make_plan")
     rng = np.random.default_rng(2)
     for m, n in ((9, 9), (3, 12), (10, 4)):
         stack, rows, cols = (

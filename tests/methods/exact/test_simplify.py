@@ -8,10 +8,10 @@ from scipy.linalg import block_diag
 
 from benchmarks.forms import underflow
 from matperm import Exact, Weights, permanent, sample
-from matperm._algorithms.exact.offer import Goal
 from matperm._algorithms.exact.simplify import with_proportional_lines_equal, without_negligible
-from matperm._algorithms.exact.slots import slot_logs
-from matperm._algorithms.exact.subsets.offer import SubsetsOffer
+from matperm._algorithms.exact.subsets.candidate import Subsets
+from matperm._algorithms.interface import MARGINALS, Goal
+from matperm._problem.blocks import slot_logs
 from matperm._runtime.work import SERIAL
 from tests.methods.exact.test_algorithms import as_weights, blocks_of
 
@@ -33,10 +33,10 @@ def test_what_is_dropped_has_no_probability():
     for trial in range(200):
         shape, sigma = rng.integers(3, 12, 2), rng.choice([10, 30, 100])
         lines = [sigma * rng.standard_normal(size) if trial % 2 else None for size in shape]
-        for block in blocks_of(as_weights(sigma * rng.standard_normal(shape), *lines)):
-            if simpler := without_negligible(block):
-                marginals = SubsetsOffer(block, Goal(True)).answer(SERIAL, np.inf).marginals
-                is_dropped = simpler.logs != slot_logs(block)
+        for opened in blocks_of(as_weights(sigma * rng.standard_normal(shape), *lines)):
+            if simpler := without_negligible(opened):
+                marginals = Subsets(opened, Goal(MARGINALS)).run(SERIAL).marginals
+                is_dropped = simpler.logs != slot_logs(opened.block)
                 assert marginals[is_dropped].sum() <= simpler.error
                 dropped += is_dropped.sum()
     assert dropped > 2000

@@ -10,12 +10,11 @@ import pytest
 import scipy.sparse
 
 from matperm import InfeasibleError, Weights, WeightsError, count, permanent
-from matperm._algorithms.exact.forecast import Forecast
-from matperm._algorithms.exact.glynn.offer import PartialOffer, SquareOffer
-from matperm._algorithms.exact.offer import Goal
-from matperm._algorithms.exact.subsets.offer import SubsetsOffer
+from matperm._algorithms.exact.glynn.candidate import PartialGlynn, SquareGlynn
+from matperm._algorithms.exact.subsets.candidate import Subsets
+from matperm._algorithms.interface import MARGINALS, VALUE, Goal, OpenBlock
 from matperm._algorithms.split import split
-from matperm._problem.blocks import block_at
+from matperm._planning.forecast import Forecast
 from matperm._problem.problem import problem_of
 from matperm._runtime.work import SERIAL, Runner
 from tests.methods.exact.references import (
@@ -35,11 +34,11 @@ def check(result, log_value):
 
 
 def only_block(matrix):
-    return block_at(split(problem_of(Weights(matrix))), 0)
+    return OpenBlock(split(problem_of(Weights(matrix))), 0)
 
 
 def by_glynn(block, marginals, runner):
-    return SquareOffer(block, Goal(marginals)).answer(runner, np.inf)
+    return SquareGlynn(block, Goal(MARGINALS if marginals else VALUE)).run(runner)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -108,10 +107,10 @@ def test_derangements_by_the_dense_kernel(n, marginals):
 
 def test_the_dynamic_program_takes_over_where_the_formula_cancels(monkeypatch):
     matrix = hard_matrices(np.random.default_rng(1), 12)["nearly triangular"]
-    monkeypatch.setattr("matperm._algorithms.exact.balance._TOLERANCE", np.inf)
+    monkeypatch.setattr("matperm._algorithms.exact.dense._TOLERANCE", np.inf)
     block = only_block(matrix)
     assert by_glynn(block, False, SERIAL) is None
-    answer = Forecast(SquareOffer(block, Goal(), 0.0)).run(SERIAL)
+    answer = Forecast("glynn", SquareGlynn(block, Goal()), 0.0).run(SERIAL)
     assert answer.log_value == pytest.approx(math.log(integer_permanent(matrix)), abs=1e-12)
 
 
@@ -193,8 +192,8 @@ def test_a_large_partial_block_is_shared_among_threads(n, by_subsets):
         unmatched_cols=scale[1],
     )
     rooks = [math.comb(n, k) ** 2 * math.factorial(k) for k in range(n + 1)]
-    block, goal = block_at(split(problem_of(partial)), 0), Goal(marginals=True)
-    answer = (SubsetsOffer if by_subsets else PartialOffer)(block, goal).answer(Runner(2), np.inf)
+    block, goal = OpenBlock(split(problem_of(partial)), 0), Goal(MARGINALS)
+    answer = (Subsets if by_subsets else PartialGlynn)(block, goal).run(Runner(2))
     truth = math.log(sum(rooks)) + np.log(scale).sum()
     assert abs(answer.log_value - truth) <= min(answer.below, 1e-11)
     used = sum(k * ways for k, ways in enumerate(rooks)) / sum(rooks)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from matperm._algorithms.answers import Answers, Kind
 from matperm._algorithms.assignment.best import Assignment, find_assignment
 from matperm._algorithms.bethe.graph import Graph, by_slot, graph_of, marginals_of
 from matperm._algorithms.bethe.messages import Messages, new_messages
@@ -38,7 +39,6 @@ from matperm._algorithms.bethe.stopping import (
     needs_a_sweep,
 )
 from matperm._algorithms.bethe.sweep import add_up, read_out, start_messages, sweep
-from matperm._algorithms.method import Answers, Kind
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot_kernel, jitable, kernel, spliced
 from matperm._kernels.containers import filled

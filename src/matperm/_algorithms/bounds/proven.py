@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.answers import Answer
 from matperm._algorithms.assignment.best import Scaling
 from matperm._algorithms.bounds.lower import complement_terms, lower_bound
 from matperm._algorithms.bounds.upper import fractional_bound, lowered_soules_bound, soules_bound
-from matperm._algorithms.method import Answer
 from matperm._algorithms.scaling.beliefs import (
     BETHE,
     HALF_BETHE,

@@ -1,15 +1,10 @@
-"""Exact values, marginals, counts and draws.
+"""Exact values, marginals, counts and draws. Each algorithm's folder starts at ``candidate.py``.
 
-``quick`` and ``quick_counts`` answer small blocks in compiled loops. For each of the others,
-``forecast`` takes the cheapest ``offer``, ``budget`` refuses what is past a limit, and ``jobs``
-runs it. One more offer may come from ``simplify``, whose block falls into ``pieces``.
+- ``glynn`` is a signed sum, for dense blocks.
+- ``subsets`` is dynamic programming over all sets of columns, for blocks with one short side.
+- ``tree`` is dynamic programming over the reachable sets, for sparse blocks and repeated lines.
+- ``simplify`` changes weights within rounding, so that a block falls into easier pieces.
 
-Each algorithm is a folder, to be read from its ``offer.py``:
-
-- ``glynn``: a signed sum, for dense blocks.
-- ``subsets``: dynamic programming over all sets of columns, for blocks with one short side.
-- ``tree``: dynamic programming over the reachable sets, for sparse blocks and repeated lines.
-
-The first two work on a ``dense`` matrix that is in ``balance``. Counts take ``integers``
-through ``modular`` arithmetic.
+The first two work on a scaled ``dense`` matrix, and ``quick`` runs them on many small blocks in one
+compiled loop. Counts use the arithmetic of ``modular``.
 """

@@ -1,14 +1,39 @@
-"""A block as a dense matrix whose rows are its longer side, and the way back."""
+"""A block as a dense matrix whose rows are its longer side, and the way back.
+
+The matrix starts as logs, and is scaled into linear weights whose lines each sum to about 1.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from matperm._kernels.arrays import Floats, Indices
+from matperm._algorithms.answers import Answer, Kind
+from matperm._algorithms.interface import OpenBlock
+from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable
-from matperm._kernels.lanes import WIDTH, broadcast, load, pad, store
-from matperm._problem.blocks import Block, count_finite
+from matperm._kernels.elementary import add_exactly, exp, log
+from matperm._kernels.lanes import (
+    WIDTH,
+    Lanes,
+    broadcast,
+    largest,
+    load,
+    magnitude,
+    maximum,
+    pad,
+    store,
+    total,
+)
+from matperm._problem.blocks import Block, count_finite, slot_count
+
+# The log that scaling takes out is kept as a large and a small term. The third part is the sum of
+# the magnitudes that went into them, which bounds their rounding.
+_LARGE, _SMALL, _MAGNITUDE = range(3)
+NO_SLOT = -1
+_TOLERANCE = 2e-3
+# Sinkhorn's scaling gives up after this many updates of an entry, or this many rounds.
+_MOST_UPDATES, _MOST_ROUNDS = 300_000_000, 20_000
 
 
 class Shape(NamedTuple):
@@ -25,11 +50,11 @@ class Shape(NamedTuple):
 class Dense(NamedTuple):
     """Room for a matrix. Its rows are ``stride`` apart, and padded with zeros."""
 
-    entries: Floats  # One more row holds the columns' unmatched weights; then come the others
+    entries: Floats  # One more row holds the columns' unmatched weights
     row_unmatched: Floats
     row_scale: Floats
     col_scale: Floats
-    taken_out: Floats  # The log of the factor removed, as a large and a small part; its parts' size
+    taken_out: Floats  # The log of the factor that scaling removed, in the three parts named above
 
 
 @jitable
@@ -47,7 +72,7 @@ def shape_of(block: Block, square: bool) -> Shape:
 
 @jitable
 def aligned(size: int) -> Floats:
-    """Lanes that straddle two cache lines load at half speed."""
+    """An array that starts on a vector's boundary, since a load across cache lines is slow."""
     room = np.empty(size + WIDTH, np.float64)
     return room[(WIDTH - int(room.ctypes.data) // 8 % WIDTH) % WIDTH :]
 
@@ -111,7 +136,9 @@ def spread(block: Block, shape: Shape, dense: Dense) -> None:
         for col in range(shorter.size, n_cols):
             entries[row * stride + col] = longer[row]
     # The added columns can be taken in any order.
-    dense.taken_out[1] = -math.lgamma(n_cols - shorter.size + 1.0) if n_cols > shorter.size else 0
+    dense.taken_out[_SMALL] = (
+        -math.lgamma(n_cols - shorter.size + 1.0) if n_cols > shorter.size else 0
+    )
 
 
 @hot_kernel
@@ -133,6 +160,37 @@ def collect(block: Block, shape: Shape, shares: Dense, marginals: Floats) -> Non
         marginals[first + (n_shorter if is_wide else 0) + row] = min(share, 1.0)
 
 
+@jitable
+def slot_matrix(block: Block, shape: Shape) -> Indices:
+    """The slot that ``spread`` puts at each ``[row, column]``, or NO_SLOT where it puts a zero.
+
+    One more row has the columns' unmatched weights, and one more column has the rows'.
+    """
+    slots = np.empty((shape.n_rows + 1, shape.n_cols + 1), np.int32)
+    _list_slots(block, slots)
+    return slots
+
+
+@hot_kernel
+def _list_slots(block: Block, slots: Indices) -> None:
+    n_rows, n_cols = slots.shape[0] - 1, slots.shape[1] - 1
+    (longer, shorter), is_wide = _sides(block), block.row_unmatched.size < n_rows
+    for row in range(n_rows + 1):
+        for col in range(n_cols + 1):
+            slots[row, col] = NO_SLOT
+    for row in range(block.row_unmatched.size):
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            col = block.cols[entry]
+            slots[col if is_wide else row, row if is_wide else col] = entry
+    for col in range(shorter.size):
+        if shorter[col] > -np.inf:
+            slots[n_rows, col] = block.logs.size + (0 if is_wide else n_rows) + col
+    for row in range(n_rows):
+        if longer[row] > -np.inf:
+            for col in range(shorter.size, max(n_cols, shorter.size + 1)):
+                slots[row, col] = block.logs.size + (shorter.size if is_wide else 0) + row
+
+
 @hot_kernel
 def orient(block: Block, chosen: Indices, columns: Indices, first: int) -> None:
     """Turn the choices of the block's longer side into ``columns[draw, first + row]``."""
@@ -150,3 +208,139 @@ def by_row(block: Block, chosen: Indices) -> Indices:
     columns = np.empty((len(chosen), block.row_unmatched.size), np.int32)
     orient(block, chosen, columns, 0)
     return columns
+
+
+@hot_kernel
+def shift_by_maxima(shape: Shape, dense: Dense) -> None:
+    """Set the scales to logs that bring each line's largest weight to 1."""
+    entries, (n_rows, n_cols, stride) = dense.entries, shape
+    for row in range(n_rows):
+        best = broadcast(dense.row_unmatched[row])
+        for col in range(0, stride, WIDTH):
+            best = maximum(best, load(entries, row * stride + col))
+        dense.row_scale[row] = largest(best)
+    for col in range(0, stride, WIDTH):
+        best = load(entries, n_rows * stride + col)
+        for row in range(n_rows):
+            best = maximum(best, load(entries, row * stride + col) - dense.row_scale[row])
+        store(pad(best, 0.0, col, n_cols), dense.col_scale, col)
+
+
+@hot
+def _shifted(logs: Lanes, row_shift: Lanes, col_shift: Lanes) -> Lanes:
+    """Subtract both shifts. If they are huge and cancel, the result still keeps its digits."""
+    rough, lost = add_exactly(maximum(logs, broadcast(-1e300)), broadcast(0.0), 0.0 - row_shift)
+    return (rough - col_shift) + lost
+
+
+@hot_kernel
+def exponentiate(shape: Shape, dense: Dense) -> bool:
+    """Turn logs, less the scales, into weights. Return False if a weight is well above 1."""
+    entries, (n_rows, n_cols, stride) = dense.entries, shape
+    highest = broadcast(0.0)
+    for row in range(n_rows + 1):
+        row_shift = broadcast(dense.row_scale[row] if row < n_rows else 0.0)
+        for col in range(0, stride, WIDTH):
+            logs = _shifted(
+                load(entries, row * stride + col), row_shift, load(dense.col_scale, col)
+            )
+            highest = maximum(highest, logs)
+            store(exp(logs), entries, row * stride + col)
+    for row in range(0, n_rows, WIDTH):
+        logs = load(dense.row_unmatched, row, n_rows) - load(dense.row_scale, row, n_rows)
+        highest = maximum(highest, logs)
+        store(exp(logs), dense.row_unmatched, row, n_rows)
+    taken_out = lost = size = 0.0
+    for line in range(n_rows + n_cols):
+        shift = dense.row_scale[line] if line < n_rows else dense.col_scale[line - n_rows]
+        taken_out, lost = add_exactly(taken_out, lost, shift)
+        size += abs(shift)
+    dense.taken_out[_LARGE], dense.taken_out[_MAGNITUDE] = taken_out, size
+    dense.taken_out[_SMALL] += lost
+    return bool(largest(highest) < 1)
+
+
+@hot_kernel
+def balance(shape: Shape, dense: Dense, tolerance: float, rounds: int) -> bool:
+    """Sinkhorn's scaling: columns sum to 1, and rows to within ``tolerance`` of it.
+
+    False if ``rounds`` were too few, or the weights too far apart.
+    """
+    entries, (n_rows, n_cols, stride) = dense.entries, shape
+    row_scale, col_scale = dense.row_scale, dense.col_scale
+    for col in range(0, stride, WIDTH):
+        store(broadcast(1.0), col_scale, col)
+    for _ in range(rounds):
+        for row in range(n_rows):
+            sums = broadcast(0.0)
+            for col in range(0, stride, WIDTH):
+                sums += load(entries, row * stride + col) * load(col_scale, col)
+            row_scale[row] = 1 / (total(sums) + dense.row_unmatched[row])
+        change = broadcast(0.0)
+        for col in range(0, stride, WIDTH):
+            sums = load(entries, n_rows * stride + col)
+            for row in range(n_rows):
+                sums += load(entries, row * stride + col) * row_scale[row]
+            sums = pad(sums, 1.0, col, n_cols)
+            change = maximum(change, magnitude(sums * load(col_scale, col) - 1.0))
+            store(1.0 / sums, col_scale, col)
+        if largest(change) < tolerance:
+            break
+    else:
+        return False
+    logs = size = highest = broadcast(0.0)
+    for col in range(0, stride, WIDTH):
+        scales = load(col_scale, col)
+        for row in range(n_rows + 1):
+            factor = scales * (row_scale[row] if row < n_rows else 1.0)
+            store(load(entries, row * stride + col) * factor, entries, row * stride + col)
+        logs, size = logs + log(scales), size + magnitude(log(scales))
+        highest = maximum(highest, scales)
+    for row in range(0, n_rows, WIDTH):
+        scales = pad(load(row_scale, row, n_rows), 1.0, row, n_rows)
+        store(load(dense.row_unmatched, row, n_rows) * scales, dense.row_unmatched, row, n_rows)
+        logs, size = logs + log(scales), size + magnitude(log(scales))
+        highest = maximum(highest, scales)
+    dense.taken_out[_SMALL] -= total(logs)
+    dense.taken_out[_MAGNITUDE] += total(size)
+    # Larger scales could have raised a weight that had underflowed.
+    return bool(largest(highest) < 1e130 and total(size) < np.inf)
+
+
+@jitable
+def unscaled(shape: Shape, dense: Dense, value: float, error: float) -> tuple[float, float]:
+    """The block's log permanent and its error, from the balanced matrix's value and error."""
+    log_value = dense.taken_out[_LARGE] + (dense.taken_out[_SMALL] + math.log(value))
+    return log_value, error + EPSILON * (
+        4 * dense.taken_out[_MAGNITUDE] + 32 * (shape.n_rows + shape.n_cols)
+    )
+
+
+def balance_closely(shape: Shape, dense: Dense) -> bool:
+    rounds = min(_MOST_ROUNDS, 10 + _MOST_UPDATES // dense.entries.size)
+    return balance(shape, dense, _TOLERANCE, rounds)
+
+
+def balanced(opened: OpenBlock, shape: Shape) -> Dense | None:
+    """Scale by each line's maximum or, failing that, by the best assignment. None if both fail."""
+    block, dense = opened.block, new_dense(shape.n_rows, shape.stride)
+    spread(block, shape, dense)
+    shift_by_maxima(shape, dense)
+    if exponentiate(shape, dense) and balance_closely(shape, dense):
+        return dense
+    spread(block, shape, dense)
+    longer, shorter = sorted(opened.assignment.scaling, key=len, reverse=True)
+    dense.row_scale[: longer.size], dense.col_scale[: shape.stride] = longer, 0.0
+    dense.col_scale[: shorter.size] = shorter
+    return dense if exponentiate(shape, dense) and balance_closely(shape, dense) else None
+
+
+def answer_of(
+    block: Block, shape: Shape, dense: Dense, result: tuple[float, float], marginals: bool
+) -> Answer:
+    """From the balanced matrix's value and error. For marginals, ``dense`` holds probabilities."""
+    log_value, error = map(float, unscaled(shape, dense, *result))
+    by_slot = np.empty(slot_count(block)) if marginals else None
+    if by_slot is not None:
+        collect(block, shape, dense, by_slot)
+    return Answer(log_value, Kind.EXACT, error, error, marginals=by_slot)

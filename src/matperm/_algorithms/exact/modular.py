@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._kernels.arrays import Floats
-from matperm._kernels.compile import hot
+from matperm._kernels.compile import hot, kernel
 from matperm._kernels.elementary import ROUNDER
 from matperm._kernels.lanes import Lanes, fma
+from matperm._problem.blocks import Block, is_partial, unmatched_log
 
-# One of Python's ints, or an array of them.
+# A whole number is one of Python's ints, or an array of them.
 Whole = TypeVar("Whole", int, NDArray[Any])
 
 # Centred residues of 64 rows then sum to no more than _LARGEST_FACTOR.
@@ -81,3 +82,37 @@ def reconstruct(residues: Iterable[Whole], moduli: Sequence[int]) -> Whole:
         number += product * ((residue - number % prime) * pow(product % prime, -1, prime) % prime)
         product *= prime
     return cast(Whole, number)
+
+
+def primes_needed(block: Block) -> int:
+    """How many primes determine the permanent of a block of whole numbers."""
+    return prime_count(_log_upper_bound(block))
+
+
+@kernel
+def _log_upper_bound(block: Block) -> float:
+    """The least, over rows and columns, of the product of their sums and of Bregman's bound."""
+    n_rows, n_lines = block.row_unmatched.size, block.row_unmatched.size + block.col_unmatched.size
+    largest, sums, degree = np.empty(n_lines), np.zeros(n_lines), np.zeros(n_lines)
+    for line in range(n_lines):
+        largest[line] = unmatched_log(block, line)
+    for is_summing in range(2):
+        for row in range(n_rows):
+            for entry in range(block.row_start[row], block.row_start[row + 1]):
+                for line in (row, n_rows + block.cols[entry]):
+                    largest[line] = max(largest[line], block.logs[entry])
+                    if is_summing:
+                        sums[line] += math.exp(block.logs[entry] - largest[line])
+                        degree[line] += 1
+    bound, has_bregman = np.inf, not is_partial(block)
+    for side in range(2):
+        by_sums = by_pattern = 0.0
+        for line in range(n_lines):
+            if (line >= n_rows) == side:
+                own = math.exp(unmatched_log(block, line) - largest[line])
+                by_sums += largest[line] + math.log(sums[line] + own)
+                by_pattern += largest[line] + math.lgamma(degree[line] + 1) / degree[line]
+            else:
+                by_sums += max(unmatched_log(block, line), 0.0)
+        bound = min(bound, by_sums, by_pattern if has_bregman else np.inf)
+    return bound

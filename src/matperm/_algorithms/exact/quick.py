@@ -1,63 +1,79 @@
-"""The quick pass: small blocks, in one compiled loop."""
+"""Many small blocks in one compiled loop, each by Glynn's formula or by subsets."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._algorithms.exact.balance import balance, exponentiate, shift_by_maxima, unscaled
+from matperm._algorithms.answers import Answers, Kind, new_answers
+from matperm._algorithms.exact import modular
 from matperm._algorithms.exact.dense import (
     Dense,
     Shape,
     aligned,
+    balance,
     collect,
+    exponentiate,
     new_dense,
     orient,
     shape_of,
+    shift_by_maxima,
     spread,
+    unscaled,
 )
 from matperm._algorithms.exact.glynn import signs, square
 from matperm._algorithms.exact.subsets import layers as subsets
-from matperm._algorithms.method import Answers, Job, Kind, OpenBlock, open_blocks
-from matperm._kernels.arrays import Floats, Indices, Records
+from matperm._algorithms.exact.subsets.residues import Residues, count_cheap
+from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel, kernel
+from matperm._kernels.lanes import WIDTH
 from matperm._problem.blocks import Block, Blocks, block_at
 
-# About what a costlier block spends in Python before its work starts.
-QUICK_SECONDS = 1.5e-3
 # Rough balance is enough to keep a small block's terms from cancelling.
 _TOLERANCE, _ROUNDS = 0.25, 400
-# A shorter side this long takes a second or so by either algorithm.
+# A block whose shorter side is this long is beyond any allowance, by either algorithm.
 _NEVER_CHEAP = 32
+# Counts return to Python after this many blocks, so that Ctrl-C is heard.
+_BLOCKS_PER_SLICE = 500
 
 
-def cost_per_slot(job: Job) -> float:
-    """For ``Method.cost_per_slot``: as if each member were one block."""
-    side = min(job.problem.n_rows, job.problem.n_cols)
-    # A larger member is quick only if it falls apart, and then mostly into tiny blocks.
-    return 3e-9 if side < 10 else 3e-9 * 1.7 ** (side - 10) if side <= 22 else 1e-7
+class BlockAllowance(NamedTuple):
+    """The work that each block may take, and the weight of each operation in that work."""
+
+    most: float
+    glynn_multiplication: float
+    subset_update: float
+    subset_pass: float
+    scaled_entry: float
 
 
 @hot
-def _seconds(block: Block, marginals: bool) -> tuple[float, float]:
-    """The model's time by Glynn's formula, and by subsets; infinite where one does not apply."""
-    return square.block_seconds(block, marginals), subsets.seconds(
-        shape_of(block, False), marginals
-    )
+def _work_by_glynn(block: Block, marginals: bool, allowance: BlockAllowance) -> float:
+    if not square.applies(block):
+        return np.inf
+    n, _, stride = shape_of(block, True)
+    products = square.multiplications(n, marginals, WIDTH)
+    return products * allowance.glynn_multiplication + n * stride * allowance.scaled_entry
 
 
-def cheap_prices(blocks: Blocks, marginals: bool, seconds: float) -> tuple[Floats, list[OpenBlock]]:
-    """Each block's time if ``solve_cheap_blocks`` would try it, else infinity; and those others."""
-    prices = np.empty(blocks.spans.size)
-    _price(blocks, marginals, seconds, prices)
-    return prices, open_blocks(blocks, np.flatnonzero(prices == np.inf).tolist())
+@hot
+def _work_by_subsets(shape: Shape, marginals: bool, allowance: BlockAllowance) -> float:
+    each = subsets.updates_per_pass(shape) * allowance.subset_update + allowance.subset_pass
+    scaling = shape.n_rows * shape.stride * allowance.scaled_entry
+    return subsets.passes(shape, marginals) * each + scaling
+
+
+def cheap_work(blocks: Blocks, marginals: bool, allowance: BlockAllowance) -> Floats:
+    """Each block's work if ``solve_cheap_blocks`` would try it, and infinity if not."""
+    work = np.empty(blocks.spans.size)
+    _count_work(blocks, marginals, allowance, work)
+    return work
 
 
 @hot_kernel
-def _price(blocks: Blocks, marginals: bool, seconds: float, out: Floats) -> None:
+def _count_work(blocks: Blocks, marginals: bool, allowance: BlockAllowance, out: Floats) -> None:
     for index in range(blocks.spans.size):
-        least = min(_seconds(block_at(blocks, index), marginals))
-        out[index] = least if least <= seconds else np.inf
+        out[index] = _choose(block_at(blocks, index), marginals, allowance)[0]
 
 
 class _Room(NamedTuple):
@@ -67,34 +83,42 @@ class _Room(NamedTuple):
     stride: int
     dense: Dense
     tables: signs.Tables
-    scratch: Floats  # Snapped entries, or layers
-    sums: Floats  # Or slopes
+    snapped: Floats  # For Glynn's formula, like the next
+    sums: Floats
+    layers: Floats  # For subsets, like the next
+    derivatives: Floats
 
 
 @hot
-def _choose(block: Block, marginals: bool, seconds: float) -> tuple[Shape, bool, int]:
-    """The block's shape, whether it is for Glynn's formula, and its scratch; 0 if too costly."""
-    by_glynn, by_subsets = _seconds(block, marginals)
-    is_square = by_glynn < by_subsets
-    if min(by_glynn, by_subsets) > seconds:
+def _choose(block: Block, marginals: bool, allowance: BlockAllowance) -> tuple[float, bool]:
+    """The least work, infinite if it passes the allowance, and whether Glynn's formula has it."""
+    by_glynn = _work_by_glynn(block, marginals, allowance)
+    least = min(by_glynn, _work_by_subsets(shape_of(block, False), marginals, allowance))
+    return least if least <= allowance.most else np.inf, by_glynn == least
+
+
+@hot
+def _needs(block: Block, marginals: bool, allowance: BlockAllowance) -> tuple[Shape, bool, int]:
+    """The block's shape, empty if it is too costly; ``_choose``'s choice; and its layers' size."""
+    work, is_square = _choose(block, marginals, allowance)
+    if work == np.inf:
         return Shape(0, 0, 0), False, 0
     shape = shape_of(block, is_square)
-    if is_square:
-        return shape, True, shape.n_rows * shape.stride
-    return shape, False, subsets.layer_start(shape, subsets.layer_count(shape, marginals))
+    n_layers = subsets.layer_count(shape, marginals)
+    return shape, is_square, 0 if is_square else subsets.layer_start(shape, n_layers)
 
 
 def solve_cheap_blocks(
-    blocks: Blocks, answers: Answers, first: int, last: int, seconds: float
+    blocks: Blocks, answers: Answers, first: int, last: int, allowance: BlockAllowance
 ) -> None:
-    """Answer those of ``blocks.spans[first:last]`` that the cost model puts within ``seconds``.
+    """Answer those of ``blocks.spans[first:last]`` whose work is within the allowance.
 
     Marginals are computed if ``answers`` has room for them. A block that resists scaling stays
-    open, like the costly ones. Ctrl-C waits for this, so keep ``seconds`` to milliseconds.
+    open, like the costly ones. Ctrl-C waits for this, so keep the allowance small.
     """
     # A first call on large blocks should not wait to compile a kernel that has nothing to do.
     if blocks.logs.size < _NEVER_CHEAP**2 or _has_short_side(blocks.spans[first:last]):
-        _solve_cheap_blocks(blocks, answers, first, last, seconds)
+        _solve_cheap_blocks(blocks, answers, first, last, allowance)
 
 
 def _has_short_side(spans: Records) -> bool:
@@ -103,42 +127,54 @@ def _has_short_side(spans: Records) -> bool:
 
 @kernel
 def _solve_cheap_blocks(
-    blocks: Blocks, answers: Answers, first: int, last: int, seconds: float
+    blocks: Blocks, answers: Answers, first: int, last: int, allowance: BlockAllowance
 ) -> None:
     marginals = answers.marginals.size > 0
-    n_rows = stride = scratch = 0
+    n_rows = stride = layers_size = 0
     while first < last:
-        shape, _, needed = _choose(block_at(blocks, first), marginals, seconds)
+        shape, _, needed = _needs(block_at(blocks, first), marginals, allowance)
         n_rows, stride = max(n_rows, shape.n_rows), max(stride, shape.stride)
-        scratch = max(scratch, needed)
+        layers_size = max(layers_size, needed)
         dense, tables = new_dense(n_rows, stride), square.new_tables(stride, marginals)
-        room = _Room(n_rows, stride, dense, tables, aligned(scratch), aligned(2 * stride * stride))
-        first = _solve_in(room, blocks, answers, (first, last), seconds)
+        # One allocation serves all four arrays, since a small call would notice more.
+        size = stride * stride + WIDTH * (stride + 1)
+        floats = aligned(3 * size + layers_size)
+        room = _Room(
+            n_rows,
+            stride,
+            dense,
+            tables,
+            floats,
+            floats[size:],
+            floats[3 * size :],
+            floats[2 * size :],
+        )
+        first = _solve_in(room, blocks, answers, (first, last), allowance)
 
 
 @hot
 def _solve_in(
-    room: _Room, blocks: Blocks, answers: Answers, span: tuple[int, int], seconds: float
+    room: _Room, blocks: Blocks, answers: Answers, span: tuple[int, int], allowance: BlockAllowance
 ) -> int:
     """Return the first block of the span that does not fit the room, or the span's end."""
     marginals, dense = answers.marginals.size > 0, room.dense
     for index in range(*span):
         block = block_at(blocks, index)
-        shape, is_square, needed = _choose(block, marginals, seconds)
-        if shape.n_rows > room.n_rows or shape.stride > room.stride or needed > room.scratch.size:
+        shape, is_square, needed = _needs(block, marginals, allowance)
+        if shape.n_rows > room.n_rows or shape.stride > room.stride or needed > room.layers.size:
             return index
-        if not (needed and _load(block, shape, dense)):
+        if not (shape.n_rows and _load(block, shape, dense)):
             continue
         if is_square:
             value, error = _by_glynn(shape, room, marginals)
         else:
             layers = subsets.Layers(
-                shape, dense, room.scratch, subsets.layer_count(shape, marginals)
+                shape, dense, room.layers, subsets.layer_count(shape, marginals)
             )
             value, error = _forward(layers)
             if marginals:
                 subsets.start_back(layers)
-                subsets.rows_back(layers, room.sums, 0, shape.n_rows)
+                subsets.rows_back(layers, room.derivatives, 0, shape.n_rows)
                 subsets.weigh_unmatched_cols(layers)
         if error < np.inf:
             record = answers.records[index]
@@ -158,8 +194,8 @@ def _load(block: Block, shape: Shape, dense: Dense) -> bool:
 
 @hot
 def _by_glynn(shape: Shape, room: _Room, marginals: bool) -> tuple[float, float]:
-    tiles, sums = signs.Tiles(room.scratch, shape, 0, signs.tile_count(shape.n_rows)), room.sums
-    square.snap(shape, room.dense.entries, tiles.a)
+    tiles, sums = signs.Tiles(room.snapped, shape, 0, signs.tile_count(shape.n_rows)), room.sums
+    square.snap(shape, room.dense.entries, tiles.entries)
     if marginals:
         square.sum_minors(tiles, room.tables, sums)
         square.weigh_minors(shape, room.dense, sums)
@@ -183,16 +219,17 @@ class Draws(NamedTuple):
 
 @kernel
 def draw_cheap_blocks(
-    blocks: Blocks, span: tuple[int, int], seconds: float, rng: np.random.Generator, draws: Draws
+    blocks: Blocks,
+    span: tuple[int, int],
+    allowance: BlockAllowance,
+    rng: np.random.Generator,
+    draws: Draws,
 ) -> None:
-    """Draw exactly for those blocks in the span whose set-up is within ``seconds``.
-
-    A draw takes about 40 ns for each line of a block's longer side.
-    """
+    """Draw exactly for those blocks in the span whose layers are within the allowance."""
     for index in range(*span):
         block = block_at(blocks, index)
         shape = shape_of(block, False)
-        if subsets.seconds(shape, False) > seconds:
+        if _work_by_subsets(shape, False, allowance) > allowance.most:
             continue
         dense, n_layers = new_dense(shape.n_rows, shape.stride), subsets.layer_count(shape, True)
         layers = subsets.Layers(
@@ -206,3 +243,38 @@ def draw_cheap_blocks(
                 subsets.draw(layers, uniforms, chosen)
                 orient(block, chosen, draws.columns[draw : draw + 1], blocks.spans[index]["row"])
             draws.is_drawn[index] = True
+
+
+def count_cheap_blocks(
+    blocks: Blocks, integers: NDArray[Any], allowance: BlockAllowance, residue_updates: float
+) -> NDArray[Any]:
+    """Each block's count as an int, or 0 if it is left open. Weights are ``[member, position]``.
+
+    A count is read off its float if the error leaves one integer, and is found by residues if not.
+    """
+    answers = new_answers(blocks, False)
+    for first in range(0, blocks.spans.size, _BLOCKS_PER_SLICE):
+        last = min(first + _BLOCKS_PER_SLICE, blocks.spans.size)
+        solve_cheap_blocks(blocks, answers, first, last, allowance)
+    logs, errors, is_solved = (answers.records[name] for name in ("log_value", "above", "kind"))
+    values = np.exp(np.minimum(logs, 40))
+    is_sure = (is_solved != 0) & (values * (errors + 1e-14) < 0.25)
+    counts: NDArray[Any] = (np.rint(values) * is_sure).astype(np.int64).astype(object)
+    if integers.dtype != object and (unsure := np.flatnonzero((is_solved != 0) & ~is_sure)).size:
+        for indices in np.array_split(unsure, unsure.size // _BLOCKS_PER_SLICE + 1):
+            n_primes = modular.prime_count(logs[indices].max())
+            counts[indices] = _by_residues(blocks, integers, indices, n_primes, residue_updates)
+    return counts
+
+
+def _by_residues(
+    blocks: Blocks, words: NDArray[Any], indices: Integers, n_primes: int, allowance: float
+) -> NDArray[Any]:
+    primes = modular.primes(n_primes, WIDTH)
+    residues = np.zeros((len(primes) // WIDTH, indices.size, WIDTH))
+    for batch, found in zip(np.reshape(primes, (-1, WIDTH)).tolist(), residues, strict=True):
+        count_cheap(
+            blocks, words, Residues(indices, modular.with_inverses(batch), found), allowance
+        )
+    by_prime = np.hstack(list(residues)).T[:n_primes].astype(np.int64).astype(object)
+    return modular.reconstruct(list(by_prime), primes[:n_primes])

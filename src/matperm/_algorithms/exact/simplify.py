@@ -1,22 +1,34 @@
 """Changes to a block's weights that rounding hides, and that can bring it within reach."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.assignment.best import Scaling, best_assignment
-from matperm._algorithms.exact.slots import slot_logs
-from matperm._algorithms.exact.tree.graph import merged
-from matperm._algorithms.exact.tree.twins import entries_left, twins_of
+from matperm._algorithms.answers import Answer, Answers, Kind
+from matperm._algorithms.assignment.best import Scaling
+from matperm._algorithms.exact.tree.graph import entries_left, merged, scan_work, twins_of
+from matperm._algorithms.interface import Candidate, Goal, OpenBlock, Probe
+from matperm._algorithms.split import split_block
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Integers
 from matperm._kernels.compile import kernel
-from matperm._problem.blocks import FREE, Block, is_partial, slot_count
+from matperm._problem.blocks import (
+    FREE,
+    Block,
+    Blocks,
+    is_partial,
+    slot_count,
+    slot_logs,
+    slot_range,
+)
 
+_BYTES_PER_SLOT = 40.0
 _BALANCING_ROUNDS = 12
 # Merging saves little in a sparser block.
 _FEWEST_ENTRIES_PER_LINE = 4
-# Logs that agree to this are taken for equal, if they then agree to the next.
+# Logs are matched on a coarse grid, and are made equal only if none then changes by more than this.
 _GRID, _LARGEST_CHANGE = 2.0**-24, 5e-13
 
 
@@ -28,7 +40,70 @@ class Simpler(NamedTuple):
     error: float
 
 
-def without_negligible(block: Block) -> Simpler | None:
+def rescaled_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
+    return _candidate(with_proportional_lines_equal, opened, goal, probe)
+
+
+def pruned_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
+    return _candidate(without_negligible, opened, goal, probe)
+
+
+def _candidate(
+    simplify: Callable[[OpenBlock], Simpler | None], opened: OpenBlock, goal: Goal, probe: Probe
+) -> Candidate | None:
+    work, size = scan_work(opened.block), _BYTES_PER_SLOT * slot_count(opened.block)
+    if not (probe.affords(work) and (simpler := simplify(opened))):
+        return None
+    blocks = split_block(opened.block, simpler.logs)
+    return Simplified(opened, goal, work, size, work, simpler=simpler, blocks=blocks)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simplified(Candidate):
+    """A simplified block, as the independent pieces that it falls into."""
+
+    simpler: Simpler
+    blocks: Blocks  # Their positions are the block's slots
+
+    @property
+    def pieces(self) -> Blocks:
+        return self.blocks
+
+    @property
+    def _forced(self) -> slice:
+        return slice(self.blocks.members[0]["forced_start"], self.blocks.members[0]["forced_stop"])
+
+    def assemble(self, outcomes: Any) -> Answer | Indices:
+        return self._draws_from(outcomes) if self.goal.draws else self._answer_from(outcomes)
+
+    def _answer_from(self, answers: Answers) -> Answer:
+        pieces, (records, by_slot), marginals = self.blocks, answers, None
+        if self.goal.marginals:
+            used = slot_range(pieces, records.size - 1)[1] if records.size else 0
+            marginals = np.zeros(slot_count(self.opened.block))
+            marginals[pieces.positions[:used]] = by_slot[:used]
+            marginals[pieces.positions[self._forced]] = 1.0
+        taken_out = self.simpler.taken_out, pieces.members[0]["offset"]
+        logs = np.concatenate([records["log_value"], pieces.logs[self._forced], taken_out])
+        rounding = 2 * EPSILON * np.abs(logs).sum()
+        error = float(self.simpler.error + records["above"].sum() + rounding)
+        return Answer(math.fsum(logs), Kind.EXACT, error, error, marginals=marginals)
+
+    def _draws_from(self, draws: list[Indices]) -> Indices:
+        block, pieces = self.opened.block, self.blocks
+        n_entries, n_rows = block.logs.size, block.row_unmatched.size
+        columns = np.full((self.goal.draws, n_rows), FREE, np.int32)
+        forced = pieces.positions[self._forced]
+        forced = forced[forced < n_entries]
+        columns[:, block.row_start.searchsorted(forced, side="right") - 1] = block.cols[forced]
+        for index, (span, drawn) in enumerate(zip(pieces.spans, draws, strict=True)):
+            lines = pieces.positions[slice(*slot_range(pieces, index))][span["n_entries"] :]
+            rows, cols = np.split(lines - n_entries, [span["n_rows"]])
+            columns[:, rows] = np.append(cols - n_rows, FREE)[drawn]
+        return columns
+
+
+def without_negligible(opened: OpenBlock) -> Simpler | None:
     """Forbid the slots whose probabilities are proven to sum to less than EPSILON.
 
     Scale a best assignment's slots to 1. An assignment that uses another slot differs from the best
@@ -36,10 +111,11 @@ def without_negligible(block: Block) -> Simpler | None:
     That is its own times the chance of a random walk, once each line's other weights are divided by
     their sum where it passes 1.
     """
+    block = opened.block
     logs, floor = slot_logs(block), math.log(EPSILON / slot_count(block))
     if logs.min(initial=np.inf, where=logs > -np.inf) - logs.max() > floor:
         return None
-    col_of_row, scaling = best_assignment(block)
+    col_of_row, scaling = opened.assignment
     scaled, is_allowed = _scaled(block, logs, scaling), logs > -np.inf
     if not (is_allowed & (scaled < floor)).any():
         return None
@@ -108,8 +184,9 @@ def _balancing_shifts(steps: _Steps, n_nodes: int) -> Floats:
     return shifts
 
 
-def with_proportional_lines_equal(block: Block) -> Simpler | None:
-    """None unless that halves the entries that are left once equal lines merge."""
+def with_proportional_lines_equal(opened: OpenBlock) -> Simpler | None:
+    """Rescale, if that halves the entries that are left once equal lines merge."""
+    block = opened.block
     shifts = np.empty(block.row_unmatched.size + block.col_unmatched.size)
     if block.logs.size < _FEWEST_ENTRIES_PER_LINE * shifts.size:
         return None

@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.settings import Bethe, ModifiedBethe
+from matperm._algorithms.answers import Answer
+from matperm._algorithms.bethe.answer import PLAIN, answer_by
+from matperm._algorithms.bethe.propagation import Settings
 from matperm._algorithms.bounds.upper import fractional_bound
+from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.chain import Chain, Walker, make_chain, round_seconds
 from matperm._algorithms.mcmc.tilt import floored_logs, tilted
-from matperm._algorithms.method import Answer
 from matperm._algorithms.scaling.beliefs import BETHE, iterate_scaling, starting_beliefs
 from matperm._algorithms.scaling.padded import Padded
 from matperm._algorithms.smc.budget import Effort
@@ -50,10 +52,10 @@ class Guess(NamedTuple):
     share: float
 
 
-def propagate(method: Bethe | ModifiedBethe, block: Block, seconds: float) -> Answer:
+def propagate(settings: Settings, opened: OpenBlock, seconds: float) -> Answer:
     """A run that gives up if its Newton steps would take much longer than this."""
     seconds = min(max(seconds, _LEAST_NEWTON_SECONDS), 1e9)
-    return method.solve_block(block, newton_work=round(seconds / 5e-8))
+    return answer_by(settings._replace(max_newton_work=round(seconds / 5e-8)), opened)
 
 
 def modified_share(gain_per_row: float | Floats) -> Floats:
@@ -70,10 +72,11 @@ def _affordable_rounds(n_entries: int, n_cols: int, seconds: float) -> float:
     return _COUNTED_SHARE * (seconds - _CHAINS * _START_SECONDS) / round_seconds(n_entries, n_cols)
 
 
-def blended_marginals(block: Block, padded: Padded, modified: Answer, effort: Effort) -> Floats:
+def blended_marginals(opened: OpenBlock, modified: Answer, effort: Effort) -> Floats:
     """By slot."""
     error, seconds, rng, runner = effort
-    guess = _first_guess(block, padded, modified, seconds)
+    block, padded = opened.block, opened.padded
+    guess = _first_guess(opened, padded, modified, seconds)
     affordable = _affordable_rounds(padded.logs.size, padded.n_cols, seconds)
     rounds = int(min(affordable, (2 / max(error, 1e-9)) ** 2, _MOST_ROUNDS) / _CHAINS)
     if guess and (rounds < _FEWEST_ROUNDS or _choosiness(block, guess.plain) < _FLAT * error):
@@ -92,13 +95,15 @@ def _choosiness(block: Block, marginals: Floats) -> float:
     return float(max(by_row.max(), np.bincount(block.cols, squares).max()))
 
 
-def _first_guess(block: Block, padded: Padded, modified: Answer, seconds: float) -> Guess | None:
+def _first_guess(
+    opened: OpenBlock, padded: Padded, modified: Answer, seconds: float
+) -> Guess | None:
     """None if neither Bethe method converged."""
     assert modified.marginals is not None
     alone = None if modified.unconverged else Guess(modified.marginals, 0 * modified.marginals, 0)
     if alone and _least_gain(padded, modified, _GAIN_SHARE * seconds) > _LARGE_GAIN:
         return alone
-    plain = propagate(Bethe(), block, seconds / 2)
+    plain = propagate(PLAIN, opened, seconds / 2)
     assert plain.marginals is not None
     if plain.unconverged:
         return alone

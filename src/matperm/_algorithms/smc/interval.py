@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.bounds.proven import Ends
-from matperm._algorithms.method import Answer, Kind
 from matperm._kernels.arrays import Floats
 
 _NORMAL_QUANTILE = 1.959964

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.interface import Work
 from matperm._errors import option
 from matperm._kernels.arrays import Floats
 
-# Smaller blocks cannot fill a device, and take a processor milliseconds.
+# Smaller blocks cannot fill a device, and are quick on a processor.
 SMALLEST = 28
 
 
@@ -18,15 +19,14 @@ class Layout(NamedTuple):
     table_rows: int = 7  # Odd, so that negating an entry negates its term's sign
     gray_rows: int = 5
     thread_rows: int = 7  # Within a block
-    launch_rows: int = 33  # All that vary within a chunk; a few hundredths of a second on an H100
+    launch_rows: int = 33  # All that vary within a chunk, which is short enough for Ctrl-C
 
 
 LAYOUT = Layout()
 
 
-def seconds(n: int) -> float:
-    """The fixed cost model, for an H100."""
-    return 5e-4 + n * 2.0**n * 6.5e-14
+def work(n: int) -> Work:
+    return {"gpu launch": 1, "gpu factor": n * 2.0**n}
 
 
 def chunk_count(n: int) -> int:

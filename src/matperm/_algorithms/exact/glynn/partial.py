@@ -35,24 +35,24 @@ def _degrees(shape: Shape, optional_rows: int, col: int) -> tuple[int, int]:
 
 @jitable
 def _spacing(shape: Shape) -> int:
-    """A polynomial's coefficients are quads, with room for a zero above."""
+    """The quads that one polynomial takes: its coefficients, and a zero above them."""
     return shape.n_rows + 2
 
 
 def new_tables(shape: Shape, minors: bool) -> Tables:
-    """Minors keep the polynomial before each column, one of derivatives, and a tile a column."""
+    """Minors need the polynomial before each column, one of derivatives, and a tile a column."""
     quads = (shape.n_cols + 1) * _spacing(shape) + 2 * shape.n_cols if minors else _spacing(shape)
     return signs.new_tables(shape, 4 * quads, minors)
 
 
 @hot_kernel
-def seconds(shape: Shape, optional_rows: int, minors: bool) -> float:
-    """The fixed cost model, for one core."""
+def coefficient_updates(shape: Shape, optional_rows: int, minors: bool, width: int) -> float:
+    """The work, in vectors of this width. The factors were timed on one Zen 5 core."""
     coefficients = 0
     for col in range(shape.n_cols):
         lowest, highest = _degrees(shape, optional_rows, col)
         coefficients += highest - lowest + 4
-    return coefficients * (3.5 if minors else 1) * 3e-10 / WIDTH * 2.0 ** (shape.n_rows - 1)
+    return coefficients * (3.5 if minors else 1) / width * 2.0 ** (shape.n_rows - 1)
 
 
 @hot
@@ -128,7 +128,7 @@ def _pass_back(
 
 @hot_kernel
 def sum_tiles(tiles: Tiles, unmatched: Unmatched, tables: Tables, sums: Floats) -> None:
-    """As the square formula's. If ``sums`` has room for them, it gets the minors too."""
+    """As ``square.sum_tiles``. If ``sums`` has room for them, it gets the minors too."""
     shape, minors = tiles.shape, sums.size > 2
     step, slopes = (
         minors * _spacing(shape),

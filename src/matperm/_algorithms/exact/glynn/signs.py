@@ -29,7 +29,7 @@ from matperm._kernels.lanes import (
 _LANE_ROWS = WIDTH.bit_length() - 1
 _TILE_ROWS = _LANE_ROWS + 3
 SMALLEST = _TILE_ROWS + 1
-# Tiles are numbered in 64 bits. Time runs out long before.
+# Tiles are numbered in 64 bits, which is far more than any run could sum.
 LARGEST = 64
 # [row, lane]: each lane's sign for the first rows, and then the product of those.
 _LANE_SIGNS = 1.0 - 2 * (np.arange(WIDTH) >> np.arange(_LANE_ROWS)[:, None] & 1)
@@ -43,7 +43,7 @@ Tile = tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]
 class Tiles(NamedTuple):
     """Some of a matrix's sign patterns."""
 
-    a: Floats
+    entries: Floats
     shape: Shape
     first: int
     last: int
@@ -54,7 +54,7 @@ class Tables(NamedTuple):
 
     low: Floats  # [column, 4, lane]: signed sums of the first rows
     high: Floats  # [2, column]: of the others, for both signs of the tile's last row
-    products: Floats  # For the formula's own use
+    products: Floats  # Partial products, which the formulas keep for minors
     moments: Floats  # For minors, [row - _LANE_ROWS, column, lane]; last comes the running total
 
 
@@ -85,7 +85,8 @@ def tile_count(n: int) -> int:
 def error_bound(shape: Shape, value: float, size: float) -> float:
     """The relative error of a balanced matrix's ``value``, whose terms' magnitudes sum to ``size``.
 
-    It is infinite if they cancel much more than those of a flat matrix, the worst known.
+    It is infinite if they cancel much more than those of a flat matrix, the worst known, whose
+    ``size / value`` grows about as exp(0.4 n). The factors in front leave a margin above that.
     """
     n = shape.n_rows
     if not 0 < size <= value * (2e3 if n < 22 else 0.4 * math.exp(0.4 * n)):
@@ -128,7 +129,7 @@ def _flipping_row(tile: int) -> int:
 
 @hot
 def advance(tiles: Tiles, high: Floats, tile: int) -> None:
-    a, stride, row = tiles.a, tiles.shape.stride, _flipping_row(tile)
+    a, stride, row = tiles.entries, tiles.shape.stride, _flipping_row(tile)
     step = -2 * _sign(tile, row)
     for col in range(0, stride, WIDTH):
         change = load(a, row * stride + col) * step

@@ -1,8 +1,5 @@
 """Glynn's formula: the permanent is the mean, over row signs δ, of ∏δ · ∏_j Σ_i δ_i a_ij."""
 
-import numpy as np
-
-from matperm._algorithms.exact.balance import balance_seconds
 from matperm._algorithms.exact.dense import Dense, Shape, optional_cols, padded, shape_of
 from matperm._algorithms.exact.glynn import signs
 from matperm._algorithms.exact.glynn.signs import (
@@ -23,23 +20,20 @@ from matperm._problem.blocks import Block
 
 @jitable
 def new_tables(n: int, minors: bool) -> Tables:
-    """Minors keep a tile of products for each pair of columns."""
+    """With minors, the tables also hold a tile of products for each pair of columns."""
     return signs.new_tables(Shape(n, n, padded(n)), minors * 4 * n, minors)
 
 
 @jitable
-def seconds(n: int, minors: bool) -> float:
-    """The fixed cost model, for one core."""
-    return (n + 3) * (4 if minors else 1) * 2.6e-10 / WIDTH * (1 << (n - 2))
+def multiplications(n: int, minors: bool, width: int) -> float:
+    """The work, in products of vectors of this width. The factors were timed on one Zen 5 core."""
+    return (n + 3) * (4 if minors else 1) / width * 2.0 * (1 << (n - 2))
 
 
 @jitable
-def block_seconds(block: Block, minors: bool) -> float:
-    """With the scaling; infinite where the formula does not apply."""
-    shape = shape_of(block, True)
-    if signs.SMALLEST <= shape.n_rows <= signs.LARGEST and not optional_cols(block):
-        return seconds(shape.n_rows, minors) + balance_seconds(shape)
-    return np.inf
+def applies(block: Block) -> bool:
+    n = shape_of(block, True).n_rows
+    return signs.SMALLEST <= n <= signs.LARGEST and not optional_cols(block)
 
 
 @hot_kernel

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact.balance import balance_seconds
 from matperm._algorithms.exact.dense import Dense, Shape
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable
@@ -41,18 +40,22 @@ def layer_start(shape: Shape, layer: int) -> int:
 
 @jitable
 def layer_count(shape: Shape, keep: bool) -> int:
-    """Two that take turns; or all of them, and then two more for the way back."""
+    """Two layers take turns. If all are kept, the way back needs two more."""
     return shape.n_rows + 3 if keep else 2
 
 
 @jitable
-def seconds(shape: Shape, marginals: bool) -> float:
-    """The fixed cost model, for one core. Large layers miss the cache."""
+def passes(shape: Shape, marginals: bool) -> float:
+    """Over a layer. The way back was timed at 2.5 times the way forward, on one Zen 5 core."""
+    return shape.n_rows * (3.5 if marginals else 1.0)
+
+
+@jitable
+def updates_per_pass(shape: Shape) -> float:
+    """In vectors. Those of a layer that outgrows the cache were timed at 2.4 times the others."""
     if shape.n_cols > _LARGEST:
         return np.inf
-    per_state = (4 + shape.n_cols) * (2.5e-10 if shape.n_cols < 20 else 6e-10) / WIDTH
-    per_row = (per_state * (1 << shape.n_cols) + 2e-8) * (3.5 if marginals else 1)
-    return shape.n_rows * per_row + balance_seconds(shape)
+    return (4 + shape.n_cols) * (1.0 if shape.n_cols < 20 else 2.4) / WIDTH * (1 << shape.n_cols)
 
 
 @jitable
@@ -114,10 +117,6 @@ def step_forward(layers: Layers, row: int, first: int, last: int) -> None:
         store(sums, weights, target + used)
 
 
-def square_seconds(shape: Shape) -> float:
-    return (4 + shape.n_cols) * 5e-10 * 2.0**shape.n_cols
-
-
 @hot_kernel
 def fill_square(layers: Layers, first: int, last: int) -> None:
     """If every line is assigned, a set's size tells its layer. So all the layers fit in one."""
@@ -150,13 +149,13 @@ def start_back(layers: Layers) -> None:
 
 
 @jitable
-def slopes_size(shape: Shape) -> int:
+def derivatives_size(shape: Shape) -> int:
     return (shape.stride + 1) * WIDTH
 
 
 @hot_kernel
-def step_back(layers: Layers, row: int, first: int, last: int, slopes: Floats) -> None:
-    """Take a row back. ``slopes`` gets, by column and then for none, lanes of its derivatives."""
+def step_back(layers: Layers, row: int, first: int, last: int, derivatives: Floats) -> None:
+    """Take a row back. ``derivatives`` gets a vector for each column, and one for taking none."""
     shape, dense, weights, _ = layers
     before, source = layer_start(shape, row), _back_start(shape, row + 1)
     entries, at, stay = dense.entries, row * shape.stride, dense.row_unmatched[row]
@@ -166,7 +165,7 @@ def step_back(layers: Layers, row: int, first: int, last: int, slopes: Floats) -
     a0, a1, a2 = lacks0 * entries[at], lacks1 * entries[at + 1], lacks2 * entries[at + 2]
     none = s0 = s1 = s2 = broadcast(0.0)
     for col in range(shape.stride):
-        store(none, slopes, col * WIDTH)
+        store(none, derivatives, col * WIDTH)
     for used in range(first, last, WIDTH):
         here, rest, past = source + used, ~used & columns, load(weights, before + used)
         g, g0 = load(weights, here), load(weights, here + 1)
@@ -176,21 +175,21 @@ def step_back(layers: Layers, row: int, first: int, last: int, slopes: Floats) -
         while rest:
             col, g = trailing_zeros(rest), load(weights, here + (rest & -rest))
             sums += entries[np.uint64(at + col)] * g
-            store(load(slopes, col * WIDTH) + past * g, slopes, col * WIDTH)
+            store(load(derivatives, col * WIDTH) + past * g, derivatives, col * WIDTH)
             rest &= rest - 1
         store(sums, weights, target + used)
-    store(s0 * lacks0, slopes, 0)
-    store(s1 * lacks1, slopes, WIDTH)
-    store(load(slopes, 2 * WIDTH) + s2 * lacks2, slopes, 2 * WIDTH)
-    store(none, slopes, shape.stride * WIDTH)
+    store(s0 * lacks0, derivatives, 0)
+    store(s1 * lacks1, derivatives, WIDTH)
+    store(load(derivatives, 2 * WIDTH) + s2 * lacks2, derivatives, 2 * WIDTH)
+    store(none, derivatives, shape.stride * WIDTH)
 
 
 @hot_kernel
-def weigh_row(shape: Shape, dense: Dense, row: int, slopes: Floats) -> None:
+def weigh_row(shape: Shape, dense: Dense, row: int, derivatives: Floats) -> None:
     """Replace a row's weights by their probabilities."""
     for col in range(shape.n_cols):
-        dense.entries[row * shape.stride + col] *= total(load(slopes, col * WIDTH))
-    dense.row_unmatched[row] *= total(load(slopes, shape.stride * WIDTH))
+        dense.entries[row * shape.stride + col] *= total(load(derivatives, col * WIDTH))
+    dense.row_unmatched[row] *= total(load(derivatives, shape.stride * WIDTH))
 
 
 @hot_kernel
@@ -200,15 +199,15 @@ def rows_forward(layers: Layers, first: int, last: int) -> None:
 
 
 @hot_kernel
-def rows_back(layers: Layers, slopes: Floats, first: int, last: int) -> None:
+def rows_back(layers: Layers, derivatives: Floats, first: int, last: int) -> None:
     for row in range(last - 1, first - 1, -1):
-        step_back(layers, row, 0, state_count(layers.shape), slopes)
-        weigh_row(layers.shape, layers.dense, row, slopes)
+        step_back(layers, row, 0, state_count(layers.shape), derivatives)
+        weigh_row(layers.shape, layers.dense, row, derivatives)
 
 
 @hot_kernel
 def weigh_unmatched_cols(layers: Layers) -> None:
-    """The same for the columns' unmatched weights, once all rows are back. Spoils layer 0."""
+    """As ``weigh_row``, for the columns' unmatched weights. This overwrites layer 0."""
     shape, dense, weights, _ = layers
     back = _back_start(shape, 0)
     for used in range(0, state_count(shape), WIDTH):

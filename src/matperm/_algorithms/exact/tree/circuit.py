@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact.tree.graph import Graph, fewest
-from matperm._algorithms.exact.tree.outline import at
+from matperm._algorithms.exact.tree.graph import NONE, Graph, fewest
+from matperm._algorithms.exact.tree.search import at
 from matperm._algorithms.exact.tree.tables import Tables
-from matperm._algorithms.exact.tree.twins import NONE
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, kernel
 from matperm._kernels.containers import filled, group_by

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact.tree.graph import Graph, with_ends
-from matperm._algorithms.exact.tree.twins import NONE
+from matperm._algorithms.exact.tree.graph import NONE, Graph, with_ends
 from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.compile import hot, jitable, kernel
 from matperm._kernels.containers import filled, new_heap, pop, push, root_of
@@ -19,7 +18,7 @@ from matperm._kernels.containers import filled, new_heap, pop, push, root_of
 _WIDEST, _WIDEST_IF_LARGE, _LARGE = 100, 40, 20_000
 # Lines with more leaves are left until last, since keeping up their degree would be quadratic.
 _HUB = 64
-# The lines of a huge graph that are tried by themselves first.
+# This many lines of a huge graph are tried by themselves first.
 _PART = 15_000
 
 
@@ -30,7 +29,7 @@ def _leaves_of(graph: Graph, line: int) -> Indices:
 
 @hot
 def _bits(graph: Graph, line: int) -> float:
-    """In sixteenths, so that sums are exact."""
+    """The bits of a line's state, rounded up to sixteenths so that sums are exact."""
     return (
         1.0 if graph.copies[line] == 1 else math.ceil(16 * math.log2(graph.copies[line] + 1)) / 16
     )

@@ -1,11 +1,15 @@
-"""Choosing a tree for a block, within a given amount of work."""
+"""Choosing a tree within an allowance of work, by outlining its tables without filling them.
+
+A table's *open* lines have leaves both inside and outside its subtree. Its states are the ways to
+have used them.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact.tree.graph import Graph, graphs_of
+from matperm._algorithms.exact.tree.graph import Graph, fewest, graphs_of, is_open_end
 from matperm._algorithms.exact.tree.orders import (
     build_tree,
     children_first,
@@ -13,33 +17,218 @@ from matperm._algorithms.exact.tree.orders import (
     order_by_degree,
     order_by_sweep,
 )
-from matperm._algorithms.exact.tree.outline import (
-    KEY_BITS,
-    Outline,
-    Stage,
-    anneal,
-    new_outline,
-    outline_tree,
-)
-from matperm._kernels.arrays import Indices
+from matperm._kernels.arrays import Indices, Integers, Records
+from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import Block
 
-# The cost model for the search itself.
-_SECONDS_PER_GUESS, SECONDS_PER_GUESSED_LEAF = 1e-4, 3e-7
-_SECONDS_PER_SWAP = 1.6e-7
-# Of the time that a tree would take, the share worth spending to find a better one.
+# A key is one word, or several where few states are spread over many lines, as in a staircase.
+WORD_BITS, MOST_WORDS = 63, 4
+KEY_BITS = WORD_BITS * MOST_WORDS
+# A tree that is wider on average is given up, which keeps memory linear in the leaves.
+_MEAN_WIDTH, _SPARE_LINES = 16, 4_000_000
+
+FACTS = np.dtype(
+    [
+        ("width", np.int32),  # Its open lines
+        ("least", np.int32),  # The range of: open rows used, less open columns used
+        ("most", np.int32),
+        ("choices", np.float32),  # The log of the number of ways to take its leaves
+        ("states", np.float64),
+        ("gates", np.float64),  # The products that make it
+        ("work", np.float64),
+    ]
+)
+
+
+class Outline(NamedTuple):
+    """By node, with two spare nodes for trials."""
+
+    facts: Records
+    first: Integers  # Where its open lines start in the next two
+    lines: Indices  # Ascending
+    inside: Indices  # How much of each line's room lies in the subtree
+    spacing: int  # The room that each node has; 0 if they are packed
+
+
+def new_outline(n_nodes: int, spacing: int) -> Outline:
+    packed = min(n_nodes * KEY_BITS, n_nodes * _MEAN_WIDTH + _SPARE_LINES)
+    lines, inside = np.empty((2, (n_nodes + 2) * spacing or packed), np.int32)
+    return Outline(
+        np.zeros(n_nodes + 2, FACTS), np.empty(n_nodes + 2, np.int64), lines, inside, spacing
+    )
+
+
+@jitable
+def join_work(pairs: float, gates: float, states: float) -> float:
+    """The steps of a join that tries these pairs of states, makes these gates and these states.
+
+    The weights, and the penalty on tables that outgrow each cache, were timed on one Zen 5 core.
+    """
+    misses = 1.0 if states < 3e4 else 2.0 if states < 1e6 else 5.0
+    return 200 + 3 * pairs + misses * (10 * gates + 12 * states)
+
+
+@hot
+def at(index: int) -> np.uint64:
+    """Unsigned, which spares the test for a negative index."""
+    return np.uint64(index)
+
+
+@hot
+def field_bits(copies: int) -> int:
+    """The bits that count a line's used copies; beyond one copy, with a bit for overflow."""
+    bits = 1
+    while copies >> bits:
+        bits += 1
+    return bits + (copies > 1)
+
+
+@hot
+def _usage(graph: Graph, line: int, inside: int) -> tuple[int, int]:
+    copies = graph.copies[line]
+    return max(0, copies - (graph.room[line] - inside)), min(copies, inside)
+
+
+@hot
+def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: int) -> float:
+    """Outline ``node`` as the join of two others. Return its work, infinite if it is too wide."""
+    facts, first, lines, inside, spacing = outline
+    a, b, out = facts[left], facts[right], facts[node]
+    least, most = a["least"] + b["least"], a["most"] + b["most"]
+    i, j, width, bits = first[left], first[right], 0, 0
+    left_end, right_end, room = i + a["width"], j + b["width"], spacing or lines.size - first[node]
+    fitting = closing = ways = 1.0
+    mean = variance = span = 0.0
+    while i < left_end or j < right_end:
+        in_left = j == right_end or (i < left_end and lines[at(i)] <= lines[at(j)])
+        in_right = i == left_end or (j < right_end and lines[at(j)] <= lines[at(i)])
+        line = lines[at(i)] if in_left else lines[at(j)]
+        from_left = inside[at(i)] if in_left else 0
+        from_right = inside[at(j)] if in_right else 0
+        i, j, sign = i + in_left, j + in_right, 1 if line < graph.n_rows else -1
+        bits += field_bits(graph.copies[line])
+        if from_left + from_right == graph.room[line]:
+            low, high = _usage(graph, line, from_left)
+            least, most = least - sign * graph.copies[line], most - sign * graph.copies[line]
+            closing *= high - low + 1
+            continue
+        if width == room:
+            return np.inf
+        lines[at(first[node] + width)], inside[at(first[node] + width)] = (
+            line,
+            from_left + from_right,
+        )
+        # A run keeps the states that use too few of a line's copies, until the line closes.
+        high = min(graph.copies[line], from_left + from_right)
+        width, ways, span = width + 1, ways * (high + 1), span + high
+        mean += sign * high * 0.5
+        variance += high * (high + 2) * (1 / 12)
+        # Of the four ways for two tables to use a shared line, one uses it twice.
+        fitting *= 0.75 if in_left and in_right else 1.0
+    # The states are those ways whose balance of rows and columns lies in range. That is a normal
+    # tail, with a polynomial that follows the binomial's: it reaches 2 ln 2 at the far end.
+    gap = max(0.0, least - mean, mean - most)
+    skew = min(1.0, 2 * gap / (span + 1e-9)) ** 2
+    tail = gap * gap / (2 * variance + 1e-9) * (1 + skew / 6 + 0.22 * skew**3)
+    share = (most - least + 1) / math.sqrt(2 * math.pi * variance * (1 - skew) + 1)
+    out["width"], out["least"], out["most"] = width, least, most
+    out["choices"] = a["choices"] + b["choices"]
+    states = max(1.0, ways * math.exp(-tail) * min(1.0, share))
+    states = min(states, math.exp(out["choices"])) if out["choices"] < 40 else states
+    pairs = max(a["states"] * b["states"] / closing, states)
+    out["states"], out["gates"] = states, max(pairs * fitting, states)
+    out["work"] = join_work(pairs + a["states"] + b["states"], out["gates"], states)
+    out["work"] *= 1 if bits <= WORD_BITS else 2
+    return float(out["work"]) if bits <= KEY_BITS else np.inf
+
+
+@hot_kernel
+def outline_tree(
+    graph: Graph, children: Indices, order: Indices, outline: Outline, most: float
+) -> float:
+    """Return the work of all the joins, infinite if one is too wide or it passes ``most``."""
+    work, used = 0.0, 0
+    for node in order:
+        outline.first[node] = used
+        if node < graph.most.size and used + 2 <= outline.lines.size:
+            _outline_leaf(graph, outline, node)
+        elif node < graph.most.size:
+            return np.inf
+        else:
+            work += outline_join(graph, outline, children[node, 0], children[node, 1], node)
+        if work > most:
+            return np.inf
+        used += outline.spacing or outline.facts[node]["width"]
+    outline.first[-2], outline.first[-1] = used, used + outline.spacing
+    return work
+
+
+@hot
+def _outline_leaf(graph: Graph, outline: Outline, leaf: int) -> None:
+    facts, width, sign = outline.facts[leaf], 0, 0
+    low, high = fewest(graph, leaf), graph.most[leaf]
+    for side in range(2):
+        if is_open_end(graph, leaf, side):
+            place = outline.first[leaf] + width
+            outline.lines[place], outline.inside[place] = graph.ends[leaf, side], high
+            width, sign = width + 1, sign + 1 - 2 * side
+    facts["width"], facts["states"] = width, high - low + 1
+    facts["least"], facts["most"] = min(sign * low, sign * high), max(sign * low, sign * high)
+    facts["choices"] = math.log(2) if high - low == 1 else math.log(facts["states"])
+
+
+class Stage(NamedTuple):
+    inverse_temperature: float
+    seed: int
+    sweeps: int
+
+
+@hot_kernel
+def anneal(graph: Graph, children: Indices, outline: Outline, stage: Stage) -> None:
+    """At each node, try swapping a child and a grandchild (Kalachev, Panteleev and Yung, 2021)."""
+    facts, first, lines, inside, _ = outline
+    n_leaves, trial = graph.most.size, children.shape[0]
+    inverse_temperature, random, sweeps = stage
+    for _ in range(sweeps):
+        for node in range(n_leaves, trial):
+            random = random * 6364136223846793005 + 1442695040888963407
+            side, which = random >> 62 & 1, random >> 61 & 1
+            side = side if children[node, side] >= n_leaves else 1 - side
+            child, uncle = children[node, side], children[node, 1 - side]
+            if child < n_leaves:
+                continue
+            stays, moves = children[child, which], children[child, 1 - which]
+            uniform = ((random >> 30 & 0xFFFFFF) + 1) / 0x1000000
+            allowed = (facts[node]["work"] + facts[child]["work"]) * uniform ** (
+                -1 / inverse_temperature
+            )
+            allowed -= outline_join(graph, outline, stays, uncle, trial)
+            if allowed <= 0 or outline_join(graph, outline, trial, moves, trial + 1) > allowed:
+                continue
+            children[child, 1 - which], children[node, 1 - side] = uncle, moves
+            facts[child], facts[node] = facts[trial], facts[trial + 1]
+            for k in range(facts[child]["width"]):
+                source, target = first[trial] + k, first[child] + k
+                lines[target], inside[target] = lines[source], inside[source]
+
+
+# The search's own work is counted in steps too, as timed beside the joins.
+_WORK_PER_GUESS, WORK_PER_GUESSED_LEAF, _WORK_PER_SWAP = 200_000, 600, 320
+# A kernel returns after this many steps, so that Ctrl-C is heard.
+WORK_PER_CALL = 1e8
+# The search for a better tree may take this share of the best tree's work.
 _SEARCH_SHARE = 0.3
 _FEWEST_SWEEPS = 40
-# No search or probe brings a tree that takes this long within reach.
-_HOPELESS = 1e13
-# The open lines that annealing leaves room for, unless the tree has more.
+# No search or probe brings a tree that takes this many steps within reach.
+_HOPELESS = 2e22
+# Annealing leaves room for this many open lines in a table, unless the tree has more.
 _ROOM = 64
-_COLDNESS = np.geomspace(4.0, 40.0, 20)
+_INVERSE_TEMPERATURES = np.geomspace(4.0, 40.0, 20)
 
 
 class Tree(NamedTuple):
-    seconds: float
+    work: float
     graph: Graph
     children: Indices
     order: Indices  # Children first
@@ -50,8 +239,8 @@ def _outlined(graph: Graph, children: Indices, spacing: int, most: float = _HOPE
     order = np.empty(len(children), np.int32)
     children_first(children, order)
     outline = new_outline(order.size, spacing)
-    seconds = outline_tree(graph, children, order, outline, most)
-    return Tree(seconds, graph, children, order, outline)
+    work = outline_tree(graph, children, order, outline, most)
+    return Tree(work, graph, children, order, outline)
 
 
 def first_guess(block: Block, twin: Indices) -> Tree | None:
@@ -60,7 +249,7 @@ def first_guess(block: Block, twin: Indices) -> Tree | None:
     for graph in graphs_of(block, twin, KEY_BITS):
         order, n_leaves = np.empty(graph.copies.size, np.int32), graph.most.size
         for side in (0, 1, None):
-            if best and best.seconds < _SECONDS_PER_GUESS + 2 * SECONDS_PER_GUESSED_LEAF * n_leaves:
+            if best and best.work < _WORK_PER_GUESS + 2 * WORK_PER_GUESSED_LEAF * n_leaves:
                 break
             if side is not None:
                 order_by_sweep(graph, side, order)
@@ -68,35 +257,40 @@ def first_guess(block: Block, twin: Indices) -> Tree | None:
                 continue
             children = np.empty((2 * n_leaves - 1, 2), np.int32)
             build_tree(graph, order, side is not None, children)
-            tree = _outlined(graph, children, 0, best.seconds if best else _HOPELESS)
-            if tree.seconds < (best.seconds if best else math.inf):
+            tree = _outlined(graph, children, 0, best.work if best else _HOPELESS)
+            if tree.work < (best.work if best else math.inf):
                 best = tree
         # The first way merges the most, so the others cost more to try than it did.
-        if best and best.seconds < _SECONDS_PER_GUESS + SECONDS_PER_GUESSED_LEAF * n_leaves:
+        if best and best.work < _WORK_PER_GUESS + WORK_PER_GUESSED_LEAF * n_leaves:
             break
     return best
 
 
-def improve(tree: Tree, work: float) -> tuple[Tree, float]:
+def improve(tree: Tree, allowance: float) -> tuple[Tree, float]:
     """Anneal for longer and longer, while that may pay. Return the best tree and the work spent."""
     widths = tree.outline.facts["width"]
     spacing, mean_width = max(_ROOM, int(widths.max())), widths.mean()
-    sweep_seconds = _SECONDS_PER_SWAP * (1 + mean_width / 8) * tree.graph.most.size
+    sweep_work = _WORK_PER_SWAP * (1 + mean_width / 8) * tree.graph.most.size
     sweeps, spent = _FEWEST_SWEEPS, 0.0
     while True:
-        left = min(work, _SEARCH_SHARE * tree.seconds) - spent
-        sweeps = min(sweeps, int(left / sweep_seconds))
+        left = min(allowance, _SEARCH_SHARE * tree.work) - spent
+        sweeps = min(sweeps, int(left / sweep_work))
         if sweeps < _FEWEST_SWEEPS:
             return tree, spent
         trial = _outlined(tree.graph, tree.children.copy(), spacing)
-        at_once = max(1, int(0.05 / sweep_seconds))
-        for stage, coldness in enumerate(_COLDNESS):
-            for done in range(0, sweeps // _COLDNESS.size, at_once):
+        at_once = max(1, int(WORK_PER_CALL / sweep_work))
+        for stage, inverse_temperature in enumerate(_INVERSE_TEMPERATURES):
+            for done in range(0, sweeps // _INVERSE_TEMPERATURES.size, at_once):
                 stop_if_abandoned()
-                count = min(at_once, sweeps // _COLDNESS.size - done)
-                seed = (sweeps * _COLDNESS.size + stage) * 1_000_003 + done
-                anneal(trial.graph, trial.children, trial.outline, Stage(coldness, seed, count))
+                count = min(at_once, sweeps // _INVERSE_TEMPERATURES.size - done)
+                seed = (sweeps * _INVERSE_TEMPERATURES.size + stage) * 1_000_003 + done
+                anneal(
+                    trial.graph,
+                    trial.children,
+                    trial.outline,
+                    Stage(inverse_temperature, seed, count),
+                )
         tree = min(
-            tree, _outlined(trial.graph, trial.children, spacing), key=lambda tree: tree.seconds
+            tree, _outlined(trial.graph, trial.children, spacing), key=lambda tree: tree.work
         )
-        spent, sweeps = spent + sweeps * sweep_seconds, 3 * sweeps
+        spent, sweeps = spent + sweeps * sweep_work, 3 * sweeps

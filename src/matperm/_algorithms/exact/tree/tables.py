@@ -1,8 +1,8 @@
 """The dynamic program: tables of reachable states, joined two at a time on a stack.
 
-A state's value is either residues modulo some primes, or a *wide* float: ``(m, e)`` for
-``m · exp(e)``, with e a multiple of ``GRAIN``. Wide floats neither overflow nor underflow, so the
-weights need no scaling.
+A state's key has a field for each open line. Its value is either residues modulo some primes, or a
+*wide* float: ``(m, e)`` for ``m · exp(e)``, with e a multiple of ``GRAIN``. Wide floats neither
+overflow nor underflow, so the weights need no scaling.
 """
 
 import math
@@ -11,21 +11,87 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.exact.modular import multiply, reduce
-from matperm._algorithms.exact.tree.graph import Graph, fewest
-from matperm._algorithms.exact.tree.outline import at, join_seconds
-from matperm._algorithms.exact.tree.steps import BIAS, CLOSING, FULL, GUARDS, SINGLES, Steps
-from matperm._algorithms.exact.tree.twins import NONE, SCRAMBLE
+from matperm._algorithms.exact.tree.graph import NONE, SCRAMBLE, Graph, fewest
+from matperm._algorithms.exact.tree.search import (
+    MOST_WORDS,
+    WORD_BITS,
+    Outline,
+    Tree,
+    at,
+    field_bits,
+    join_work,
+)
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
-from matperm._kernels.compile import hot, hot_kernel, jitable
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+from matperm._kernels.containers import filled
 from matperm._kernels.lanes import WIDTH, Lanes, load, store
+
+# These masks are what an instruction knows of one word of its keys.
+FULL = 0  # For a leaf, the key of taking it once; for a join, of the closing lines used up
+CLOSING = 1  # The fields of the lines that close
+SINGLES = 2  # The fields of one bit
+GUARDS = 3  # The top bits of the others
+BIAS = 4  # Added to those, it carries into the guard when they pass their line's copies
+
+
+class Instructions(NamedTuple):
+    """Each instruction loads a leaf, or joins the last two tables."""
+
+    nodes: Indices
+    masks: Integers  # [instruction, word, 5]
+
+
+def instructions_of(tree: Tree) -> Instructions | None:
+    """None if the keys do not fit."""
+    for words in (1, MOST_WORDS):
+        instructions = Instructions(tree.order, np.zeros((tree.order.size, words, 5), np.int64))
+        if _write_masks(tree.graph, tree.children, tree.outline, instructions):
+            return instructions
+    return None
+
+
+@kernel
+def _write_masks(
+    graph: Graph, children: Indices, outline: Outline, instructions: Instructions
+) -> bool:
+    """Place each line in the keys, from the root down. False if they do not fit."""
+    words = instructions.masks.shape[1]
+    limits, in_use = np.zeros(words, np.int64), np.zeros(words, np.int64)
+    word_of, shift_of = filled(graph.copies.size, NONE), filled(graph.copies.size, 0)
+    for index in range(instructions.nodes.size - 1, -1, -1):
+        node, masks = instructions.nodes[index], instructions.masks
+        is_leaf = node < graph.most.size
+        # A line that the node's left child has, and it has not, closes here and needs a place.
+        for turn in range(1 if is_leaf else 2):
+            source = children[node, 0] if turn else node
+            for k in range(outline.facts[source]["width"]):
+                line = outline.lines[outline.first[source] + k]
+                copies, closes = int(graph.copies[line]) + 0, word_of[line] == NONE
+                bits = field_bits(copies)
+                field, word, shift = (1 << bits) - 1, max(word_of[line], 0), shift_of[line] + 0
+                while closes and (shift + bits > WORD_BITS or in_use[word] & field << shift):
+                    word, shift = (word + 1, 0) if shift + bits >= WORD_BITS else (word, shift + 1)
+                    if word == words:
+                        return False
+                word_of[line], shift_of[line] = word, shift
+                in_use[word] |= field << shift
+                masks[index, word, CLOSING] |= closes * field << shift
+                masks[index, word, FULL] |= (1 if is_leaf else closes * copies) << shift
+                masks[index, word, SINGLES if copies == 1 else GUARDS] |= 1 << (shift + bits - 1)
+                limits[word] |= copies << shift
+        for word in range(words):
+            masks[index, word, BIAS] = in_use[word] & ~(masks[index, word, GUARDS] | limits[word])
+            limits[word] = in_use[word] = 0
+    return True
+
 
 GRAIN = 128.0
 _LARGE, _SMALL = math.exp(GRAIN), math.exp(-GRAIN)
 
-# One item for each word of a key. A tuple's length is known when compiling, so such loops unroll.
+# This has an item for each word of a key. The compiler knows a tuple's length, so loops unroll.
 Words = tuple[int, ...]
 
-# Two states, and the one that their product is added to.
+# A gate is two states, and the one that their product is added to.
 Gate = tuple[int, int, int]
 
 # Why ``advance`` returned.
@@ -33,7 +99,7 @@ DONE, PAUSED, NEEDS_STATES, NEEDS_GATES = range(4)
 
 CURSOR = np.dtype(
     [
-        ("step", np.int64),
+        ("instruction", np.int64),
         ("depth", np.int64),  # Tables on the stack
         ("top", np.int64),  # States in use
         ("gates", np.int64),
@@ -41,7 +107,7 @@ CURSOR = np.dtype(
         ("start", np.int64),  # Of that join's result
         ("bits", np.int64),  # Of its hash table; 0 if that must be built
         ("share", np.float64),  # How much of it is done
-        ("seconds", np.float64),  # Work so far, by the cost model
+        ("work", np.float64),  # So far
         ("roundings", np.float64),
     ]
 )
@@ -55,7 +121,7 @@ class Leaves(NamedTuple):
 
 class Program(NamedTuple):
     graph: Graph
-    steps: Steps
+    instructions: Instructions
     leaves: Leaves
 
 
@@ -74,7 +140,7 @@ class Tables(NamedTuple):
 
 @jitable
 def slowdown(primes: Floats) -> float:
-    """The model's time with these primes, over that with wide floats."""
+    """The work with these primes over that with wide floats, as timed on one Zen 5 core."""
     return float(1 + 0.3 * -(-primes.shape[1] // WIDTH))
 
 
@@ -198,9 +264,9 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
             links[b - small], heads[place] = heads[place], b
     start, top, bits, n_gates = now["start"], now["top"], now["bits"], now["gates"]
     a, pairs, made, status = first + now["row"], 0, 0, DONE
-    # Until it is charged, each pair is taken to make a state.
+    # The pause is placed as if each pair made a state, since the true work is known only later.
     pace, size = slowdown(primes) * min(len(words), 2), max(top - start, last - first, 100) + 0.0
-    most_pairs = max(1.0, (until - now["seconds"]) / pace / join_seconds(size, size, size) * size)
+    most_pairs = max(1.0, (until - now["work"]) / pace / join_work(size, size, size) * size)
     while a < last:
         if top + past - small >= len(keys):
             status = NEEDS_STATES
@@ -233,9 +299,9 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
                     n_gates += 1
             b, pairs = links[at(b - small)], pairs + 1
         a += 1
-    # Charged by the result's size so far, less what earlier pauses paid for its states.
-    paid = join_seconds(0.0, 0.0, now["top"] - start + 0.0) if now["row"] else 0.0
-    now["seconds"] += pace * (join_seconds(pairs + 0.0, made + 0.0, top - start + 0.0) - paid)
+    # The work follows the result's size so far, less what earlier calls counted for its states.
+    paid = join_work(0.0, 0.0, now["top"] - start + 0.0) if now["row"] else 0.0
+    now["work"] += pace * (join_work(pairs + 0.0, made + 0.0, top - start + 0.0) - paid)
     now["top"], now["bits"], now["gates"] = top, bits, n_gates
     now["row"], now["share"] = a - first, (a - first) / (last - first)
     now["roundings"] += (min(past - small, made) + 4) * (status == DONE)
@@ -243,7 +309,7 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
 
 
 @hot
-def _settle(tables: Tables, is_wide: bool, words: Words) -> None:
+def _replace_inputs(tables: Tables, is_wide: bool, words: Words) -> None:
     """Put a finished join in its inputs' place on the stack."""
     now, keys, values = tables.cursor[0], tables.keys, tables.values
     start, size = now["start"], now["top"] - now["start"]
@@ -264,17 +330,17 @@ def _settle(tables: Tables, is_wide: bool, words: Words) -> None:
 
 @hot_kernel
 def advance(program: Program, tables: Tables, until: float, words: Words) -> int:
-    """Take steps until the work done passes ``until``. In the end the last state is the total."""
-    (graph, steps, leaves), now = program, tables.cursor[0]
-    while now["step"] < steps.nodes.size:
-        leaf, masks = steps.nodes[now["step"]], steps.masks[now["step"]]
-        if now["seconds"] > until:
+    """Go on until the work done passes ``until``. In the end the last state is the total."""
+    (graph, instructions, leaves), now = program, tables.cursor[0]
+    while now["instruction"] < instructions.nodes.size:
+        leaf, masks = instructions.nodes[now["instruction"]], instructions.masks[now["instruction"]]
+        if now["work"] > until:
             return PAUSED
         if leaf >= graph.most.size:
             status = _join(masks, leaves.primes, tables, until, words)
             if status != DONE:
                 return status
-            _settle(tables, leaves.primes.size == 0, words)
+            _replace_inputs(tables, leaves.primes.size == 0, words)
         else:
             start = state = now["top"]
             if start + graph.most[leaf] >= len(tables.keys):
@@ -287,5 +353,5 @@ def advance(program: Program, tables: Tables, until: float, words: Words) -> int
             tables.stack[now["depth"], 0], tables.stack[now["depth"], 1] = start, state
             tables.leaf_state[leaf], now["top"] = start, state
             now["depth"] += 1
-        now["step"] += 1
+        now["instruction"] += 1
     return DONE

@@ -1,27 +1,18 @@
-"""The layers of one block, in chunks that threads share."""
+"""A block by dynamic programming over subsets, with its layers in chunks that threads share."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import ClassVar
+from collections.abc import Callable
 
 import numpy as np
 
+from matperm._algorithms.answers import Answer
 from matperm._algorithms.exact import modular
-from matperm._algorithms.exact.balance import answer_of, balanced
-from matperm._algorithms.exact.dense import Shape, aligned, by_row, shape_of
-from matperm._algorithms.exact.offer import (
-    PYTHON_SECONDS,
-    SECONDS_PER_CHOICE,
-    Goal,
-    Offer,
-    draw_in_chunks,
-)
-from matperm._algorithms.exact.slots import slot_logs, with_slots
+from matperm._algorithms.exact.dense import Shape, aligned, answer_of, balanced, by_row, shape_of
 from matperm._algorithms.exact.subsets import layers as subsets
 from matperm._algorithms.exact.subsets import residues
 from matperm._algorithms.exact.subsets.layers import Layers
-from matperm._algorithms.method import Answer
+from matperm._algorithms.interface import COUNT, Allowance, Candidate, Goal, OpenBlock, Probe
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.lanes import WIDTH
 from matperm._problem.blocks import Block, is_partial
@@ -30,19 +21,28 @@ from matperm._runtime.work import SERIAL, Runner
 _STATES_PER_CHUNK = 1 << 18
 
 
-def subsets_offers(block: Block, goal: Goal) -> Iterator[Offer]:
-    shape = shape_of(block, False)
-    seconds, n_layers = subsets.seconds(shape, goal.marginals), _layer_count(block, goal)
-    if seconds == math.inf or (goal.whole and goal.whole.values.dtype == object):
-        return
-    if goal.whole:
-        seconds, n_layers = residues.seconds(block) * math.ceil(goal.whole.n_primes / WIDTH), WIDTH
+def subsets_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
+    block = opened.block
+    shape, n_layers = shape_of(block, False), _layer_count(block, goal)
+    passes = subsets.passes(shape, goal.marginals)
+    updates, entries = passes * subsets.updates_per_pass(shape), shape.n_rows * shape.stride
+    if updates == math.inf:
+        return None
+    work = {"subset update": updates, "subset pass": passes, "scaled entry": entries}
+    if goal.name == COUNT:
+        if opened.integers.dtype == object or residues.updates(block) == math.inf:
+            return None
+        batches = math.ceil(modular.primes_needed(block) / WIDTH)
+        work, n_layers = {"subset residue update": batches * residues.updates(block)}, WIDTH
     elif goal.draws:
-        seconds = subsets.square_seconds(shape) if n_layers == 1 else 2 * seconds
-        seconds += shape.n_rows * goal.draws * SECONDS_PER_CHOICE
-    size = 8.0 * (subsets.layer_start(shape, n_layers) + shape.n_rows * shape.stride)
-    if seconds < math.inf:
-        yield SubsetsOffer(block, goal, seconds + PYTHON_SECONDS, size)
+        if n_layers == 1:
+            work = {"subset scalar update": (4 + shape.n_cols) * 2.0**shape.n_cols}
+        else:
+            # Writing every layer to fresh memory takes about as long again.
+            work = {operation: 2 * times for operation, times in work.items()}
+        work["drawn choice"] = shape.n_rows * goal.draws
+    size = 8.0 * (subsets.layer_start(shape, n_layers) + entries)
+    return Subsets(opened, goal, work | {"block setup": 1}, size)
 
 
 def _layer_count(block: Block, goal: Goal) -> int:
@@ -51,52 +51,48 @@ def _layer_count(block: Block, goal: Goal) -> int:
     return subsets.layer_count(shape_of(block, False), goal.marginals or goal.draws > 0)
 
 
-class SubsetsOffer(Offer):
-    """It doubts its result only if the block resists scaling."""
-
-    name: ClassVar[str] = "subsets"
+class Subsets(Candidate):
+    """It gives no result only if the block resists scaling."""
 
     def sharers(self, threads: int, slots: int) -> int:
-        return 1 if self.goal.whole or _layer_count(self.block, self.goal) == 1 else threads
+        is_serial = self.goal.name == COUNT or _layer_count(self.opened.block, self.goal) == 1
+        return 1 if is_serial else threads
 
-    def answer(self, runner: Runner, limit: float) -> Answer | None:
-        if (layers := _forward(self.block, self.goal, runner)) is None:
+    def answer(self, runner: Runner, allowance: Allowance) -> Answer | None:
+        if (layers := _forward(self.opened, self.goal, runner)) is None:
             return None
-        result = subsets.result(layers)
-        if self.goal.marginals:
+        result, marginals = subsets.result(layers), self.goal.marginals
+        if marginals:
             _back(layers, runner)
-        return answer_of(self.block, layers.shape, layers.dense, result, self.goal.marginals)
+        return answer_of(self.opened.block, layers.shape, layers.dense, result, marginals)
 
-    def draw(self, seed: np.random.SeedSequence, runner: Runner, limit: float) -> Indices | None:
-        if (layers := _forward(self.block, self.goal, runner)) is None:
+    def draw(self, runner: Runner, allowance: Allowance) -> Indices | None:
+        if (layers := _forward(self.opened, self.goal, runner)) is None:
             return None
 
         def draw(uniforms: Floats) -> Indices:
             chosen = np.empty(uniforms.shape, np.int32)
             subsets.draw(layers, uniforms, chosen)
-            return by_row(self.block, chosen)
+            return by_row(self.opened.block, chosen)
 
-        return draw_in_chunks(draw, (self.goal.draws, layers.shape.n_rows), seed, runner)
+        return self.draw_in_chunks(draw, layers.shape.n_rows, runner)
 
-    def count(self, runner: Runner, limit: float) -> int:
-        whole = self.goal.whole
-        assert whole is not None
-        slots = np.where(slot_logs(self.block) > -np.inf, np.arange(whole.values.size), -np.inf)
-        places = with_slots(self.block, slots)
-        primes, found = modular.primes(whole.n_primes, WIDTH), list[int]()
+    def count(self, runner: Runner, allowance: Allowance) -> int:
+        block = self.opened.block
+        primes, found = modular.primes(modular.primes_needed(block), WIDTH), list[int]()
         for first in range(0, len(primes), WIDTH):
             moduli = modular.with_inverses(primes[first : first + WIDTH])
-            tally = residues.new_tally(places, whole.values, moduli)
+            tally = residues.new_tally(block, self.opened.integers, moduli)
             _over_rows(tally.shape, functools.partial(residues.add_rows, tally), 1, runner)
             found += map(int, tally.layer[(tally.is_reached.size - 1) * WIDTH :][:WIDTH])
         return modular.reconstruct(found, primes)
 
 
-def _forward(block: Block, goal: Goal, runner: Runner) -> Layers | None:
-    shape = shape_of(block, False)
-    if (dense := balanced(block, shape)) is None:
+def _forward(opened: OpenBlock, goal: Goal, runner: Runner) -> Layers | None:
+    shape = shape_of(opened.block, False)
+    if (dense := balanced(opened, shape)) is None:
         return None
-    n_layers = _layer_count(block, goal)
+    n_layers = _layer_count(opened.block, goal)
     layers = Layers(shape, dense, aligned(subsets.layer_start(shape, n_layers)), n_layers)
 
     def add_rows(row: int, last: int) -> None:
@@ -115,16 +111,16 @@ def _forward(block: Block, goal: Goal, runner: Runner) -> Layers | None:
 
 def _back(layers: Layers, runner: Runner) -> None:
     """Replace the weights by their probabilities."""
-    shape, size = layers.shape, subsets.slopes_size(layers.shape)
+    shape, size = layers.shape, subsets.derivatives_size(layers.shape)
 
-    def slopes_of(row: int, first: int, last: int) -> Floats:
-        subsets.step_back(layers, row, first, last, slopes := aligned(size))
-        return slopes[:size]
+    def derivatives_of(row: int, first: int, last: int) -> Floats:
+        subsets.step_back(layers, row, first, last, derivatives := aligned(size))
+        return derivatives[:size]
 
     def take_back(row: int, last: int) -> None:
         if last > row + 1:
             return subsets.rows_back(layers, aligned(size), row, last)
-        parts = _over_states(shape, functools.partial(slopes_of, row), runner)
+        parts = _over_states(shape, functools.partial(derivatives_of, row), runner)
         subsets.weigh_row(shape, layers.dense, row, np.array(parts).sum(axis=0))
 
     subsets.start_back(layers)

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matperm._kernels.arrays import Floats
-from matperm._problem.problem import Problem
 from matperm._runtime.atomic_write import atomic_write
 
 FORMAT_VERSION = 1
@@ -35,11 +34,12 @@ class Checkpoint:
     """The sums of one call: for each, how many chunks are done, and their running total.
 
     Making one reads the file if it exists, and raises ``ValueError`` if it is not this call's.
+    ``weights`` is their ``digest``.
     """
 
-    def __init__(self, path: str | os.PathLike[str], problem: Problem, job: str) -> None:
+    def __init__(self, path: str | os.PathLike[str], weights: str, job: str) -> None:
         self._path = Path(path).expanduser()
-        self._owner = {"weights": digest(*problem), "job": job}
+        self._owner = {"weights": weights, "job": job}
         self._sums: dict[str, tuple[int, ArrayLike]] = self._read() if self._path.exists() else {}
         self._write_at = math.inf
 

@@ -1,0 +1,355 @@
+"""A block by a tree of joins: searching for one, trying it, and running it to the end."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matperm._algorithms.answers import Answer, Kind
+from matperm._algorithms.exact import modular
+from matperm._algorithms.exact.dense import shape_of
+from matperm._algorithms.exact.modular import with_inverses
+from matperm._algorithms.exact.tree import circuit, search
+from matperm._algorithms.exact.tree.graph import Graph, entries_left, scan_work, twins_of
+from matperm._algorithms.exact.tree.search import Tree
+from matperm._algorithms.exact.tree.tables import (
+    CURSOR,
+    DONE,
+    GRAIN,
+    NEEDS_GATES,
+    PAUSED,
+    Instructions,
+    Leaves,
+    Program,
+    Tables,
+    advance,
+    instructions_of,
+    slowdown,
+)
+from matperm._algorithms.interface import (
+    COUNT,
+    Allowance,
+    AllowanceSpent,
+    Candidate,
+    Goal,
+    MemorySpent,
+    OpenBlock,
+    Probe,
+)
+from matperm._kernels.arrays import EPSILON, Floats, Indices, Integers
+from matperm._kernels.compile import hot, hot_kernel
+from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._kernels.lanes import WIDTH
+from matperm._problem.blocks import Block, slot_logs
+from matperm._runtime import machine
+from matperm._runtime.work import Runner
+
+_STEP = "tree step"
+# Marginals keep the gates and pass back, and draws sort them too. These ratios were timed.
+_MARGINALS_SLOWDOWN, _DRAWS_SLOWDOWN = 2.0, 3.5
+_RESIDUES_AT_ONCE, _MOST_PRIMES = 1 << 23, 256
+# This share of a probe goes to trying the tree, and the rest to finding it.
+_TRIAL_SHARE = 0.2
+_WIDEST_GENERIC = 40
+_GATES_PER_SLICE = 4_000_000
+# States and gates are numbered in 32 bits.
+_MOST_STATES = 2**31 - 8
+# This covers the graph, the outline, the instructions and the leaves.
+_BYTES_PER_NODE = 180
+_NO_PRIMES = np.empty((0, 0))
+
+
+def tree_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
+    block = opened.block
+    if not probe.affords(scan_work(block)):
+        return None
+    twin = twins_of(block, _labels(opened, goal))
+    (n_rows, n_cols, _), entries = shape_of(block, False), entries_left(block, twin)
+    # With no zeros and no equal lines every set is a state, so a tree is the last resort.
+    if entries == n_rows * n_cols and (probe.has_candidate or n_cols > _WIDEST_GENERIC):
+        return None
+    guessed = 2 * search.WORK_PER_GUESSED_LEAF * (entries + twin.size)
+    if not probe.affords({"block setup": 1, _STEP: guessed}):
+        return None
+    allowance, searched = probe.allowance(_STEP), 0.0
+    if tree := search.first_guess(block, twin):
+        tree, searched = search.improve(tree, (1 - _TRIAL_SHARE) * allowance)
+    if not tree or (instructions := instructions_of(tree)) is None:
+        return Candidate(opened, goal, probed={"block setup": 1, _STEP: guessed + searched})
+    passes, leaves = _passes_and_leaves(opened, goal, tree)
+    run = TreeRun(tree, instructions, leaves, goal.marginals or goal.draws > 0)
+    run.work_until(min(allowance - searched, _TRIAL_SHARE * allowance))
+    steps, size = run.forecast()
+    work = {"block setup": 1, _STEP: guessed + searched + passes * steps}
+    # A draw visits each node, which was timed at a quarter of a dense row's choice.
+    work["drawn choice"] = goal.draws * instructions.nodes.size / 4
+    probed = {"block setup": 1, _STEP: guessed + searched + run.spent}
+    return TreeCandidate(opened, goal, work, size, probed, trial=run)
+
+
+def _labels(opened: OpenBlock, goal: Goal) -> Integers:
+    if goal.name != COUNT:
+        return slot_logs(opened.block).view(np.int64)
+    # Logs cannot tell large whole numbers apart.
+    values = opened.integers
+    labels = np.unique(values, return_inverse=True)[1] if values.dtype == object else values
+    return labels.astype(np.int64)
+
+
+def _passes_and_leaves(opened: OpenBlock, goal: Goal, tree: Tree) -> tuple[float, Leaves]:
+    """The goal's work over that of one run, and the first run's leaves."""
+    if goal.name != COUNT:
+        passes = _DRAWS_SLOWDOWN if goal.draws else _MARGINALS_SLOWDOWN if goal.marginals else 1.0
+        return passes, wide_leaves(opened.block, tree.graph)
+    # Many primes at once share the work of finding the states, as far as memory allows.
+    n_primes, integers = modular.primes_needed(opened.block), opened.integers
+    rows = expected_size(tree, False)[0] + 2 * min(tree.graph.most.size, int(integers.max()))
+    batches = math.ceil(n_primes / min(max(_RESIDUES_AT_ONCE // rows, WIDTH), _MOST_PRIMES))
+    primes = modular.primes(math.ceil(n_primes / batches))
+    return batches, residue_leaves(tree.graph, integers, primes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeCandidate(Candidate):
+    trial: "TreeRun"  # Paused where the probe stopped
+
+    def answer(self, runner: Runner, allowance: Allowance) -> Answer:
+        run, logs = self.trial, slot_logs(self.opened.block)
+        mantissa, exponent = run.finish(runner, allowance(_STEP))
+        orderings = log_orderings(run.graph)
+        log_value = math.fsum([exponent, math.log(mantissa), orderings])
+        # Each log weight may be an ulp off. On average the sizes of those in an assignment sum to
+        # less than twice the positive ones, plus the log permanent's, plus the entropy.
+        lines = run.graph.line_of.size
+        sizes = lines * (2 * max(logs.max(), 0) + math.log(logs.size)) + abs(log_value)
+        if run.graph.most.max() > 1:
+            sizes += lines * GRAIN + 2 * orderings
+        error = float(EPSILON * (run.tables.cursor[0]["roundings"] + 2 * sizes + GRAIN))
+        marginals = run.marginals() if self.goal.marginals else None
+        return Answer(log_value, Kind.EXACT, error, error, marginals=marginals)
+
+    def draw(self, runner: Runner, allowance: Allowance) -> Indices:
+        self.trial.finish(runner, allowance(_STEP))
+        graph, tables = self.trial.graph, self.trial.tables
+        choices = circuit.choices_of(graph, tables)
+
+        def draw(uniforms: Floats) -> Indices:
+            columns = np.empty((len(uniforms), self.opened.block.row_unmatched.size), np.int32)
+            circuit.draw(graph, tables.leaf_state, choices, uniforms, columns)
+            return columns
+
+        width = graph.most.size + graph.line_of.size
+        return self.draw_in_chunks(draw, width, runner)
+
+    def count(self, runner: Runner, allowance: Allowance) -> int:
+        """Each batch of primes takes one run."""
+        run, size, limit = self.trial, self.trial.leaves.primes.shape[1], allowance(_STEP)
+        primes, residues = (
+            modular.primes(modular.primes_needed(self.opened.block), size),
+            list[int](),
+        )
+        for first in range(0, len(primes), size):
+            batch = primes[first : first + size]
+            if first:
+                run = run.again(residue_leaves(run.graph, self.opened.integers, batch))
+            residues += residues_of(run.graph, run.finish(runner, limit), batch)
+            limit -= run.spent
+        return modular.reconstruct(residues, primes)
+
+
+class TreeRun:
+    """A run that can pause, forecast the rest, and go on. With ``keep``, every table stays."""
+
+    def __init__(self, tree: Tree, instructions: Instructions, leaves: Leaves, keep: bool) -> None:
+        self.graph, self.instructions = tree.graph, instructions
+        self.leaves, self.keep = leaves, keep
+        facts = tree.outline.facts
+        self._expected = np.zeros(tree.order.size + 2)  # The work before each instruction
+        np.cumsum(facts["work"][tree.order], out=self._expected[1:-1])
+        self._expected[-1] = self._expected[-2]
+        self._states, self._gates = expected_size(tree, keep)
+        self._tree_bytes = _BYTES_PER_NODE * facts.size + 8 * facts["width"].sum()
+        self._begin()
+
+    def again(self, leaves: Leaves) -> "TreeRun":
+        """A new run of the same tree, with other values."""
+        other = copy.copy(self)
+        other.leaves = leaves
+        other._begin()
+        return other
+
+    def _begin(self) -> None:
+        self._parts = self.instructions.masks.shape[1] + self.leaves.values.shape[1]
+        self.tables = self._new_tables(0, 0)
+        self._resize(min(self._states, 2.0**18), min(self._gates, 2.0**20))
+
+    def _new_tables(self, states: int, gates: int) -> Tables:
+        n_leaves = self.graph.most.size
+        return Tables(
+            np.zeros(1, CURSOR),
+            np.empty((n_leaves, 2), np.int64),
+            np.empty((states, self.instructions.masks.shape[1]), np.int64),
+            np.empty((states, self.leaves.values.shape[1])),
+            # Hash tables are under four times what they hold, and only that much is touched.
+            np.empty(4 * states, np.int32),
+            np.empty(2 * states, np.int32),
+            np.empty(states, np.int32),
+            np.empty((gates, 3), np.int32),
+            np.empty(n_leaves, np.int32),
+        )
+
+    def _resize(self, states: float, gates: float) -> None:
+        old = self.tables
+        new = self._new_tables(int(states) + 64, int(gates + 64) if self.keep else 0)
+        now = old.cursor[0]
+        for name, used in (("keys", now["top"]), ("values", now["top"]), ("gates", now["gates"])):
+            for first in range(0, used, _GATES_PER_SLICE):
+                part = slice(first, min(first + _GATES_PER_SLICE, used))
+                getattr(new, name)[part] = getattr(old, name)[part]
+        now["bits"] = 0
+        self.tables = new._replace(cursor=old.cursor, stack=old.stack, leaf_state=old.leaf_state)
+
+    def _grow(self, status: int) -> None:
+        states, gates = float(len(self.tables.keys)), float(len(self.tables.gates))
+        parts = self._parts
+        # Growing copies, so the old tables and the new must fit side by side.
+        if (
+            2 * _table_bytes(states, gates, parts) > machine.usable_bytes()
+            or 2 * max(states, gates) > _MOST_STATES
+        ):
+            raise MemorySpent(_table_bytes(states, gates, parts))
+        if status == NEEDS_GATES:
+            self._resize(states, 2 * gates)
+        else:
+            self._resize(2 * states, gates)
+
+    @property
+    def spent(self) -> float:
+        return float(self.tables.cursor[0]["work"])
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.tables.cursor[0]["instruction"] == self.instructions.nodes.size)
+
+    def forecast(self) -> tuple[float, float]:
+        """The work and bytes of the whole run: the outline's, corrected by the run so far."""
+        now, parts = self.tables.cursor[0], self._parts
+        before, after = self._expected[now["instruction"] : now["instruction"] + 2]
+        done = before + now["share"] * (after - before)
+        ratio = self.spent / done if done else slowdown(self.leaves.primes)
+        size = _table_bytes(self._states, self._gates, parts)
+        size *= ratio / slowdown(self.leaves.primes)
+        return float(ratio * self._expected[-1]), float(size + self._tree_bytes)
+
+    def work_until(self, steps: float) -> None:
+        program = Program(self.graph, self.instructions, self.leaves)
+        while not self.is_done and self.spent < steps:
+            stop_if_abandoned()
+            until = min(steps, self.spent + search.WORK_PER_CALL)
+            words = (0,) * self.instructions.masks.shape[1]
+            status = advance(program, self.tables, until, words)
+            if status not in (DONE, PAUSED):
+                self._grow(status)
+
+    def _slices(self, limit: float) -> Iterator[float]:
+        while not self.is_done:
+            if self.spent >= limit:
+                raise AllowanceSpent
+            yield min(limit, self.spent + search.WORK_PER_CALL)
+
+    def finish(self, runner: Runner, limit: float) -> Floats:
+        """Return the total's parts."""
+        slices = int((self.forecast()[0] - self.spent) / search.WORK_PER_CALL) + 1
+        for _ in Runner(1, runner.progress).map(
+            self.work_until, self._slices(limit), "exact", slices
+        ):
+            pass
+        total: Floats = self.tables.values[self.tables.cursor[0]["top"] - 1]
+        return total
+
+    def marginals(self) -> Floats:
+        """The marginals by slot, from a finished run that kept its tables."""
+        now = self.tables.cursor[0]
+        chances, by_leaf = np.zeros(now["top"]), np.zeros(self.graph.most.size + 1)
+        chances[-1] = 1.0
+        for last in range(now["gates"], 0, -_GATES_PER_SLICE):
+            circuit.pass_back(self.tables, chances, max(0, last - _GATES_PER_SLICE), last)
+        circuit.leaf_marginals(self.graph, self.tables.leaf_state, chances, by_leaf[:-1])
+        return by_leaf[self.graph.leaf_of]
+
+
+def expected_size(tree: Tree, keep: bool) -> tuple[float, float]:
+    """The states and gates held at once, by the outline."""
+    facts = tree.outline.facts[: tree.order.size]
+    if keep:
+        return float(facts["states"].sum()), float(facts["gates"].sum())
+    return 2.5 * float(facts["states"].max()), 0.0
+
+
+def _table_bytes(states: float, gates: float, parts: int) -> float:
+    return states * (12 + 8 * parts) + 12 * gates
+
+
+def wide_leaves(block: Block, graph: Graph) -> Leaves:
+    """The values wᵗ/t! of taking each leaf t times, as wide floats."""
+    values = np.empty((graph.most.size + int(graph.most.sum()), 2))
+    leaves = Leaves(values, np.empty(graph.most.size, np.int64), _NO_PRIMES)
+    _fill_wide(graph, slot_logs(block), leaves)
+    return leaves
+
+
+@hot
+def _widened(log: float) -> tuple[float, float]:
+    """The log as a small rest, and a multiple of GRAIN."""
+    exponent = GRAIN * np.rint(log / GRAIN)
+    return log - exponent, exponent
+
+
+@hot_kernel
+def _fill_wide(graph: Graph, logs: Floats, leaves: Leaves) -> None:
+    row, values = 0, leaves.values
+    for leaf in range(graph.most.size):
+        rest, exponent = _widened(logs[graph.slot[leaf]])
+        leaves.first[leaf], values[row, 0], values[row, 1] = row, 1.0, 0.0
+        for times in range(1, graph.most[leaf] + 1):
+            log, carried = _widened(times * rest - (math.lgamma(times + 1.0) if times > 1 else 0))
+            values[row + times, 0], values[row + times, 1] = (
+                math.exp(log),
+                times * exponent + carried,
+            )
+        row += graph.most[leaf] + 1
+
+
+def log_orderings(graph: Graph) -> float:
+    return math.fsum(math.lgamma(copies + 1) for copies in graph.copies[graph.copies > 1].tolist())
+
+
+def residue_leaves(graph: Graph, integers: NDArray[Any], primes: list[int]) -> Leaves:
+    """The same as residues. Leaves of equal weight share their values."""
+    distinct, kinds = np.unique(integers[graph.slot], return_inverse=True)
+    most = np.zeros(distinct.size, np.int32)
+    np.maximum.at(most, kinds, graph.most)
+    first = np.cumsum(most + 1, dtype=np.int64) - (most + 1)
+    values = np.ones((distinct.size + int(most.sum()), len(primes)))
+    values[first + 1] = distinct[:, None] % np.array(primes, distinct.dtype)
+    moduli, top = np.array(primes, object), int(most.max())
+    largest = math.factorial(top)
+    inverse_factorials = [np.array([pow(largest % p, -1, p) for p in primes], object)]
+    for times in range(top, 0, -1):
+        inverse_factorials.append(inverse_factorials[-1] * times % moduli)
+    for kind in np.flatnonzero(most > 1).tolist():
+        power = weight = int(distinct[kind]) % moduli
+        for times in range(2, most[kind] + 1):
+            power = power * weight % moduli
+            values[first[kind] + times] = power * inverse_factorials[top - times] % moduli
+    return Leaves(values, first[kinds], with_inverses(primes))
+
+
+def residues_of(graph: Graph, total: Floats, primes: list[int]) -> list[int]:
+    """The permanent's residues, from the root's."""
+    orderings = math.prod(map(math.factorial, graph.copies[graph.copies > 1].tolist()))
+    return [int(part) * orderings % prime for part, prime in zip(total, primes, strict=True)]

@@ -1,0 +1,170 @@
+"""Values and marginals: the answers for blocks, and from them those for the members."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.answers import (
+    ANSWER,
+    Answer,
+    Answers,
+    new_answers,
+    open_indices,
+    put_answer,
+)
+from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.split import split
+from matperm._api.pipeline import Outcomes
+from matperm._kernels.arrays import EPSILON, Floats, Records
+from matperm._kernels.compile import hot_kernel
+from matperm._kernels.elementary import add_exactly
+from matperm._planning.machine import CHUNK_SECONDS
+from matperm._planning.planner import quick_pass
+from matperm._planning.quick import QuickPass
+from matperm._planning.steps import Cost
+from matperm._problem.blocks import Blocks, joined, slot_range
+from matperm._problem.problem import Problem
+from matperm._runtime.work import SERIAL, Runner
+
+# Each forced slot's log may be an ulp off, and adding it may cost as much again.
+_ROUNDING = 2 * EPSILON
+_FEWEST_SLOTS_PER_CHUNK = 512
+_NO_MARGINALS = np.empty((0, 0))
+
+
+class Totals(NamedTuple):
+    records: Records  # One ANSWER for each member; log_value is -inf if it has no assignment
+    marginals: Floats  # [member, position]; empty if they are not wanted
+
+
+class _Unfinished(NamedTuple):
+    """Some members of the stack, with blocks that the quick pass left open."""
+
+    blocks: Blocks
+    answers: Answers
+
+
+class Values(Outcomes):
+    """A long stack goes through the quick pass in pieces, and only unfinished ones are kept."""
+
+    answers: Answers
+    _pieces: list[Totals | int] | None = None  # An unfinished piece is its number of members.
+
+    def begin(self) -> list[int]:
+        problem, self._quick = self.call.problem, quick_pass(self.call)
+        members, stored = problem.values.shape
+        step = _slots_per_chunk(self._quick) // (stored + problem.n_rows + problem.n_cols + 1) or 1
+        return super().begin() if members <= step else self._begin_in_pieces(step)
+
+    def run_quick_pass(self) -> list[int]:
+        marginals = self.call.goal.marginals
+        self.answers = _answer_quickly(self._quick, self.blocks, marginals, self.call.runner)
+        return open_indices(self.answers)
+
+    def _begin_in_pieces(self, step: int) -> list[int]:
+        method, problem, goal, runner, _ = self.call
+        firsts = range(0, len(problem.values), step)
+        task = functools.partial(_solve_piece, self._quick, method.keeps_diagonal, goal.marginals)
+        parts = list(runner.map(task, [problem.members(k, k + step) for k in firsts], "stack"))
+        self._pieces = [p if isinstance(p, Totals) else p.blocks.members.size for p in parts]
+        left = {k: p for k, p in zip(firsts, parts, strict=True) if isinstance(p, _Unfinished)}
+        if not left:
+            return []
+        self._members = np.add.outer(list(left), range(step)).ravel()
+        self.blocks = joined([part.blocks for part in left.values()])
+        fields = zip(*(part.answers for part in left.values()), strict=True)
+        self.answers = Answers(*map(np.concatenate, fields))
+        return open_indices(self.answers)
+
+    def open(self, indices: Sequence[int]) -> list[OpenBlock]:
+        blocks = super().open(indices)
+        for opened in blocks if self._pieces else ():
+            opened.member = int(self._members[opened.member])
+        return blocks
+
+    def put(self, index: int, cost: Cost, outcome: Answer) -> None:
+        put_answer(self.blocks, self.answers, index, outcome)
+
+    def totals(self) -> Totals:
+        problem, marginals = self.call.problem, self.call.goal.marginals
+        if self._pieces is None:
+            return _totals(problem, self.blocks, self.answers, marginals)
+        parts, late, first = [], None, 0
+        for piece in self._pieces:
+            if isinstance(piece, int):
+                late = late or _totals(problem, self.blocks, self.answers, marginals)
+                piece, first = (
+                    Totals(*(part[first : first + piece] for part in late)),
+                    first + piece,
+                )
+            parts.append(piece)
+        return Totals(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _slots_per_chunk(quick: QuickPass) -> int:
+    return max(_FEWEST_SLOTS_PER_CHUNK, int(CHUNK_SECONDS / quick.seconds_per_slot))
+
+
+def _answer_quickly(quick: QuickPass, blocks: Blocks, marginals: bool, runner: Runner) -> Answers:
+    answers, count, slots = new_answers(blocks, marginals), blocks.spans.size, blocks.logs.size
+    if slots <= _FEWEST_SLOTS_PER_CHUNK or slots <= _slots_per_chunk(quick):
+        quick.run(blocks, answers, 0, count)
+        return answers
+    cuts = np.flatnonzero(np.diff(blocks.spans["slot"] // _slots_per_chunk(quick), prepend=-1))
+    ranges = list(itertools.pairwise([*cuts.tolist(), count]))
+    for _ in runner.local.map(lambda span: quick.run(blocks, answers, *span), ranges, "blocks"):
+        pass
+    return answers
+
+
+def _solve_piece(
+    quick: QuickPass, keep_diagonal: bool, marginals: bool, piece: Problem
+) -> Totals | _Unfinished:
+    blocks = split(piece, keep_diagonal)
+    answers = _answer_quickly(quick, blocks, marginals, SERIAL)
+    if open_indices(answers):
+        return _Unfinished(blocks, answers)
+    return _totals(piece, blocks, answers, marginals)
+
+
+def _totals(problem: Problem, blocks: Blocks, answers: Answers, marginals: bool) -> Totals:
+    members, stored = blocks.members.size, problem.values.shape[1]
+    positions = stored + problem.n_rows + problem.n_cols
+    totals = Totals(
+        np.zeros(members, ANSWER), np.zeros((members, positions)) if marginals else _NO_MARGINALS
+    )
+    _combine(blocks, answers, totals)
+    return totals
+
+
+@hot_kernel
+def _combine(blocks: Blocks, answers: Answers, totals: Totals) -> None:
+    index = 0
+    for member in range(blocks.members.size):
+        total, record = totals.records[member], blocks.members[member]
+        log_value, lost, size = record["offset"], 0.0, abs(record["offset"])
+        for slot in range(record["forced_start"], record["forced_stop"]):
+            log_value, lost = add_exactly(log_value, lost, blocks.logs[slot])
+            size += abs(blocks.logs[slot])
+            if totals.marginals.size:
+                totals.marginals[member, blocks.positions[slot]] = 1.0
+        while index < blocks.spans.size and blocks.spans[index]["member"] == member:
+            answer = answers.records[index]
+            log_value, lost = add_exactly(log_value, lost, answer["log_value"])
+            size += abs(answer["log_value"])
+            total["below"] += answer["below"]
+            total["above"] += answer["above"]
+            total["kind"] |= answer["kind"]
+            total["unconverged"] |= answer["unconverged"]
+            total["sweeps"] = max(total["sweeps"], answer["sweeps"])
+            if totals.marginals.size:
+                start, stop = slot_range(blocks, index)
+                for slot in range(start, stop):
+                    totals.marginals[member, blocks.positions[slot]] = answers.marginals[slot]
+            index += 1
+        total["log_value"] = log_value + lost if record["feasible"] else -np.inf
+        total["below"] += _ROUNDING * size
+        total["above"] += _ROUNDING * size

@@ -1,0 +1,68 @@
+"""Sharing one budget, and each member's tolerance, among blocks."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.answers import Answer
+from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.smc.costs import least_seconds
+from matperm._algorithms.smc.interval import Estimated, half_width_for, share_intervals
+from matperm._kernels.arrays import Floats
+from matperm._planning.batches import side_by_side
+from matperm._planning.machine import BRIEF_SECONDS
+from matperm._planning.steps import Share
+from matperm._problem.blocks import Block
+from matperm._runtime.work import Runner
+
+# This much of a budget is shared equally, so that small blocks do not starve beside a giant.
+_EQUAL_SHARE = 0.25
+
+
+class Task(NamedTuple):
+    opened: OpenBlock
+    half_width: float  # The sampling error in the log to aim for
+    seconds: float
+    marginals: bool
+    seed: int = 0  # It is drawn when the task runs, so that planning leaves a Generator alone.
+
+    @property
+    def block(self) -> Block:
+        return self.opened.block
+
+
+def shares_of(blocks: Sequence[OpenBlock]) -> Floats:
+    """Each block's part of the budget."""
+    costs = np.array([least_seconds(opened.block) for opened in blocks])
+    shares: Floats = (1 - _EQUAL_SHARE) * costs / costs.sum() + _EQUAL_SHARE / len(blocks)
+    return shares
+
+
+def share_out(share: Share) -> list[Task]:
+    blocks, (method, _, goal, _, _) = share.own, share.call
+    members, shares = [opened.member for opened in blocks], shares_of(blocks)
+    weights = np.sqrt(shares / np.bincount(members, shares)[members])
+    half_widths, seconds = half_width_for(method.rtol) * weights, share.seconds * shares
+    return [
+        Task(*parts, goal.marginals)
+        for parts in zip(blocks, half_widths.tolist(), seconds.tolist(), strict=True)
+    ]
+
+
+def run_tasks(
+    answer: Callable[[Task, Runner], Estimated], tasks: Sequence[Task], runner: Runner
+) -> list[Answer]:
+    """What a task leaves of its time goes to the long ones after it."""
+    places = sorted(range(len(tasks)), key=lambda k: tasks[k].seconds)
+    brief = [tasks[k] for k in places if tasks[k].seconds < BRIEF_SECONDS]
+    costs = [max(task.seconds, least_seconds(task.block)) for task in brief]
+    done = side_by_side(answer, brief, costs, runner)
+    spare = sum(max(0.0, task.seconds - it.seconds) for task, it in zip(brief, done, strict=True))
+    for first in range(len(brief), len(tasks)):
+        task = tasks[places[first]]
+        extra = spare * task.seconds / sum(tasks[k].seconds for k in places[first:])
+        done.append(answer(task._replace(seconds=task.seconds + extra), runner))
+        spare = max(0.0, spare + task.seconds - done[-1].seconds)
+    in_order = [done[turn] for turn in np.argsort(places).tolist()]
+    return share_intervals([task.opened.member for task in tasks], in_order)

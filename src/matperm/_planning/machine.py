@@ -1,0 +1,80 @@
+"""What work costs, in seconds of one core: every constant that depends on the machine.
+
+They are fixed, so that a plan and its answer do not depend on load, workers or the clock. All were
+set from timings on one Zen 5 core with AVX-512, except the GPU's, which are from an H100.
+``python -m benchmarks.refit`` measures them again.
+"""
+
+from collections.abc import Callable, Mapping
+
+# The price of each operation that an algorithm counts.
+SECONDS_PER = {
+    # Python's time to set one block up for an exact algorithm.
+    "block setup": 2e-4,
+    "scanned slot": 1e-7,
+    "scaled entry": 4e-9,
+    "drawn choice": 4e-8,
+    "glynn multiplication": 1.3e-10,
+    "glynn coefficient": 3e-10,
+    "glynn minors setup": 1e-4,
+    "gpu launch": 5e-4,
+    "gpu factor": 6.5e-14,
+    "subset update": 2.5e-10,
+    "subset pass": 2e-8,
+    "subset scalar update": 5e-10,
+    "subset residue update": 6e-10,
+    "tree step": 5e-10,
+    # A whole run of belief propagation, with the usual few dozen sweeps, for each slot.
+    "propagated slot": 3e-7,
+    # The same for small blocks in the compiled loop, without and with their proven bounds.
+    "quickly propagated slot": 4e-8,
+    "quickly bounded slot": 1.5e-7,
+    "bounds setup": 1e-3,
+    # One entry in one sweep of scaling or of bounds, and one edge in one Newton step.
+    "scaling update": 2.5e-9,
+    "newton edge": 5e-8,
+}
+PROPAGATION_BYTES_PER_SLOT = 100
+# Proven bounds with belief propagation take this many times its own time and memory.
+BOUNDED_SLOWDOWN = 3
+
+# A block that leaves the quick pass spends about this long in Python before its work starts.
+PYTHON_BLOCK_SECONDS = 1.5e-3
+# No inexact algorithm answers a block faster than this, even in a compiled loop.
+LEAST_INEXACT_SECONDS = 1e-4
+# Reading a small block and writing its answer takes about this long.
+READING_SECONDS = 5e-6
+# The quick passes for counts and draws save less, so they take only blocks within these times.
+QUICK_COUNT_SECONDS, QUICK_DRAW_SECONDS = 4e-4, 3e-4
+# An exact value within this time, and this much for each slot, costs about what bounds would.
+BOUNDS_SECONDS, BOUNDS_SECONDS_PER_SLOT = 3e-3, 3e-6
+
+# A chunk of the quick pass hides Python and a thread's wake-up, and still stays in the cache.
+CHUNK_SECONDS = 1e-3
+# A kernel returns after this long, so that Ctrl-C is heard.
+CALL_SECONDS = 0.2
+# Blocks briefer than the first time share a worker, in batches of about the second.
+BRIEF_SECONDS, BATCH_SECONDS = 0.5, 0.05
+# A choice that may not depend on the workers assumes this many.
+USUAL_WORKERS = 8
+# No run is this long, and its work still fits in a kernel's integers.
+_LONGEST_SECONDS = 1e9
+
+
+def seconds_of(work: Mapping[str, float]) -> float:
+    return sum(SECONDS_PER[operation] * times for operation, times in work.items())
+
+
+def allowance_of(seconds: float) -> Callable[[str], float]:
+    """How often each operation could be done in this time."""
+    return lambda operation: seconds / SECONDS_PER[operation]
+
+
+def whole_allowance(operation: str, seconds: float) -> int:
+    return round(min(seconds, _LONGEST_SECONDS) / SECONDS_PER[operation])
+
+
+def quick_seconds_per_slot(side: int) -> float:
+    """The exact quick pass's time, for members whose shorter side is this long."""
+    # A larger member is quick only if it falls apart, and then mostly into tiny blocks.
+    return 3e-9 if side < 10 else 3e-9 * 1.7 ** (side - 10) if side <= 22 else 1e-7

@@ -1,0 +1,102 @@
+"""The quick pass: one compiled loop over small blocks, so that none of them pays for Python.
+
+It asks for no forecasts. Each block has an allowance, and one that needs more stays open.
+"""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matperm._algorithms.answers import Answers, Kind
+from matperm._algorithms.exact import quick
+from matperm._kernels.arrays import Floats
+from matperm._planning import machine
+from matperm._planning.machine import PYTHON_BLOCK_SECONDS, SECONDS_PER
+from matperm._planning.methods import Exactness
+from matperm._planning.steps import Call
+from matperm._problem.blocks import Blocks
+
+_PRICES = [SECONDS_PER[name.replace("_", " ")] for name in quick.BlockAllowance._fields[1:]]
+# With marginals too, the same blocks should be spared the overhead of chunks.
+_MARGINALS_ALLOWANCE = 2.5
+# A block with more lines on its longer side than this seldom fits the allowance for draws.
+_MOST_CHEAP_LINES = 50
+
+
+class QuickPass(Protocol):
+    """The quick pass for values and marginals. It pickles, and runs on many ranges at once."""
+
+    @property
+    def seconds_per_slot(self) -> float:
+        """A rough figure, which sets the size of chunks."""
+
+    def seconds(self, blocks: Blocks, marginals: bool) -> Floats:
+        """Each block's time, or infinity if it would stay open."""
+
+    def run(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
+        """Answer some of ``blocks.spans[first:last]``."""
+
+
+def block_allowance(seconds: float) -> quick.BlockAllowance:
+    return quick.BlockAllowance(seconds, *_PRICES)
+
+
+class ExactPass(NamedTuple):
+    """Each member's blocks share its seconds, but each gets between ``least`` and ``most``."""
+
+    seconds_per_slot: float
+    seconds_per_member: float = math.inf
+    least: float = 0.0
+    most: float = PYTHON_BLOCK_SECONDS
+    is_estimate: bool = False
+
+    def _allowance(self, blocks: Blocks) -> quick.BlockAllowance:
+        share = self.seconds_per_member * (blocks.members.size or 1) / (blocks.spans.size or 1)
+        return block_allowance(self.most if share > self.most else max(share, self.least))
+
+    def seconds(self, blocks: Blocks, marginals: bool) -> Floats:
+        return quick.cheap_work(blocks, marginals, self._allowance(blocks))
+
+    def run(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
+        quick.solve_cheap_blocks(blocks, answers, first, last, self._allowance(blocks))
+        if self.is_estimate:
+            kinds = answers.records["kind"][first:last]
+            kinds[kinds > 0] = Kind.ESTIMATE.value
+
+
+def exact_pass(call: Call) -> ExactPass:
+    """It may not use up the call's budget or limit by itself."""
+    method, problem = call.method, call.problem
+    members, side = len(problem.values) or 1, min(problem.n_rows, problem.n_cols)
+    per_slot = machine.quick_seconds_per_slot(side)
+    if method.exactness is Exactness.AFFORDABLE:
+        seconds = max(float(method.seconds), PYTHON_BLOCK_SECONDS)
+        return ExactPass(per_slot, seconds / members, machine.LEAST_INEXACT_SECONDS)
+    if method.exactness is not Exactness.ALWAYS:
+        return ExactPass(per_slot, is_estimate=method.kind == "estimate")
+    most = PYTHON_BLOCK_SECONDS * (_MARGINALS_ALLOWANCE if call.goal.marginals else 1)
+    if method.seconds is None or members * side * most <= method.seconds:
+        return ExactPass(per_slot, math.inf, 0.0, most)
+    seconds = float(method.seconds) * call.runner.threads
+    return ExactPass(per_slot, seconds / members, machine.READING_SECONDS, most)
+
+
+def count_quickly(blocks: Blocks, integers: NDArray[Any]) -> NDArray[Any]:
+    """Each block's count, or 0 if it stays open."""
+    seconds = machine.QUICK_COUNT_SECONDS
+    updates = seconds / SECONDS_PER["subset residue update"]
+    return quick.count_cheap_blocks(blocks, integers, block_allowance(seconds), updates)
+
+
+def draw_quickly(call: Call, blocks: Blocks, rng: "np.random.Generator") -> quick.Draws:
+    count, size, seconds = blocks.spans.size, call.goal.draws, machine.QUICK_DRAW_SECONDS
+    columns = np.empty((size, blocks.row_start.size), np.int32)
+    draws, allowance = quick.Draws(np.full(count, size == 0), columns), block_allowance(seconds)
+    lines = min(max(call.problem.n_rows, call.problem.n_cols), _MOST_CHEAP_LINES)
+    step = int(machine.CALL_SECONDS / (seconds + size * lines * SECONDS_PER["drawn choice"]))
+    # With very many draws no block is cheap, and Python's time for each no longer counts.
+    for first in range(0, count, step) if size and step else ():
+        quick.draw_cheap_blocks(blocks, (first, min(first + step, count)), allowance, rng, draws)
+    return draws
