@@ -2,13 +2,17 @@
 
 import json
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from matperm import Exact, Weights, count, permanent, sample
 from matperm._algorithms.exact.glynn import partial, square
+from matperm._kernels.lanes import WIDTH
+from matperm._planning import limit, machine
 
 MATRIX = np.random.default_rng(0).random((25, 25))
 
@@ -145,3 +149,55 @@ def test_a_checkpoint_must_be_a_path(path):
 def test_draws_do_not_pretend_to_keep_a_checkpoint(tmp_path):
     with pytest.raises(ValueError, match="neither a checkpoint"):
         sample(MATRIX, 1, method=Exact(checkpoint=tmp_path / "run"))
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "unmatched", "expected"),
+    [("square", 35, (None, None), 67.34527278544901), ("partial", 29, (0.5, 1), 58.53672347503849)],
+)
+def test_files_of_the_first_release_resume(tmp_path, monkeypatch, name, side, unmatched, expected):
+    """They were written with vectors of 8 floats."""
+    stored = Path(__file__).parents[1] / "data" / f"{name}.checkpoint"
+    path = shutil.copyfile(stored, tmp_path / "run")
+    monkeypatch.setattr(square, "sum_tiles", pytest.fail)
+    monkeypatch.setattr(partial, "sum_tiles", pytest.fail)
+    matrix = np.random.default_rng(20270102).random((35, 35))[:side, :side]
+    weights = Weights(matrix, unmatched_rows=unmatched[0], unmatched_cols=unmatched[1])
+    assert value(Exact(None, checkpoint=path), weights) == pytest.approx(expected, abs=1e-13)
+    assert path.read_bytes() == stored.read_bytes()
+
+
+def interrupted(monkeypatch, formula, kernel, solve, method):
+    monkeypatch.setattr(formula, kernel, watched := Watched(getattr(formula, kernel)))
+    watched.stop_at = 3
+    with pytest.raises(KeyboardInterrupt):
+        solve(method)
+    return watched
+
+
+@pytest.mark.parametrize(
+    ("kernel", "solve"),
+    [
+        ("sum_minors", lambda m: permanent(MATRIX, m, marginals=True, workers=1).marginals),
+        ("sum_residues", lambda m: float(count(MATRIX < 0.9, m, workers=1))),
+    ],
+)
+def test_a_run_begun_at_the_other_width_goes_on(tmp_path, monkeypatch, kernel, solve):
+    expected, method = solve(Exact(None)), Exact(None, checkpoint=tmp_path / "run")
+    monkeypatch.setattr(limit, "WIDTH", 12 - WIDTH)
+    watched = interrupted(monkeypatch, square, kernel, solve, method)
+    monkeypatch.setattr(limit, "WIDTH", WIDTH)
+    np.testing.assert_allclose(solve(method), expected, rtol=1e-11)
+    assert watched.calls == chunks_done(tmp_path / "run")
+    assert f"vectors of {12 - WIDTH} floats" in (tmp_path / "run").read_text()
+
+
+def test_a_block_keeps_the_formula_that_it_began_with(tmp_path, monkeypatch):
+    solve, method = lambda m: value(m, MATRIX[:21]), Exact(None, checkpoint=tmp_path / "run")
+    expected = solve(Exact(None))
+    with monkeypatch.context() as earlier:
+        earlier.setitem(machine.SECONDS_PER, "glynn multiplication", 1e-12)
+        watched = interrupted(monkeypatch, square, "sum_tiles", solve, method)
+    monkeypatch.setitem(machine.SECONDS_PER, "glynn multiplication", 1.0)
+    assert solve(method) == pytest.approx(expected, abs=1e-11)
+    assert watched.calls == chunks_done(tmp_path / "run") > 3

@@ -174,6 +174,9 @@ class _Search:
                 continue
             if candidate := table.load(algorithm.entry)(opened, goal, self):
                 priced = self._priced(algorithm.name, candidate)
+                if candidate.is_begun:
+                    self.best = priced
+                    break
                 self.best, self.spent = (
                     min(self.best, priced, key=by_rank),
                     self.spent + priced.probed,

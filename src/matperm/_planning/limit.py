@@ -34,8 +34,8 @@ def goal_on_hardware(call: Call) -> Goal:
     device, path = call.method.device, call.method.checkpoint
     if device == "cuda" and not isinstance(call.runner.workers, Executor):
         gpu.require()
-    job = f"{_AIMS[call.goal.name]} on {device} with vectors of {WIDTH} floats"
-    checkpoint = Checkpoint(path, digest(*call.problem), job) if path else None
+    job = f"{_AIMS[call.goal.name]} on {device}"
+    checkpoint = Checkpoint(path, digest(*call.problem), job, WIDTH) if path else None
     return call.goal._replace(device=device, checkpoint=checkpoint)
 
 

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +34,20 @@ class Checkpoint:
     """The sums of one call: for each, how many chunks are done, and their running total.
 
     Making one reads the file if it exists, and raises ``ValueError`` if it is not this call's.
-    ``weights`` is their ``digest``.
+    ``weights`` is their ``digest``. A file keeps the vector ``width`` at which it was begun, and a
+    machine of another width must cut and name its sums as that one did.
     """
 
-    def __init__(self, path: str | os.PathLike[str], weights: str, job: str) -> None:
+    def __init__(self, path: str | os.PathLike[str], weights: str, job: str, width: int) -> None:
         self._path = Path(path).expanduser()
-        self._owner = {"weights": weights, "job": job}
+        self._weights, self._job, self.width = weights, job, width
         self._sums: dict[str, tuple[int, ArrayLike]] = self._read() if self._path.exists() else {}
         self._write_at = math.inf
+
+    @property
+    def keys(self) -> Collection[str]:
+        """Of the sums that have been begun."""
+        return self._sums.keys()
 
     def recall(self, key: str, start: Floats) -> tuple[int, Floats]:
         """How many of this sum's chunks are done, and their total; ``start`` if none is."""
@@ -64,7 +70,9 @@ class Checkpoint:
 
     def _write(self) -> None:
         began = time.monotonic()
-        body = json.dumps({**self._owner, "sums": self._sums}, default=np.ndarray.tolist).encode()
+        job = f"{self._job} with vectors of {self.width} floats"
+        stored = {"weights": self._weights, "job": job, "sums": self._sums}
+        body = json.dumps(stored, default=np.ndarray.tolist).encode()
         try:
             with atomic_write(self._path) as file:
                 file.write(b"%s %d %s\n%s" % (_MAGIC, FORMAT_VERSION, _checksum(body), body))
@@ -88,10 +96,12 @@ class Checkpoint:
         if header[2:] != [_checksum(body)]:
             raise self._refusal("is damaged: its checksum is wrong")
         stored = json.loads(body)
-        if stored["weights"] != self._owner["weights"]:
+        if stored["weights"] != self._weights:
             raise self._refusal("belongs to another matrix")
-        if stored["job"] != self._owner["job"]:
-            raise self._refusal(f"holds {stored['job']}, but this run is {self._owner['job']}")
+        job, _, vectors = stored["job"].partition(" with vectors of ")
+        if job != self._job:
+            raise self._refusal(f"holds {job}, but this run is {self._job}")
+        self.width = int(vectors.removesuffix(" floats"))
         return stored["sums"]
 
     def _refusal(self, cause: str) -> ValueError:

@@ -17,6 +17,7 @@ from matperm._kernels.lanes import (
     WIDTH,
     Lanes,
     broadcast,
+    fma,
     largest,
     load,
     magnitude,
@@ -260,11 +261,30 @@ def exponentiate(shape: Shape, dense: Dense) -> bool:
     return bool(largest(highest) < 1)
 
 
+@hot
+def _row_sum(dense: Dense, start: int, stride: int, width: int) -> float:
+    """A scaled row's sum, rounded as it is on a machine with vectors of this width."""
+    low = high = broadcast(0.0)
+    if width == WIDTH:
+        for col in range(0, stride, WIDTH):
+            low += load(dense.entries, start + col) * load(dense.col_scale, col)
+        return float(total(low))
+    # A wider vector is two of ours, and a narrower one is the first half of ours.
+    step = min(width, WIDTH)
+    for col in range(0, stride, step):
+        entries = load(dense.entries, start + col, start + col + step)
+        low = fma(entries, load(dense.col_scale, col, col + step), low)
+        if width > WIDTH:
+            low, high = high, low
+    return float(total(low + high))
+
+
 @hot_kernel
-def balance(shape: Shape, dense: Dense, tolerance: float, rounds: int) -> bool:
+def balance(shape: Shape, dense: Dense, tolerance: float, rounds: int, width: int) -> bool:
     """Sinkhorn's scaling: columns sum to 1, and rows to within ``tolerance`` of it.
 
-    False if ``rounds`` were too few, or the weights too far apart.
+    Return False if ``rounds`` were too few, or the weights too far apart. The matrix has the same
+    bits as on a machine with vectors of this ``width``, since a checkpoint knows it by them.
     """
     entries, (n_rows, n_cols, stride) = dense.entries, shape
     row_scale, col_scale = dense.row_scale, dense.col_scale
@@ -272,10 +292,8 @@ def balance(shape: Shape, dense: Dense, tolerance: float, rounds: int) -> bool:
         store(broadcast(1.0), col_scale, col)
     for _ in range(rounds):
         for row in range(n_rows):
-            sums = broadcast(0.0)
-            for col in range(0, stride, WIDTH):
-                sums += load(entries, row * stride + col) * load(col_scale, col)
-            row_scale[row] = 1 / (total(sums) + dense.row_unmatched[row])
+            row_sum = _row_sum(dense, row * stride, stride, width)
+            row_scale[row] = 1 / (row_sum + dense.row_unmatched[row])
         change = broadcast(0.0)
         for col in range(0, stride, WIDTH):
             sums = load(entries, n_rows * stride + col)
@@ -316,23 +334,23 @@ def unscaled(shape: Shape, dense: Dense, value: float, error: float) -> tuple[fl
     )
 
 
-def balance_closely(shape: Shape, dense: Dense) -> bool:
+def balance_closely(shape: Shape, dense: Dense, width: int = WIDTH) -> bool:
     rounds = min(_MOST_ROUNDS, 10 + _MOST_UPDATES // dense.entries.size)
-    return balance(shape, dense, _TOLERANCE, rounds)
+    return balance(shape, dense, _TOLERANCE, rounds, width)
 
 
-def balanced(opened: OpenBlock, shape: Shape) -> Dense | None:
+def balanced(opened: OpenBlock, shape: Shape, width: int = WIDTH) -> Dense | None:
     """Scale by each line's maximum or, failing that, by the best assignment. None if both fail."""
     block, dense = opened.block, new_dense(shape.n_rows, shape.stride)
     spread(block, shape, dense)
     shift_by_maxima(shape, dense)
-    if exponentiate(shape, dense) and balance_closely(shape, dense):
+    if exponentiate(shape, dense) and balance_closely(shape, dense, width):
         return dense
     spread(block, shape, dense)
     longer, shorter = sorted(opened.assignment.scaling, key=len, reverse=True)
     dense.row_scale[: longer.size], dense.col_scale[: shape.stride] = longer, 0.0
     dense.col_scale[: shorter.size] = shorter
-    return dense if exponentiate(shape, dense) and balance_closely(shape, dense) else None
+    return dense if exponentiate(shape, dense) and balance_closely(shape, dense, width) else None
 
 
 def answer_of(

@@ -189,7 +189,7 @@ def _solve_in(
 def _load(block: Block, shape: Shape, dense: Dense) -> bool:
     spread(block, shape, dense)
     shift_by_maxima(shape, dense)
-    return exponentiate(shape, dense) and balance(shape, dense, _TOLERANCE, _ROUNDS)
+    return exponentiate(shape, dense) and balance(shape, dense, _TOLERANCE, _ROUNDS, WIDTH)
 
 
 @hot

@@ -94,7 +94,23 @@ class _Glynn(Candidate):
 
     @property
     def _width(self) -> int:
-        return WIDTH
+        return self.goal.checkpoint.width if self.goal.checkpoint else WIDTH
+
+    @property
+    def is_begun(self) -> bool:
+        checkpoint = self.goal.checkpoint
+        return bool(checkpoint and checkpoint.keys and self._first_key() in checkpoint.keys)
+
+    def _first_key(self) -> str | None:
+        dense = balanced(self.opened, self._shape, self._width)
+        return None if dense is None else self._sum_of(dense).key
+
+    @property
+    def _shape(self) -> Shape:
+        raise NotImplementedError
+
+    def _sum_of(self, dense: Dense) -> SquareSum | PartialSum:
+        raise NotImplementedError
 
 
 class SquareGlynn(_Glynn):
@@ -112,6 +128,9 @@ class SquareGlynn(_Glynn):
         square.snap(shape, dense.entries, whole.entries)
         return whole
 
+    def _first_key(self) -> str | None:
+        return next(self._residue_sums()).key if self.goal.name == COUNT else super()._first_key()
+
     def _residue_sums(self) -> Iterator[ResidueSum]:
         n, _, stride = shape = self._shape
         slots = slot_matrix(self.opened.block, shape)[:n, :n]
@@ -124,7 +143,7 @@ class SquareGlynn(_Glynn):
 
     def answer(self, runner: Runner, allowance: Allowance) -> Answer | None:
         shape, marginals = self._shape, self.goal.marginals
-        if (dense := balanced(self.opened, shape)) is None:
+        if (dense := balanced(self.opened, shape, self._width)) is None:
             return None
         sums = add_up(self._sum_of(dense), runner, self.goal.checkpoint)
         if (error := signs.error_bound(shape, sums[0], sums[1])) == math.inf:
@@ -196,7 +215,7 @@ class PartialGlynn(_Glynn):
 
     def answer(self, runner: Runner, allowance: Allowance) -> Answer | None:
         shape, marginals = self._shape, self.goal.marginals
-        if (dense := balanced(self.opened, shape)) is None:
+        if (dense := balanced(self.opened, shape, self._width)) is None:
             return None
         sums = add_up(whole := self._sum_of(dense), runner, self.goal.checkpoint)
         if (error := signs.error_bound(whole.shape, sums[0], sums[1])) == math.inf:
