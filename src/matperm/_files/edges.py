@@ -138,10 +138,11 @@ def _biadjacency(graph: Contents) -> Contents:
 def _index(names: Names, noun: str, gaps: str | None) -> tuple[NDArray[np.int64], list[str]]:
     """Each name's index, and the labels: numbers in their order, other names as they appear."""
     if isinstance(names, list):
-        if not "".join(names).isascii():  # An accent may be one character or two.
-            names = [unicodedata.normalize("NFC", name) for name in names]
         first_seen: dict[str, int] = {}
         seen_at = np.fromiter(map(first_seen.setdefault, names, itertools.count()), np.int64)
+        if not unicodedata.is_normalized("NFC", "\n".join(first_seen)):
+            # An accent may be written as one character or as two.
+            return _index([unicodedata.normalize("NFC", name) for name in names], noun, gaps)
         index = (np.cumsum(seen_at == np.arange(seen_at.size), dtype=np.int64) - 1)[seen_at]
         parsed = itertools.takewhile(lambda n: n is not None, map(parse_number, first_seen))
         numbers = as_array(list(parsed))  # type: ignore[arg-type]
@@ -265,7 +266,8 @@ def _without_titles(rows: list[Row]) -> list[Row]:
 
 def _is_apart(row: Row, others: Iterable[Row]) -> bool:
     """Whether no other row names either end of this one."""
-    return set(row.cells[:2]).isdisjoint(cell for other in others for cell in other.cells[:2])
+    ends = set(row.cells[:2])
+    return all(ends.isdisjoint(other.cells[:2]) for other in others)
 
 
 def _is_header(top: Row, others: list[Row], grid: Grid) -> bool:

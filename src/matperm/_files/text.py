@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import json
+import operator
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -64,7 +65,8 @@ def delimited_grid(text: str, options: Options, comment: str = TABLE_COMMENT) ->
     lines = [line if line[:1].isalnum() or not no_cells.match(line) else "" for line in written]
     comments = []
     if not options.comments and ("#" in text or "%" in text):
-        comments = [k for k, line in enumerate(lines) if not line and is_comment(written[k])]
+        blank = itertools.compress(itertools.count(), map(operator.not_, lines))
+        comments = [k for k in blank if is_comment(written[k])]
     sample = _last_lines(lines) or _last_lines([written[k] for k in comments])
     delimiter = options.delimiter or _detect_delimiter(sample)
     labelled = sample + [written[k] for k in comments if is_text(sample[0].split()[0])]
