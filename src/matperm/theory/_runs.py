@@ -101,7 +101,7 @@ def fixed_point(matrix: ArrayLike, **settings: Any) -> Beliefs:
             f"the beliefs had not converged after {method.max_sweeps} sweeps; raise max_sweeps or "
             "tol, or read the last ones from this error's .result"
         )
-        error.result = Beliefs(nodes)  # type: ignore[assignment]
+        error.result = Beliefs(nodes)
         raise error
     return Beliefs(nodes)
 
