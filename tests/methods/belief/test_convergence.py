@@ -8,7 +8,7 @@ from scipy.special import xlogy
 
 from benchmarks import families, forms
 from benchmarks.hard_cases import hard_case, transposed
-from matperm import Bethe, ModifiedBethe, Weights, permanent, read
+from matperm import Bethe, ConvergenceError, ModifiedBethe, Weights, permanent, read
 from matperm._algorithms.bethe.answer import MODIFIED, answer_by
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.split import split
@@ -84,8 +84,26 @@ def test_geometric_input_takes_few_sweeps(method, make):
     np.testing.assert_allclose(result.marginals.sum(axis=1), 1, 1e-6)
 
 
+@pytest.mark.parametrize("spread", [0, 1, 3])
+def test_frozen_corners_converge_or_say_that_they_did_not(spread):
+    # Cutting the corners off a board leaves the Aztec diamond of order 32, with 1,056 rows.
+    x, y = np.indices((64, 64)).reshape(2, -1)
+    is_inside, is_black = abs(x - 31.5) + abs(y - 31.5) <= 32, (x + y) % 2 == 0
+    matrix = families.board(64, 64)[is_inside[is_black]][:, is_inside[~is_black]]
+    matrix.data = np.exp(spread * np.random.default_rng(0).standard_normal(matrix.nnz))
+    results = [permanent(matrix, m, marginals=True) for m in ("bethe", "modified_bethe")]
+    assert bethe_objective(Weights(matrix), results[0]) == pytest.approx(
+        results[0].log_value, abs=1e-5
+    )
+    for method, result in zip((Bethe, ModifiedBethe), results, strict=True):
+        assert result.sweeps < 200
+        np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
+        with pytest.raises(ConvergenceError):
+            permanent(matrix, method(max_sweeps=result.sweeps // 2))
+
+
 @pytest.mark.parametrize("seed", TIED_RINGS)
-def test_a_tied_ring_settles_from_a_random_start(seed):
+def test_a_tied_ring_converges_from_a_random_start(seed):
     weights = transposed(hard_case(seed))
     result = permanent(weights, ModifiedBethe(reorder=False, init="random", rng=0))
     assert result.sweeps < 100
@@ -102,13 +120,13 @@ def test_sparse_newton_steps_reach_the_optimum(step):
         np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
 
 
-def test_faint_flows_between_sharp_particles_settle():
+def test_faint_flows_between_sharp_particles_converge():
     weights = Weights(families.particles(np.random.default_rng(0), 8000, 0.26))
     result = permanent(weights, Bethe(max_sweeps=250), marginals=True)
     np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
 
 
-def test_particles_in_three_dimensions_settle():
+def test_particles_in_three_dimensions_converge():
     # Slow modes lie everywhere, so steps on a few edges at a time would crawl.
     rng, n, step = np.random.default_rng(0), 3500, 0.36
     before = rng.random((n, 3)) * n ** (1 / 3)
