@@ -44,7 +44,7 @@ def test_the_assignment_searches_no_path_once_abandoned():
 
 
 def test_half_finished_work_is_never_returned():
-    matrix = families.regular(np.random.default_rng(0), 2000)
+    matrix = families.regular(np.random.default_rng(0), 30_000)
     calls = (split, problem_of(Weights(matrix))), (best_assignment, known.largest_block(matrix))
     for call in calls:
         with ThreadPoolExecutor(1) as thread, pytest.raises(CancelledError):

@@ -32,11 +32,15 @@ _NEVER_ABANDONED = Abandonment()
 
 def watching_flag(is_long: bool, kernel: Callable[..., Outcome], *arguments: Any) -> Outcome:
     """Call a kernel that takes a flag as its last argument, and returns early once that is set."""
-    if is_long:
-        return interruptibly(watching_flag, False, kernel, *arguments)
-    outcome = kernel(*arguments, getattr(_this_thread, "abandoned", _NEVER_ABANDONED).flag)
-    stop_if_abandoned()
-    return outcome
+    if not is_long:
+        return kernel(*arguments, _NEVER_ABANDONED.flag)
+
+    def run() -> Outcome:
+        outcome = kernel(*arguments, getattr(_this_thread, "abandoned", _NEVER_ABANDONED).flag)
+        stop_if_abandoned()
+        return outcome
+
+    return interruptibly(run)
 
 
 def stop_if_abandoned() -> None:
