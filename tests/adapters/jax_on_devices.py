@@ -18,7 +18,6 @@ TRUTHS = [enumerate_logs(matrix, -np.ones(5), np.zeros(5)) for matrix in MEMBERS
 VALUES, MARGINALS, MISSES, _ = (np.concatenate([part] * 5000) for part in zip(*TRUTHS, strict=True))
 
 enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
-set_mesh = jax.set_mesh if hasattr(jax, "set_mesh") else jax.sharding.use_mesh
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4)
 
 
@@ -30,7 +29,7 @@ def check_sharded(axis_type):
     mesh = jax.make_mesh((2,), ("i",), axis_types=(axis_type,))
     stack = jax.device_put(STACK, NamedSharding(mesh, P("i")))
     mapped = jax.shard_map(values, mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i"))
-    with set_mesh(mesh):
+    with jax.set_mesh(mesh):
         for function in (values, mapped):
             gradient = jax.grad(lambda *logs, function=function: function(*logs).sum(), (0, 1))
             marginals, misses = jax.jit(gradient)(stack, -1.0)

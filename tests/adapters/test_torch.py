@@ -17,7 +17,8 @@ METHODS = ["auto", "exact", matperm.Bethe(tol=1e-12), matperm.ModifiedBethe(tol=
 
 
 def normal(*shape, seed=0):
-    return torch.from_numpy(np.random.default_rng(seed).standard_normal(shape))
+    # After a backward pass has raised, PyTorch 2.4 hangs at exit on a leaf that NumPy owns.
+    return torch.tensor(np.random.default_rng(seed).standard_normal(shape))
 
 
 def partial(matrix, rows, cols, method="auto"):
