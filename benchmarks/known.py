@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from scipy import io, sparse
+from scipy.sparse import linalg
 
 from benchmarks.families import Dense
 from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.mcmc.chain import NEAR_BETHE
+from matperm._algorithms.scaling.padded import scaled_logs
 from matperm._algorithms.split import split
 from matperm._problem.blocks import Block
 from matperm._problem.problem import problem_of
@@ -28,6 +31,16 @@ def board_marginals(rows: int, cols: int) -> Dense:
     black = np.indices((rows, cols)).sum(axis=0).ravel() % 2 == 0
     signed = grid[black][:, ~black]
     return np.abs(signed * np.linalg.inv(signed).T)
+
+
+def planar_marginals(kasteleyn: sparse.csr_array) -> sparse.csr_array:
+    """``K * inv(K).T``. Any scaling gives the same, but a poor one loses every digit."""
+    opened = largest_open_block(abs(kasteleyn))
+    padded, (beliefs, _) = opened.padded, opened.scale(NEAR_BETHE, 1e-4, 10**10)
+    scaled = kasteleyn.sorted_indices()
+    scaled.data = np.sign(scaled.data) * np.exp(scaled_logs(padded, beliefs.scaling))
+    inverse = linalg.splu(scaled.tocsc()).solve(np.eye(scaled.shape[0]))
+    return sparse.csr_array(scaled * inverse.T)
 
 
 def log_derangements(n: int) -> float:

@@ -17,8 +17,6 @@ ALGORITHMS = [
     *("answers", "assignment", "split", "scaling", "interface"),
     *("bethe", "exact", "bounds", "smc", "mcmc"),
 ]
-# These algorithms still keep prices of their own.
-STILL_TIMED = ["smc", "mcmc"]
 LAYERS = [
     *("_version", "_errors", "_kernels", "_runtime", "_problem"),
     *(f"_algorithms.{name}" for name in ALGORITHMS),
@@ -84,7 +82,7 @@ def test_algorithms_know_nothing_of_seconds():
         for path in (SOURCE / "_algorithms").rglob("*.py")
         if re.search(r"(?<![a-z])seconds", path.read_text("utf-8").lower())
     }
-    assert timed == set(STILL_TIMED)
+    assert not timed
 
 
 def test_every_algorithm_in_the_table_loads():

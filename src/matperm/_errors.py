@@ -66,4 +66,4 @@ class ConvergenceError(RuntimeError):
 
 
 class BudgetError(RuntimeError):
-    """An exact answer would pass its time or memory limit."""
+    """An exact answer would pass its time or memory limit, or a chain has not mixed in its time."""

@@ -20,6 +20,7 @@ from matperm._problem.blocks import Blocks, block_at, slot_range
 from matperm._runtime.work import Runner
 
 if TYPE_CHECKING:
+    from matperm._algorithms.scaling.beliefs import Beliefs, Discount
     from matperm._algorithms.scaling.padded import Padded
     from matperm._runtime.checkpoint import Checkpoint
 
@@ -51,6 +52,7 @@ class OpenBlock:
 
     integers: NDArray[Any]  # For a count: its weights by slot, as unsigned words or Python's ints
     seed: "np.random.SeedSequence"  # For draws
+    _beliefs: "Beliefs | None" = None
 
     def __init__(self, source: Blocks, index: int, member: int = 0) -> None:
         self.source, self.index, self.member = source, index, member
@@ -73,6 +75,13 @@ class OpenBlock:
         from matperm._algorithms.scaling.padded import pad_block
 
         return pad_block(self.block, self.assignment)
+
+    def scale(self, discount: "Discount", tolerance: float, work: int) -> "tuple[Beliefs, int]":
+        """Go on from the last scaling to this one, in place. Return it, and the work done."""
+        from matperm._algorithms.scaling.beliefs import iterate_scaling, starting_beliefs
+
+        beliefs = self._beliefs = self._beliefs or starting_beliefs(self.padded)
+        return beliefs, iterate_scaling(self.padded, beliefs, discount, tolerance, work)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets this block without the others."""

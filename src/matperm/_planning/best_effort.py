@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from matperm._algorithms.answers import Answer, Kind
-from matperm._algorithms.smc.interval import Estimated, Mean, with_interval
+from matperm._algorithms.smc.interval import Mean, with_interval
 from matperm._kernels.random import draw_seeds, generator_for
 from matperm._planning import machine
-from matperm._planning.budget import Task, run_tasks, share_out
+from matperm._planning.budget import Estimated, Task, run_tasks, share_out
 from matperm._planning.estimation import (
     BOUNDS_SHARE,
     Estimation,
     cost_of,
     estimate_block,
-    marginals_seconds,
 )
 from matperm._planning.last_resort import can_estimate, fallback_batches, fallback_step
+from matperm._planning.marginals import marginals_seconds
 from matperm._planning.steps import Cost, Share, Step
 from matperm._problem.blocks import slot_count
 from matperm._runtime.work import Runner

@@ -7,11 +7,11 @@ import numpy as np
 
 from matperm._algorithms.answers import Answer
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.smc.costs import least_seconds
-from matperm._algorithms.smc.interval import Estimated, half_width_for, share_intervals
+from matperm._algorithms.smc.interval import half_width_for, share_intervals
 from matperm._kernels.arrays import Floats
 from matperm._planning.batches import side_by_side
 from matperm._planning.machine import BRIEF_SECONDS
+from matperm._planning.smc_costs import least_seconds
 from matperm._planning.steps import Share
 from matperm._problem.blocks import Block
 from matperm._runtime.work import Runner
@@ -30,6 +30,15 @@ class Task(NamedTuple):
     @property
     def block(self) -> Block:
         return self.opened.block
+
+
+class Estimated(NamedTuple):
+    """A block's answer, with the interval that it would have if it stood alone."""
+
+    answer: Answer
+    # Whether the ends are sampling errors, which add in quadrature, or bounds, which simply add.
+    is_statistical: bool
+    seconds: float  # Spent, by the cost model
 
 
 def shares_of(blocks: Sequence[OpenBlock]) -> Floats:
@@ -65,4 +74,10 @@ def run_tasks(
         done.append(answer(task._replace(seconds=task.seconds + extra), runner))
         spare = max(0.0, spare + task.seconds - done[-1].seconds)
     in_order = [done[turn] for turn in np.argsort(places).tolist()]
-    return share_intervals([task.opened.member for task in tasks], in_order)
+    answers = [estimated.answer for estimated in in_order]
+    sampled = [k for k, estimated in enumerate(in_order) if estimated.is_statistical]
+    members = [tasks[k].opened.member for k in sampled]
+    shared = share_intervals(members, [answers[k] for k in sampled])
+    for k, narrowed in zip(sampled, shared, strict=True):
+        answers[k] = narrowed
+    return answers

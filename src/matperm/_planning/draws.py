@@ -2,36 +2,58 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import cast
+
+import numpy as np
 
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.mcmc.draws import draw_by_chain, least_drawing_seconds
-from matperm._errors import BudgetError
+from matperm._algorithms.mcmc.draws import columns_of, draw
+from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
+from matperm._errors import BudgetError, option
 from matperm._kernels.arrays import Indices
 from matperm._planning.batches import side_by_side
 from matperm._planning.budget import shares_of
+from matperm._planning.machine import whole_allowance
+from matperm._planning.marginals import round_seconds
 from matperm._planning.steps import BlockError, Cost, Share, Step
 from matperm._runtime.work import Runner
 
+# Draws have no cheaper way, so burn-in may always go on to a window of this many rounds.
+_ALWAYS_ALLOWED = rounds_through(256)
+# On the benchmark families, burn-in usually ends at this window, and draws are half as far apart.
+_USUAL_WINDOW = 64
+_SCALING_SHARE = 0.25
+
 
 def least_seconds(blocks: Sequence[OpenBlock], size: int) -> float:
-    return sum(least_drawing_seconds(opened.block, size) for opened in blocks)
+    rounds = rounds_through(_USUAL_WINDOW) + size * _USUAL_WINDOW / 2
+    return rounds * sum(round_seconds(opened.block) for opened in blocks)
 
 
 def chain_steps(share: Share) -> Iterator[Step]:
     shares = shares_of(share.blocks)[share.places]
     seconds = (share.seconds / shares.sum() * shares).tolist()
-    jobs, draw = (
-        list(zip(share.own, seconds, strict=True)),
-        functools.partial(_draw, share.call.goal.draws),
-    )
+    jobs = list(zip(share.own, seconds, strict=True))
+    task = functools.partial(draw_by_chain, share.call.goal.draws, share.seconds)
     costs = [Cost("chain", each, 0.0) for each in seconds]
-    yield Step(share.places, costs, lambda: side_by_side(draw, jobs, seconds, share.call.runner))
+    yield Step(share.places, costs, lambda: side_by_side(task, jobs, seconds, share.call.runner))
 
 
-def _draw(size: int, job: tuple[OpenBlock, float], runner: Runner) -> Indices:
-    opened, seconds = job
-    try:
-        return draw_by_chain(opened.block, size, seconds, cast(int, opened.seed.entropy), runner)
-    except BudgetError as error:
-        raise BlockError(opened.member, error) from None
+def draw_by_chain(
+    size: int, budget: float, job: tuple[OpenBlock, float], runner: Runner
+) -> Indices:
+    """``[draw, row]``: a column of the block, or FREE. The job is a block and its seconds."""
+    (opened, seconds), block = job, job[0].block
+    price = round_seconds(block)
+    rounds = max(seconds / price, size * SHORTEST_WINDOW, _ALWAYS_ALLOWED)
+    work = whole_allowance("scaling update", _SCALING_SHARE * rounds * price)
+    ensemble = Ensemble(opened, work, np.random.default_rng(opened.seed), runner)
+    if (owners := draw(ensemble, size, rounds)) is None:
+        # The block has only its share of the call's budget.
+        more = float(f"{4 * budget * rounds * price / seconds:.1g}")
+        error = BudgetError(
+            f"the Markov chain has not mixed on a block of {block.row_unmatched.size:,} x "
+            f"{block.col_unmatched.size:,} in {rounds * price:.2g} s of work, so its draws could "
+            "be biased; allow more, as with " + option(f"Auto(seconds={more:g})", seconds=more)
+        )
+        raise BlockError(opened.member, error)
+    return columns_of(block, owners)

@@ -11,13 +11,12 @@ from matperm._algorithms.bethe.answer import MODIFIED, PLAIN
 from matperm._algorithms.bethe.propagation import Settings, propagate_quickly
 from matperm._algorithms.bounds.many import bound_each
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.mcmc.marginals import can_sample, modified_share, propagate
-from matperm._algorithms.smc.costs import least_seconds
 from matperm._kernels.arrays import Floats, Integers
 from matperm._planning import machine
 from matperm._planning.batches import compiled_batches, view_of
 from matperm._planning.budget import Task
-from matperm._planning.estimation import MARGINALS_SHARE
+from matperm._planning.marginals import can_sample, modified_share, propagate
+from matperm._planning.smc_costs import least_seconds
 from matperm._planning.steps import Cost, Share, Step
 from matperm._problem.blocks import Block, Blocks, slot_count, slot_range
 
@@ -35,8 +34,7 @@ def fallback_batches(tasks: Sequence[Task]) -> list[list[int]]:
         {
             k: task.opened
             for k, task in enumerate(tasks)
-            if not can_estimate(task.block, task.seconds)
-            and not (task.marginals and can_sample(task.block, MARGINALS_SHARE * task.seconds))
+            if not can_estimate(task.block, task.seconds) and not can_sample(task)
         }
     )
 

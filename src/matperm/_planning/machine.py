@@ -5,6 +5,7 @@ set from timings on one Zen 5 core with AVX-512, except the GPU's, which are fro
 ``python -m benchmarks.refit`` measures them again.
 """
 
+import math
 from collections.abc import Callable, Mapping
 
 # The price of each operation that an algorithm counts.
@@ -33,8 +34,21 @@ SECONDS_PER = {
     # One entry in one sweep of scaling or of bounds, and one edge in one Newton step.
     "scaling update": 2.5e-9,
     "newton edge": 5e-8,
+    # Sequential Monte Carlo: setting a block up, one state at one step, and judging some runs.
+    "smc setup": 8e-4,
+    "smc setup slot": 1e-7,
+    "smc state": 1.4e-8,
+    "smc word": 8e-10,
+    "smc choice": 2.3e-10,
+    "smc term": 1.25e-10,
+    "smc batch": 1e-4,
+    # The Markov chain: starting a walk, and one pick while its table is in the fastest cache.
+    "chain walk": 1e-4,
+    "chain step": 6e-9,
 }
-PROPAGATION_BYTES_PER_SLOT = 100
+PROPAGATION_BYTES_PER_SLOT, SMC_BYTES_PER_SLOT = 100, 120
+# A population of this many bytes takes twice as long for each state.
+CACHE_BYTES = 4e7
 # Proven bounds with belief propagation take this many times its own time and memory.
 BOUNDED_SLOWDOWN = 3
 
@@ -72,6 +86,12 @@ def allowance_of(seconds: float) -> Callable[[str], float]:
 
 def whole_allowance(operation: str, seconds: float) -> int:
     return round(min(seconds, _LONGEST_SECONDS) / SECONDS_PER[operation])
+
+
+def chain_step_seconds(n_entries: int) -> float:
+    """A pick slows as the table outgrows each cache, until it waits for memory every time."""
+    slowdown = 1 + math.sqrt(n_entries / 1e5) + n_entries / 1.6e5
+    return min(SECONDS_PER["chain step"] * slowdown, 1e-7)
 
 
 def quick_seconds_per_slot(side: int) -> float:

@@ -53,7 +53,7 @@ def test_the_last_resort_is_the_modified_bethe_permanent():
 
 
 def test_the_last_resort_does_not_wait_for_convergence(monkeypatch):
-    monkeypatch.setattr("matperm._algorithms.mcmc.marginals._LEAST_NEWTON_SECONDS", 0.0)
+    monkeypatch.setattr("matperm._planning.marginals._LEAST_NEWTON_SECONDS", 0.0)
     weights = families.particles(np.random.default_rng(0), 1000, 0.45)
     result, settled = permanent(weights, Auto(seconds=1e-4)), permanent(weights, "modified_bethe")
     assert 0 < result.sweeps < settled.sweeps
@@ -116,7 +116,7 @@ def test_marginals_are_no_worse_than_either_bethe_methods(family):
 
 
 def test_flat_blocks_keep_the_bethe_marginals(monkeypatch):
-    monkeypatch.delattr("matperm._algorithms.mcmc.marginals.make_chain")
+    monkeypatch.delattr("matperm._algorithms.mcmc.chain.Walker.walk")
     matrix = 1 + np.random.default_rng(0).random((80, 80))
     found, plain = (permanent(matrix, method, marginals=True) for method in ("auto", "bethe"))
     np.testing.assert_allclose(found.marginals, plain.marginals, atol=1e-9)
@@ -188,7 +188,7 @@ def test_marginals_set_aside_a_run_that_did_not_converge(monkeypatch, failing):
         by_slot = np.full(slot_count(opened.block), np.nan)
         return Answer(math.nan, 0, unconverged=True, marginals=by_slot)
 
-    monkeypatch.setattr("matperm._algorithms.mcmc.marginals.answer_by", fail)
+    monkeypatch.setattr("matperm._planning.marginals.answer_by", fail)
     result = permanent(1 - np.eye(40), Auto(seconds=0.01), marginals=True)
     assert np.abs(result.marginals - (1 - np.eye(40)) / 39).mean() < 0.01
     np.testing.assert_allclose(result.marginals.sum(axis=0), 1, atol=1e-6)

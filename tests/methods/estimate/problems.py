@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import chisquare
 
-from benchmarks.known import largest_block
+from benchmarks.known import largest_open_block
 from matperm import Weights
 from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.scaling.padded import pad_block
@@ -21,10 +21,14 @@ def logs_of_block(block):
     return logs, block.row_unmatched, block.col_unmatched
 
 
-def random_blocks(seed, count, largest=5, spreads=(0.0, 1.0, 3.0)):
+def random_blocks(*arguments, **keywords):
+    return (opened.block for opened in random_open_blocks(*arguments, **keywords))
+
+
+def random_open_blocks(seed, count, largest=5, spreads=(0.0, 1.0, 3.0)):
     rng = np.random.default_rng(seed)
     while count:
-        block = largest_block(log_weights(*random_problem(rng, largest, rng.choice(spreads))))
+        block = largest_open_block(log_weights(*random_problem(rng, largest, rng.choice(spreads))))
         if block is not None:
             count -= 1
             yield block

@@ -4,25 +4,29 @@ import pytest
 from benchmarks import families, known
 from matperm import Weights, permanent
 from matperm._algorithms.bethe.answer import PLAIN, answer_by
-from matperm._algorithms.mcmc.draws import draw_by_chain
-from matperm._algorithms.mcmc.marginals import Guess, blend
-from matperm._algorithms.mcmc.tilt import floored_logs, tilted
+from matperm._algorithms.mcmc.marginals import Guess, blend, floored_logs, tilted
+from matperm._planning.draws import draw_by_chain
 from matperm._runtime.work import SERIAL
-from tests.methods.estimate.problems import chi_square_p_value, logs_of_block, random_blocks
+from tests.methods.estimate.problems import chi_square_p_value, logs_of_block, random_open_blocks
+
+
+def chain_draws(opened, size, seconds, seed=0):
+    opened.seed = np.random.SeedSequence(seed)
+    return draw_by_chain(size, seconds, (opened, seconds), SERIAL)
 
 
 def test_draws_match_enumeration_for_every_form():
     p_values = [
-        chi_square_p_value(draw_by_chain(block, 2000, 0.0, seed, SERIAL), logs_of_block(block))
-        for seed, block in enumerate(random_blocks(0, 40))
+        chi_square_p_value(chain_draws(opened, 2000, 1e-9, seed), logs_of_block(opened.block))
+        for seed, opened in enumerate(random_open_blocks(0, 40))
     ]
     assert min(p_values) > 1e-4
     assert np.mean(p_values) > 0.35
 
 
 def test_nearly_separate_pairs_all_mix():
-    block = known.largest_block(families.blocks(np.random.default_rng(1), 60, noise=1e-9))
-    stays = draw_by_chain(block, 2000, 1.0, 0, SERIAL) == np.arange(60)
+    opened = known.largest_open_block(families.blocks(np.random.default_rng(1), 60, noise=1e-9))
+    stays = chain_draws(opened, 2000, 1.0) == np.arange(60)
     assert np.abs(stays.mean(axis=0) - 0.5).max() < 0.05
     assert abs((stays[1:] == stays[:-1]).mean() - 0.5) < 0.01
 
@@ -31,7 +35,7 @@ def test_draws_from_a_dense_block_are_independent_though_close_together():
     """Every row moves within a few rounds, so burn-in and spacing are at their shortest."""
     matrix = np.exp(np.random.default_rng(4).standard_normal((20, 20)))
     truth = permanent(matrix, marginals=True).marginals
-    columns = draw_by_chain(known.largest_block(matrix), 4000, 10.0, 0, SERIAL)
+    columns = chain_draws(known.largest_open_block(matrix), 4000, 10.0)
     assert np.abs((columns[..., None] == np.arange(20)).mean(axis=0) - truth).max() < 0.03
     by_chance = np.square(truth).sum() / 20
     assert (columns[1:] == columns[:-1]).mean() == pytest.approx(by_chance, abs=0.004)
@@ -39,7 +43,7 @@ def test_draws_from_a_dense_block_are_independent_though_close_together():
 
 def test_a_long_cycle_turns_over():
     ring = np.eye(200) + np.roll(np.eye(200), 1, axis=1)
-    stays = draw_by_chain(known.largest_block(ring), 300, 1.0, 0, SERIAL)[:, 0] == 0
+    stays = chain_draws(known.largest_open_block(ring), 300, 1.0)[:, 0] == 0
     assert stays.mean() == pytest.approx(0.5, abs=0.12)
 
 

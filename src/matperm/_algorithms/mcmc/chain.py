@@ -2,33 +2,31 @@
 
 One move is a *worm*. A column is set free. Its row picks a column in proportion to its scaled
 weights, that column's row is displaced and picks in turn, and so on until a row picks the free
-column. The same picks in reverse undo the move, so detailed balance holds with no rejection.
-Under Sinkhorn scaling a worm wanders without drift. One that grows too long is undone.
+column. The same picks in reverse undo the move, so detailed balance holds with no rejection. A
+worm that passes its limit is undone.
+
+Any scaling of the columns gives the same distribution, but a wrong one gives worms a drift, so that
+long ones never close. The scaling at the Bethe optimum leaves hardly any.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.scaling.beliefs import SINKHORN, iterate_scaling, starting_beliefs
-from matperm._algorithms.scaling.padded import Padded, scaled_logs
-from matperm._kernels.arrays import Floats, Indices, Records
+from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.scaling.beliefs import Discount
+from matperm._algorithms.scaling.padded import scaled_logs
+from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.random import draw_seeds, random_bits, uniform
 
-# A round has short worms, which reach every nearly separate corner, and long ones, which move
-# everything else. Their lengths and numbers are per column.
-_SHORT_LENGTH = 12
-_SHORT_WORMS = 0.25
-_LONG_LENGTH = 16
-_LONG_STEPS = 3
-_LONGEST_TRAIL = 2**20
-_STEPS_PER_ROUND = 5
-_TUNING_STAGES = 4
-_SECONDS_PER_CALL = 0.2
+# A round is about this many picks for each column.
+STEPS_PER_ROUND = 5
+# At the Bethe optimum itself, the scales of rows that are sure of their column diverge.
+NEAR_BETHE = Discount(0.99)
 _TOLERANCE = 1e-4
+_STEPS_PER_CALL = 2**21
 
 # Walker's alias table: a pick falls evenly on an entry, and goes to its alias if past `keep`.
 _PICK = np.dtype(
@@ -38,96 +36,102 @@ _STEP = np.dtype([(name, np.uint32) for name in ("col", "entry", "row")])
 
 
 class Chain(NamedTuple):
+    """The table of picks for one padded block."""
+
     row_start: Indices
     rows: Indices
     picks: Records
-    start: Indices  # Each column's entry
 
 
-def make_chain(padded: Padded, seconds: float) -> Chain:
-    beliefs = starting_beliefs(padded)
-    iterate_scaling(padded, beliefs, SINKHORN, _TOLERANCE, round(min(seconds, 1e9) / 2.5e-9))
-    picks = np.empty(padded.logs.size, _PICK)
-    _fill_aliases(padded.row_start, np.exp(scaled_logs(padded, beliefs.scaling)), picks)
-    picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]
-    return Chain(padded.row_start, padded.rows, picks, padded.best)
+class Schedule(NamedTuple):
+    """The worms of one round, by class. It is fixed in a walk, since adapting it would bias."""
+
+    rates: Floats  # The mean number of worms
+    limits: Integers  # Their greatest length
 
 
-def round_seconds(n_entries: int, n_cols: int) -> float:
-    """The cost model. A step slows as the table outgrows each cache."""
-    step = 6e-9 * (1 + math.sqrt(n_entries / 1e5) + n_entries / 1.6e5)
-    return _STEPS_PER_ROUND * n_cols * min(step, 1e-7)
+class Tally(NamedTuple):
+    """What a walk has seen."""
+
+    visits: Indices  # By entry: the rounds at whose end it was held
+    # The number of rounds, and the sum and the sum of squares of the score at their ends.
+    moments: Floats
+    worms: Integers  # By class
+    steps: Integers  # By class
 
 
 class _State(NamedTuple):
     held: Indices  # By column: its entry
     owner: Indices  # By column: that entry's row
-    visits: Indices  # By entry: the rounds at whose end it was held
     trail: Records  # What a worm has changed
-    # By row: its next pick. Drawn a turn ahead, so that no step waits for the table.
+    # By row: its next pick. It is drawn a turn ahead, so that no step waits for the table.
     ready: Records
+    scores: Floats  # By entry; an assignment's score is the sum over its entries. It may be empty.
 
 
-class _Pace(NamedTuple):
-    long_worms: int  # In a round
-    limit: int  # Of their length
+def make_chain(opened: OpenBlock, scaling_work: int) -> Chain:
+    padded, (beliefs, _) = opened.padded, opened.scale(NEAR_BETHE, _TOLERANCE, scaling_work)
+    picks = np.empty(padded.logs.size, _PICK)
+    _fill_aliases(padded.row_start, np.exp(scaled_logs(padded, beliefs.scaling)), picks)
+    picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]
+    return Chain(padded.row_start, padded.rows, picks)
 
 
 class Walker:
-    """One copy of the chain, past its burn-in."""
+    """One copy of the chain. ``held`` is its assignment, as each column's entry."""
 
-    def __init__(self, chain: Chain, seed: int, burn_in: int) -> None:
-        n_cols, rounds = chain.start.size, math.ceil(burn_in / _TUNING_STAGES)
-        self.held, self.owner = chain.start.copy(), chain.rows[chain.start]
-        self.visits = np.zeros(chain.picks.size, np.int32)
-        self._chain, self._rng = chain, np.random.default_rng(seed)
-        self._pace = _Pace(1, _LONG_LENGTH * n_cols)
-        self._trail = np.empty(max(self._pace.limit, _LONGEST_TRAIL), _STEP)
-        # The pace is fixed after this: following the worms' lengths would bias.
-        for stage in range(1, _TUNING_STAGES + 1):
-            worms, limit = self._pace
-            length = self.walk(rounds) / (rounds * worms)
-            worms = min(math.ceil(_LONG_STEPS * n_cols / length), _LONG_LENGTH * rounds * worms)
-            # Going round a long cycle takes the square of its length. Allow that while it is rare.
-            if length > 2 * _LONG_STEPS * n_cols:
-                limit = max(limit // 4, _LONG_LENGTH * n_cols)
-            elif stage < _TUNING_STAGES:
-                limit = min(4 * limit, self._trail.size)
-            self._pace = _Pace(worms, limit)
-        self.visits[:] = 0
+    def __init__(
+        self, chain: Chain, schedule: Schedule, start: tuple[Indices, int], scores: Floats
+    ) -> None:
+        self.held, self._rng = start[0].copy(), np.random.default_rng(start[1])
+        self._chain, self._schedule = chain, schedule
+        counts = np.zeros((2, schedule.rates.size), np.int64)
+        self.tally = Tally(np.zeros(chain.picks.size, np.int32), np.zeros(3), *counts)
+        trail = np.empty(schedule.limits.max(), _STEP)
+        ready = np.empty(chain.row_start.size - 1, _STEP)
+        self._state = _State(self.held, chain.rows[self.held], trail, ready, scores)
 
-    def walk(self, rounds: int) -> int:
-        """Return the steps that long worms took."""
-        stride = math.ceil(_SECONDS_PER_CALL / round_seconds(self.visits.size, self.held.size))
-        ready = np.empty(self._chain.row_start.size - 1, _STEP)
-        state, steps = _State(self.held, self.owner, self.visits, self._trail, ready), 0
-        for first in range(0, rounds, stride):
+    def walk(self, rounds: int) -> None:
+        while rounds:
             stop_if_abandoned()
-            seed = draw_seeds(self._rng, 1).item()
-            steps += _walk(self._chain, state, self._pace, min(stride, rounds - first), seed)
-        return steps
+            goal = rounds, draw_seeds(self._rng, 1).item()
+            rounds -= _walk(self._chain, self._schedule, self._state, self.tally, goal)
 
 
 @hot_kernel
-def _walk(chain: Chain, state: _State, pace: _Pace, rounds: int, seed: int) -> int:
-    clock, long_steps = state.ready.size, 0
+def _walk(
+    chain: Chain, schedule: Schedule, state: _State, tally: Tally, goal: tuple[int, int]
+) -> int:
+    """Make the goal's rounds from its seed. Return how many were made before a pause was due."""
+    (rounds, seed), clock = goal, state.ready.size
     for row in range(state.ready.size):
         if chain.row_start[row] < chain.row_start[row + 1]:
             _pick(chain, np.uint32(row), random_bits(seed, row), state.ready[row])
-    for _ in range(rounds):
-        for worm in range(pace.long_worms + math.ceil(_SHORT_WORMS * state.held.size)):
-            is_long = worm < pace.long_worms
-            length = _worm(chain, state, pace.limit if is_long else _SHORT_LENGTH, seed, clock)
-            clock, long_steps = clock + 1 + length, long_steps + is_long * length
+    for made in range(rounds):
+        if clock > state.ready.size + _STEPS_PER_CALL:
+            return made
+        for kind in range(schedule.rates.size):
+            count, clock = int(schedule.rates[kind] + uniform(random_bits(seed, clock))), clock + 1
+            tally.worms[kind] += count
+            for _ in range(count):
+                length = _worm(chain, state, schedule.limits[kind], seed, clock)
+                clock += 1 + length
+                tally.steps[kind] += length
+        score = 0.0
         for entry in state.held:
-            state.visits[np.uint32(entry)] += 1
-    return long_steps
+            tally.visits[np.uint32(entry)] += 1
+            if state.scores.size:
+                score += state.scores[np.uint32(entry)]
+        tally.moments[0] += 1
+        tally.moments[1] += score
+        tally.moments[2] += score * score
+    return rounds
 
 
 @hot
 def _worm(chain: Chain, state: _State, limit: int, seed: int, clock: int) -> int:
     """Return its length."""
-    held, owner, _, trail, ready = state
+    held, owner, trail, ready, _ = state
     free = np.uint32(uniform(random_bits(seed, clock)) * held.size)
     row = np.uint32(owner[free])
     for length in range(1, limit + 1):

@@ -5,65 +5,81 @@ import math
 
 import numpy as np
 
-from matperm._algorithms.assignment.best import best_assignment
-from matperm._algorithms.mcmc.chain import Chain, Walker, make_chain, round_seconds
-from matperm._algorithms.scaling.padded import Padded, pad_block
-from matperm._kernels.arrays import Indices
-from matperm._kernels.random import draw_seeds
-from matperm._problem.blocks import FREE, Block, slot_count
-from matperm._runtime.work import Runner
+from matperm._algorithms.mcmc.chain import (
+    STEPS_PER_ROUND,
+    Chain,
+    Schedule,
+    Walker,
+)
+from matperm._algorithms.mcmc.ensemble import (
+    COPIES,
+    NO_SCORES,
+    Ensemble,
+    rounds_through,
+)
+from matperm._kernels.arrays import Indices, Integers
+from matperm._problem.blocks import FREE, Block
 
-# Rounds between draws. In one round, an entry of a dense block moves about three times, and the
-# slowest pairs of a geometric one about once in ten.
-_FEWEST_ROUNDS, _MOST_ROUNDS = 24, 256
-_MOST_BURN_IN = 512
-# A turnover is the rounds in which every row changes its column. This many are ample.
-_TURNOVERS_PER_DRAW, _TURNOVERS_PER_BURN_IN = 8, 32
-_CHUNK_SECONDS = 0.25
-_FEWEST_DRAWS_PER_BURN_IN = 8
-
-
-def least_drawing_seconds(block: Block, size: int) -> float:
-    n_lines = block.row_unmatched.size + block.col_unmatched.size
-    return (_MOST_BURN_IN + size * _FEWEST_ROUNDS) * round_seconds(slot_count(block), n_lines // 2)
+_STEPS_PER_CHUNK, _FEWEST_DRAWS_PER_CHUNK = 2**25, 8
+# Successive draws fail if an entry's correlation passes the first figure by the second's standard
+# deviations. Among a million entries, chance alone reaches five.
+_CORRELATION, _SIGNIFICANT = 0.05, 6.0
 
 
-def draw_by_chain(block: Block, size: int, seconds: float, seed: int, runner: Runner) -> Indices:
-    """``[draw, row]``: a column of the block, or FREE. More ``seconds`` space the draws wider."""
-    padded, rng = pad_block(block, best_assignment(block)), np.random.default_rng(seed)
-    cost = round_seconds(padded.logs.size, padded.n_cols)
-    chain = make_chain(padded, max(seconds / 8, _MOST_BURN_IN * cost))
-    turnover = _turnover(padded, Walker(chain, seed, _TURNOVERS_PER_DRAW))
-    affordable = int(0.7 * seconds / (cost * size))
-    rounds = max(min(affordable, _TURNOVERS_PER_DRAW * turnover), _FEWEST_ROUNDS)
-    burn_in = min(_TURNOVERS_PER_BURN_IN * turnover, _MOST_BURN_IN)
-    step = math.ceil(max(_CHUNK_SECONDS / cost, _FEWEST_DRAWS_PER_BURN_IN * burn_in) / rounds)
-    counts = [min(step, size - first) for first in range(0, size, step)]
-    chunks = list(zip(counts, draw_seeds(rng, len(counts)), strict=True))
-    parts = runner.map(functools.partial(_draw, chain, burn_in, rounds), chunks, "draws")
-    return np.concatenate([_columns(block, owners) for owners in parts])
+def draw(ensemble: Ensemble, size: int, most_rounds: float) -> Indices | None:
+    """``[draw, column]``: the padded row that holds it. None if the draws cannot be trusted.
+
+    ``most_rounds`` limits the burn-in, and with it how far apart the draws may have to be.
+    """
+    is_mixed, spacing = ensemble.burn_in(most_rounds, size), ensemble.spacing
+    while is_mixed and (spacing == ensemble.spacing or rounds_through(spacing) <= most_rounds):
+        if (held := _independent_draws(ensemble, size, spacing)) is not None:
+            return ensemble.chain.rows[held]
+        spacing *= 4
+    return None
 
 
-def _turnover(padded: Padded, walker: Walker) -> int:
-    start = walker.held.copy()
-    is_unmoved, rounds = start < padded.pool_start, 0
-    while is_unmoved.any() and _TURNOVERS_PER_DRAW * rounds < _MOST_ROUNDS:
-        walker.walk(1)
-        is_unmoved, rounds = is_unmoved & (walker.held == start), rounds + 1
-    return rounds
+def _independent_draws(ensemble: Ensemble, size: int, spacing: int) -> Indices | None:
+    """``[draw, column]``: an entry. None if successive draws are too much alike."""
+    steps = spacing * STEPS_PER_ROUND * ensemble.states[0].size
+    each = min(math.ceil(size / COPIES), max(_FEWEST_DRAWS_PER_CHUNK, _STEPS_PER_CHUNK // steps))
+    counts = [min(each, size - first) for first in range(0, size, each)]
+    chunks = list(zip(ensemble.starts(len(counts)), counts, strict=True))
+    parts, n_entries = [], ensemble.chain.picks.size
+    seen, repeated = np.zeros((2, n_entries), np.int64)
+    task = functools.partial(_draw, ensemble.chain, ensemble.schedule, spacing)
+    for held in ensemble.runner.map(task, chunks, "draws"):
+        parts.append(held)
+        seen += np.bincount(held.ravel(), minlength=n_entries)
+        repeated += np.bincount(held[1:][held[1:] == held[:-1]], minlength=n_entries)
+    is_correlated = _are_correlated(seen, repeated, size, size - len(chunks))
+    return None if is_correlated else np.concatenate(parts)
 
 
-def _draw(chain: Chain, burn_in: int, rounds: int, chunk: tuple[int, int]) -> Indices:
-    count, seed = chunk
-    walker, owners = Walker(chain, seed, burn_in), np.empty((count, chain.start.size), np.int32)
-    for draw in owners:
-        walker.walk(rounds)
-        draw[:] = walker.owner
-    return owners
+def _draw(
+    chain: Chain, schedule: Schedule, spacing: int, chunk: tuple[tuple[Indices, int], int]
+) -> Indices:
+    start, count = chunk
+    walker = Walker(chain, schedule, start, NO_SCORES)
+    held = np.empty((count, walker.held.size), np.int32)
+    for draw in held:
+        walker.walk(spacing)
+        draw[:] = walker.held
+    return held
 
 
-def _columns(block: Block, owners: Indices) -> Indices:
-    """From each padded column's row. Those rows are the block's shorter side, and the pool."""
+def _are_correlated(seen: Integers, repeated: Integers, size: int, pairs: int) -> bool:
+    """Wald and Wolfowitz's runs test, for each entry that some successive draws share."""
+    shares, repeated = seen[repeated > 0] / size, repeated[repeated > 0]
+    variances = shares * (1 - shares)
+    # The 1 allows for rare entries, whose counts have Poisson's longer tail.
+    noise = math.sqrt(pairs) * variances + 1
+    expected = pairs * (shares**2 + _CORRELATION * variances)
+    return bool((repeated > expected + _SIGNIFICANT * noise).any())
+
+
+def columns_of(block: Block, owners: Indices) -> Indices:
+    """``[draw, row]``: a column of the block, or FREE. Padded rows are its shorter side."""
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
     if n_cols < n_rows:
         return np.where(owners[:, :n_rows] < n_cols, owners[:, :n_rows], FREE)

@@ -11,21 +11,20 @@ import numpy as np
 
 from matperm._algorithms.scaling.beliefs import Beliefs
 from matperm._algorithms.scaling.padded import Padded, scaled_logs
-from matperm._algorithms.smc.choice import CHOICE, WORD_BITS, Guide, describe
-from matperm._algorithms.smc.costs import state_seconds
-from matperm._algorithms.smc.foresight import Scaled, plan_foresight, terms_by_step
+from matperm._algorithms.smc.choices import CHOICE, WORD_BITS, Guide, Prices, fill_choice
+from matperm._algorithms.smc.lookahead import Scaled, plan_lookahead, terms_by_step
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import kernel
 from matperm._kernels.containers import filled
 
 # No entry is ruled out, whatever the beliefs say.
 _LEAST_BELIEF = 1e-20
-# The unmatched weight of a column that must be assigned: nothing, but safe to divide by.
+# A column that must be assigned gets this unmatched weight, since 0 is not safe to divide by.
 _NEVER = 1e-150
 _NONE = -1
 
 
-def make_guide(padded: Padded, beliefs: Beliefs, order: Indices) -> Guide:
+def make_guide(padded: Padded, beliefs: Beliefs, order: Indices, prices: Prices) -> Guide:
     n_choices, (log_rows, log_cols) = padded.pool_start, beliefs.scaling
     weights = scaled_logs(padded, beliefs.scaling)
     np.exp(weights, out=weights)
@@ -37,21 +36,23 @@ def make_guide(padded: Padded, beliefs: Beliefs, order: Indices) -> Guide:
         place=np.empty(padded.n_cols, np.int32),
     )
     scaled.ahead[padded.cols[n_choices:]] += weights[n_choices:]
-    closer = np.full(padded.n_cols, _NONE, np.int32)
-    n_words = math.ceil(_look_ahead(scaled, closer) / WORD_BITS)
+    last_entry = np.full(padded.n_cols, _NONE, np.int32)
+    n_words = math.ceil(_look_ahead(scaled, last_entry) / WORD_BITS)
     degrees, choices = np.diff(padded.row_start)[order], np.empty(n_choices, CHOICE)
     steps = np.argsort(order)[padded.rows[:n_choices]]
     entries = _largest_first(steps, weights[:n_choices] / scaled.after)
-    _list_choices(scaled, closer, entries, choices)
-    foresight = plan_foresight(padded, beliefs.of_rows, scaled)
+    _list_choices(scaled, last_entry, entries, choices)
+    lookahead = plan_lookahead(padded, beliefs.of_rows, scaled)
     scales = log_rows[:-1].sum() + padded.pool_size * log_rows[-1] + log_cols.sum()
     return Guide(
         np.concatenate(([0], np.cumsum(degrees)), dtype=np.int32),
         choices,
-        foresight,
+        lookahead,
         n_words,
         float(padded.log_scale + scales + np.log(scaled.ahead).sum()),
-        state_seconds(n_words, degrees, terms_by_step(foresight)),
+        prices.of_state(n_words, degrees, terms_by_step(lookahead)),
+        order,
+        scaled.place,
     )
 
 
@@ -68,40 +69,43 @@ def _largest_first(steps: Integers, gains: Floats) -> Integers:
 
 
 @kernel
-def _look_ahead(scaled: Scaled, closer: Indices) -> int:
+def _look_ahead(scaled: Scaled, last_entry: Indices) -> int:
     """Fill in the look-ahead, and each column's bit and last entry; return the bits needed."""
     row_start, cols, order, _, offers, after, ahead, place = scaled
-    opener, released = filled(place.size, _NONE), filled(place.size, _NONE)
+    first_entry, released = filled(place.size, _NONE), filled(place.size, _NONE)
     for step in range(order.size - 1, -1, -1):
         for entry in range(row_start[order[step]], row_start[order[step] + 1]):
             col = cols[entry]
-            closer[col], opener[col] = entry if closer[col] == _NONE else closer[col], entry
+            last_entry[col], first_entry[col] = (
+                entry if last_entry[col] == _NONE else last_entry[col],
+                entry,
+            )
             after[entry] = ahead[col]
             ahead[col] += offers[entry]
     n_bits = n_released = 0
     for row in order:
         for entry in range(row_start[row], row_start[row + 1]):
-            if opener[cols[entry]] == entry:
+            if first_entry[cols[entry]] == entry:
                 place[cols[entry]] = released[n_released - 1] if n_released else n_bits
                 n_bits, n_released = n_bits + (n_released == 0), max(n_released - 1, 0)
         for entry in range(row_start[row], row_start[row + 1]):
-            if closer[cols[entry]] == entry:
+            if last_entry[cols[entry]] == entry:
                 released[n_released] = place[cols[entry]]
                 n_released += 1
     return n_bits
 
 
 @kernel
-def _list_choices(scaled: Scaled, closer: Indices, entries: Integers, choices: Records) -> None:
+def _list_choices(scaled: Scaled, last_entry: Indices, entries: Integers, choices: Records) -> None:
     """Each row is described in its own order first, so that memory is read from end to end."""
-    unsorted, position = np.empty(closer.size, CHOICE), 0
+    unsorted, position = np.empty(last_entry.size, CHOICE), 0
     for row in scaled.order:
         start, stop = scaled.row_start[row], scaled.row_start[row + 1]
         for entry in range(start, stop):
             choice, col, after = unsorted[entry - start], scaled.cols[entry], scaled.after[entry]
             before = after + scaled.offers[entry]
-            describe(choice, scaled.place[col], scaled.weights[entry], before, after)
-            choice["closes"] = closer[col] == entry
+            fill_choice(choice, scaled.place[col], scaled.weights[entry], before, after)
+            choice["closes"] = last_entry[col] == entry
         for _ in range(start, stop):
             choices[position] = unsorted[entries[position] - start]
             position += 1

@@ -14,7 +14,7 @@ from matperm._kernels.arrays import Floats
 _NORMAL_QUANTILE = 1.959964
 # With no surprise in n trials, its chance is below 3 / n, at 95%.
 UNSEEN = 3.0
-# Nats below the median at which a run says nothing of the spread of the others.
+# A run that lies this many nats below the median says nothing of the spread of the others.
 _DEAD = 10.0
 # By Markov's inequality, an unbiased estimate is 40 times too large at most 2.5% of the time.
 _LOG_MARKOV = math.log(40)
@@ -23,15 +23,7 @@ _LOG_MARKOV = math.log(40)
 class Mean(NamedTuple):
     log_value: float
     half_width: float  # In the log; infinite if the runs are too few or too wild to tell
-
-
-class Estimated(NamedTuple):
-    """A block's answer, with the interval it would have if it stood alone."""
-
-    answer: Answer
-    # Whether the ends are sampling errors, which add in quadrature, or bounds, which simply add.
-    is_statistical: bool
-    seconds: float  # Spent, by the cost model
+    unseen: float = 0.0  # The most, in the log, that a mode which every run dropped may add
 
 
 def student_quantile(freedom: Floats) -> Floats:
@@ -75,25 +67,22 @@ def with_interval(mean: Mean, rounding: float, ends: Ends) -> Answer:
     """Cut to proven bounds. An end that misses them altogether is wrong, and gives way too."""
     below = _LOG_MARKOV if mean.half_width == math.inf else mean.half_width
     low = mean.log_value - below - rounding
-    high = mean.log_value + mean.half_width + _drift(mean.half_width) + rounding
+    high = mean.log_value + mean.half_width + _drift(mean.half_width) + mean.unseen + rounding
     lower, upper = ends
     inside = Ends(low if lower < low < upper else lower, high if lower < high < upper else upper)
     return inside.around(mean.log_value, Kind.ESTIMATE)
 
 
-def share_intervals(members: Sequence[int], estimates: Sequence[Estimated]) -> list[Answer]:
-    """Narrow the blocks' intervals so that each member's add up to its own 95% interval."""
+def share_intervals(members: Sequence[int], answers: Sequence[Answer]) -> list[Answer]:
+    """Narrow independent estimates' intervals, so that each member's add up to its own 95% one."""
     belows, aboves = defaultdict[int, float](float), defaultdict[int, float](float)
-    for member, (answer, is_statistical, _) in zip(members, estimates, strict=True):
-        if is_statistical:
-            belows[member] = math.hypot(belows[member], answer.below)
-            aboves[member] = math.hypot(aboves[member], answer.above)
-    answers = []
-    for member, (answer, is_statistical, _) in zip(members, estimates, strict=True):
-        if is_statistical:
-            below = answer.below**2 / (belows[member] or 1)
-            # The drifts add in full, but no block needs more than it would alone.
-            above = answer.above**2 / (aboves[member] or 1) + _drift(answer.below)
-            answer = answer._replace(below=below, above=min(above, answer.above))
-        answers.append(answer)
-    return answers
+    for member, answer in zip(members, answers, strict=True):
+        belows[member] = math.hypot(belows[member], answer.below)
+        aboves[member] = math.hypot(aboves[member], answer.above)
+    shared = []
+    for member, answer in zip(members, answers, strict=True):
+        below = answer.below**2 / (belows[member] or 1)
+        # The drifts add in full, but no block needs more than it would alone.
+        above = answer.above**2 / (aboves[member] or 1) + _drift(answer.below)
+        shared.append(answer._replace(below=below, above=min(above, answer.above)))
+    return shared

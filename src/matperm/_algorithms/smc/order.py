@@ -1,8 +1,9 @@
-"""The order of the rows: greedily, whichever leaves the least doubt about which columns are used.
+"""The order of the rows: greedily, whichever leaves it most certain which columns are used.
 
-A column that is used with probability c adds c (1 - c) to the doubt. Taking a row next adds
-``sum(belief * (1 - 2 c - belief))`` over its columns. Where no order leaves much less
-doubt than another, the choosiest rows go first, while their columns are still sure to be free.
+A column that is used with probability c has variance c (1 - c). Taking a row next adds
+``sum(belief * (1 - 2 c - belief))`` over its columns to the total variance. Where no order gives a
+much smaller total than another, the rows with the most concentrated beliefs go first, while their
+columns are still sure to be free.
 """
 
 from typing import NamedTuple
@@ -14,14 +15,15 @@ from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot_kernel, kernel
 from matperm._kernels.containers import group_by, new_heap, pop, push
 
-# Smaller beliefs hardly move the doubt.
+# Smaller beliefs hardly move the variance.
 _LEAST_BELIEF = 1e-3
 # Each pair of entries in a column costs one update. Past this many for each entry of the block,
 # an even sample of the columns stands for them all.
 _UPDATES_PER_ENTRY = 16
 _UPDATES_ALWAYS_ALLOWED = 100_000
-# The choosiest may go first at this share more doubt, for each nat by which choosiness varies.
-_TOLERATED_DOUBT = 0.6
+# Concentrated rows may go first at this share more variance, for each nat by which their
+# concentration varies.
+_TOLERATED_VARIANCE = 0.6
 
 
 class Lines(NamedTuple):
@@ -34,25 +36,25 @@ class Lines(NamedTuple):
 
 def row_order(padded: Padded, beliefs: Floats) -> Indices:
     greedy = _greedy_order(padded, beliefs)
-    choosiness = np.add.reduceat(beliefs[: padded.pool_start] ** 2, padded.row_start[:-2])
-    choosiest = np.argsort(-choosiness, kind="stable").astype(np.int32)
+    concentration = np.add.reduceat(beliefs[: padded.pool_start] ** 2, padded.row_start[:-2])
+    concentrated_first = np.argsort(-concentration, kind="stable").astype(np.int32)
     least, other = (
-        _total_doubt(padded, beliefs, order, np.zeros(padded.n_cols))
-        for order in (greedy, choosiest)
+        _total_variance(padded, beliefs, order, np.zeros(padded.n_cols))
+        for order in (greedy, concentrated_first)
     )
-    tolerated = 1 + _TOLERATED_DOUBT * np.log(choosiness).std()
-    return choosiest if other <= tolerated * least else greedy
+    tolerated = 1 + _TOLERATED_VARIANCE * np.log(concentration).std()
+    return concentrated_first if other <= tolerated * least else greedy
 
 
 @hot_kernel
-def _total_doubt(padded: Padded, beliefs: Floats, order: Indices, used: Floats) -> float:
-    doubt = total = 0.0
+def _total_variance(padded: Padded, beliefs: Floats, order: Indices, used: Floats) -> float:
+    variance = total = 0.0
     for row in order:
         for entry in range(np.uint64(padded.row_start[row]), np.uint64(padded.row_start[row + 1])):
             col = np.uint32(padded.cols[entry])
-            doubt += beliefs[entry] * (1 - 2 * used[col] - beliefs[entry])
+            variance += beliefs[entry] * (1 - 2 * used[col] - beliefs[entry])
             used[col] += beliefs[entry]
-        total += doubt
+        total += variance
     return total
 
 

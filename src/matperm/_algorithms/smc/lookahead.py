@@ -1,9 +1,9 @@
 """A second look-ahead, for sparse blocks: what each row to come would make of a state.
 
-Columns alone do not see that a later row is running out of columns, or is the last hope of two.
-So a state's weight also holds, for each such row, the factor that the row would give it if it came
-next. A factor is renewed whenever one of the row's columns is in play, and is taken out again
-before the row's turn. Like the beliefs, it decides only the variance.
+Columns alone do not show that a later row is running out of columns, or is the only taker left
+for two. So a state's weight also holds, for each such row, the factor that the row would give it if
+it came next. A factor is renewed whenever one of the row's columns is in play, and is taken out
+again before the row's turn. Like the beliefs, it decides only the variance.
 """
 
 from typing import NamedTuple
@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.scaling.padded import Padded
-from matperm._algorithms.smc.choice import CHOICE, FACTOR, Foresight, describe
+from matperm._algorithms.smc.choices import CHOICE, FACTOR, RowLookahead, fill_choice
 from matperm._algorithms.smc.order import Lines, by_column
 from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, kernel
 from matperm._kernels.containers import filled
 
-# A row's other entries count as a constant.
+# Entries with a smaller belief count as a constant in their row's factor.
 _LEAST_BELIEF = 0.04
 # Past this many terms a step, the time is better spent on more states.
 _MOST_TERMS_PER_STEP = 1000
@@ -38,7 +38,7 @@ class Scaled(NamedTuple):
     place: Indices  # By column: its bit in a state
 
 
-class _Now(NamedTuple):
+class _Columns(NamedTuple):
     """The columns after some step."""
 
     ahead: Floats
@@ -46,7 +46,7 @@ class _Now(NamedTuple):
     is_watched: np.ndarray  # By entry
 
 
-def plan_foresight(padded: Padded, beliefs: Floats, scaled: Scaled) -> Foresight:
+def plan_lookahead(padded: Padded, beliefs: Floats, scaled: Scaled) -> RowLookahead:
     is_watched = beliefs[: padded.pool_start] > _LEAST_BELIEF
     entries = np.flatnonzero(is_watched)
     rows, cols = padded.rows[entries], padded.cols[entries]
@@ -58,19 +58,21 @@ def plan_foresight(padded: Padded, beliefs: Floats, scaled: Scaled) -> Foresight
     outgoing, incoming = np.empty((2, most_factors), FACTOR)
     terms = np.empty(most_terms, CHOICE)
     if is_useful:
-        foresight = Foresight(out_start, outgoing, in_start, incoming, terms)
-        watchers = by_column(padded, entries, beliefs)
-        terms = terms[: _fill(scaled, is_watched, watchers, foresight)]
-    return Foresight(
+        lookahead = RowLookahead(out_start, outgoing, in_start, incoming, terms)
+        rows_by_col = by_column(padded, entries, beliefs)
+        terms = terms[: _fill(scaled, is_watched, rows_by_col, lookahead)]
+    return RowLookahead(
         out_start, outgoing[: out_start[-1]], in_start, incoming[: in_start[-1]], terms
     )
 
 
 @kernel
-def _fill(scaled: Scaled, is_watched: np.ndarray, watchers: Lines, foresight: Foresight) -> int:
+def _fill(
+    scaled: Scaled, is_watched: np.ndarray, rows_by_col: Lines, lookahead: RowLookahead
+) -> int:
     """Return the number of terms."""
-    order, (out_start, outgoing, in_start, incoming, terms) = scaled.order, foresight
-    now = _Now(scaled.ahead.copy(), filled(scaled.ahead.size, 0), is_watched)
+    order, (out_start, outgoing, in_start, incoming, terms) = scaled.order, lookahead
+    now = _Columns(scaled.ahead.copy(), filled(scaled.ahead.size, 0), is_watched)
     turn, current = filled(order.size, 0), filled(order.size, _NONE)
     for step, row in enumerate(order):
         turn[row] = step
@@ -83,7 +85,7 @@ def _fill(scaled: Scaled, is_watched: np.ndarray, watchers: Lines, foresight: Fo
             outgoing[n_out] = incoming[current[order[step + 1]]]
             n_out += 1
         for col in scaled.cols[played.start : played.stop]:
-            for row in watchers.partners[watchers.start[col] : watchers.start[col + 1]]:
+            for row in rows_by_col.partners[rows_by_col.start[col] : rows_by_col.start[col + 1]]:
                 if turn[row] <= step + 1 or current[row] >= in_start[step]:
                     continue  # Its turn is too near, or it is renewed already.
                 if current[row] != _NONE:
@@ -98,7 +100,7 @@ def _fill(scaled: Scaled, is_watched: np.ndarray, watchers: Lines, foresight: Fo
 
 
 @hot
-def _list_terms(scaled: Scaled, now: _Now, row: int, terms: Records) -> tuple[float, int]:
+def _list_terms(scaled: Scaled, now: _Columns, row: int, terms: Records) -> tuple[float, int]:
     """The row's choices if it came next. Return the gain that no state changes, and the count."""
     base_gain, count = 0.0, 0
     for entry in range(scaled.row_start[row], scaled.row_start[row + 1]):
@@ -109,14 +111,14 @@ def _list_terms(scaled: Scaled, now: _Now, row: int, terms: Records) -> tuple[fl
         elif not now.is_open[col]:
             base_gain += weight / left
         else:
-            describe(terms[count], scaled.place[col], weight, now.ahead[col], left)
+            fill_choice(terms[count], scaled.place[col], weight, now.ahead[col], left)
             count += 1
     return base_gain, count
 
 
-def terms_by_step(foresight: Foresight) -> Floats:
+def terms_by_step(lookahead: RowLookahead) -> Floats:
     """How many terms each step works out for a state. A factor itself costs as much as two."""
-    terms = np.zeros(foresight.in_start.size - 1)
-    for start, factors in (foresight[:2], foresight[2:4]):
+    terms = np.zeros(lookahead.in_start.size - 1)
+    for start, factors in (lookahead[:2], lookahead[2:4]):
         terms += np.diff(np.append(0, np.cumsum(factors["stop"] - factors["start"] + 2))[start])
     return terms

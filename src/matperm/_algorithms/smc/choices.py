@@ -1,6 +1,6 @@
 """A block as a run sees it: each row's choices, and what they are worth to a state."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +33,28 @@ CHOICE = np.dtype(
         ("closes", np.uint16),  # Whether no later row has the column
     ]
 )
-# What a row to come would make of a state: a constant gain, and a range of the terms.
+# A later row's factor on a state's weight is made of a constant gain and a range of terms.
 FACTOR = np.dtype([("base_gain", np.float64), ("start", np.int32), ("stop", np.int32)])
 
 
-class Foresight(NamedTuple):
+class Prices(NamedTuple):
+    """What the work of a run costs, in whatever unit its allowance has."""
+
+    state: float  # One state at one step
+    word: float  # And for each of its words,
+    choice: float  # each choice of the step's row,
+    term: float  # and each term of the look-ahead.
+    batch: float  # Starting some runs, and judging them
+    chunk: float  # The least that is worth sending to a worker
+    call: float  # The most that a kernel may do before it returns
+    cache_bytes: float  # A population of this size takes twice as long for each state.
+
+    def of_state(self, n_words: int, n_choices: Any, n_terms: Any = 0) -> Any:
+        """For one step; or, from arrays, for each step."""
+        return (self.state + self.word * n_words) + self.choice * n_choices + self.term * n_terms
+
+
+class RowLookahead(NamedTuple):
     """The factors that each step takes out, and those that it puts in."""
 
     out_start: Indices
@@ -48,16 +65,20 @@ class Foresight(NamedTuple):
 
 
 class Guide(NamedTuple):
+    """All that a run needs to know of a block. Each step assigns one row."""
+
     step_start: Indices
     choices: Records  # Each step's in falling order of gain
-    foresight: Foresight
+    lookahead: RowLookahead
     n_words: int
     log_start: float  # The weight of the empty state
-    state_seconds: Floats  # By step: what one state costs
+    state_costs: Floats  # By step: what one state costs
+    order: Indices  # By step: its row
+    places: Indices  # By column: its bit in a state
 
 
 @hot
-def describe(choice: np.void, place: int, weight: float, before: float, after: float) -> None:
+def fill_choice(choice: np.void, place: int, weight: float, before: float, after: float) -> None:
     choice["word"], choice["bit"] = place // WORD_BITS, place % WORD_BITS
     choice["gain"], choice["decay"] = weight / after, after / before
 
@@ -72,7 +93,7 @@ def _if_free(choice: np.void, words: Words, first: int, free: Lanes, used: Lanes
 
 
 @hot
-def tally(
+def sum_free_choices(
     choices: Records, words: Words, first: int, decay: Lanes, gain: Lanes
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Multiply the free columns' decays, add their gains, and find the largest gain."""
@@ -85,7 +106,7 @@ def tally(
 
 
 @hot
-def locate(choices: Records, words: Words, first: int, marks: Lanes) -> Lanes:
+def choices_at(choices: Records, words: Words, first: int, marks: Lanes) -> Lanes:
     """The choices on which the marks fall, if the free columns' gains lie end to end."""
     chosen = passed = broadcast(0.0)
     for index in range(choices.size):
@@ -101,7 +122,7 @@ def multiply_by(factors: Records, terms: Records, words: Words, values: Floats) 
         product = load(values, first, values.size)
         for factor in factors:
             own = terms[factor["start"] : factor["stop"]]
-            decay, gain, _ = tally(
+            decay, gain, _ = sum_free_choices(
                 own, words, first, broadcast(1.0), broadcast(factor["base_gain"])
             )
             product *= decay * gain

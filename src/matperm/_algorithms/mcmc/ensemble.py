@@ -1,0 +1,183 @@
+"""Burn-in, until copies of the chain from distant starts can no longer be told apart.
+
+Two copies start at a best assignment. Two more start at the assignment that is heaviest once each
+weight is divided by how often the first two used it. That one lies in another mode if there is a
+plausible one, and at the far end of every slow direction. All four then walk in windows that double
+in length, and each window is tested by itself, with all that came before as its burn-in.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from matperm._algorithms.assignment.best import best_assignment
+from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.mcmc.chain import (
+    STEPS_PER_ROUND,
+    Chain,
+    Schedule,
+    Tally,
+    Walker,
+    make_chain,
+)
+from matperm._algorithms.scaling.padded import Padded, by_entry
+from matperm._kernels.arrays import Floats, Indices, Integers
+from matperm._kernels.random import draw_seeds
+from matperm._problem.blocks import Block, slot_count
+from matperm._runtime.work import SERIAL, Runner
+
+COPIES = 4
+_FIRST_WINDOW = 4
+SHORTEST_WINDOW = 16
+# An entry that the first copies never used counts as if they had used it this often.
+_LEAST_FREQUENCY = 0.01
+# In a window that passes, no entry's frequency differs by more than this between two copies. The
+# slowest entry has then been forgotten about ten times over.
+_FREQUENCY_RANGE = 0.75
+_TESTING_SHARE = 1 / 3
+_SPACING_MARGIN = 1.5
+
+# Short worms reach every nearly separate corner, and long ones move whole regions. The longest are
+# for long cycles, which take the square of their length to go round. The classes share a round's
+# steps like this.
+_STEP_SHARES = np.array([0.3, 0.3, 0.4])
+_SHORT_LIMIT = 12
+_MOST_TRAIL = 2**22
+# Threads take longer than this many steps to wake.
+_FEWEST_STEPS_TO_SHARE = 30_000
+_ROUNDING = 1e-6
+NO_SCORES = np.empty(0)
+
+
+class Ensemble:
+    """Copies of the chain that walk side by side, and tune their schedule between windows.
+
+    Attributes:
+        states: Each copy's assignment, as each column's entry.
+        early: The same after its first window: plausible, but still in the mode of its start.
+        window: The rounds of the last window.
+        spacing: The rounds after which a copy has forgotten its slowest entry.
+        rounds: The work done so far by all copies together.
+    """
+
+    def __init__(
+        self, opened: OpenBlock, scaling_work: int, rng: np.random.Generator, runner: Runner
+    ) -> None:
+        block, padded, chain = opened.block, opened.padded, make_chain(opened, scaling_work)
+        self.chain, self.rng, self.runner = chain, rng, runner
+        self.states, self.rounds, self._is_mixed = [padded.best] * (COPIES // 2), 0.0, False
+        self.spacing = SHORTEST_WINDOW
+        self._n_cols, self._scores = padded.n_cols, NO_SCORES
+        # Lengths have a heavy tail, so each mean length counts one more worm of this length.
+        self._lengths = self._prior = np.minimum(self._limits(_FIRST_WINDOW), 2.0 * padded.n_cols)
+        self._walk(_FIRST_WINDOW)
+        self.early, tallies = self.states, self._walk(2 * _FIRST_WINDOW)
+        frequencies = np.mean([tally.visits for tally in tallies], axis=0) / self.window
+        distant = _distant_start(block, padded, frequencies)
+        # An assignment's score then says which of the two starts it is nearer to.
+        frequencies[distant] -= 1
+        self.states, self._scores = self.states + [distant] * (COPIES // 2), frequencies
+        self._walk(_FIRST_WINDOW)
+        self.early = self.early + self.states[COPIES // 2 :]
+
+    def burn_in(self, most_rounds: float, draws: int = 0) -> bool:
+        """Whether the copies came to agree. They walk through the shortest window in any case.
+
+        A short window can pass by luck. So the test goes on while it costs little beside ``draws``.
+        """
+        while True:
+            rounds = self.rounds + 2 * COPIES * self.window
+            is_enough = self._is_mixed and rounds > _TESTING_SHARE * draws * self.spacing
+            if self.window >= SHORTEST_WINDOW and (is_enough or rounds > most_rounds):
+                return self._is_mixed
+            tallies = self._walk(2 * self.window)
+            if self.window < SHORTEST_WINDOW:
+                continue
+            widest = _frequency_range(tallies) / _FREQUENCY_RANGE
+            self._is_mixed = widest <= 1 and _scores_agree(tallies)
+            # Frequencies differ by the root of the autocorrelation time over the window.
+            # That is a noisy measure, so the largest among the windows that passed is taken.
+            if self._is_mixed:
+                self.spacing = max(
+                    math.ceil(_SPACING_MARGIN * self.window * widest**2), self.spacing
+                )
+
+    def starts(self, count: int) -> list[tuple[Indices, int]]:
+        """For this many further walks, a state and a seed. The copies take turns."""
+        seeds = draw_seeds(self.rng, count).tolist()
+        return list(zip(itertools.cycle(self.states), seeds))
+
+    @property
+    def schedule(self) -> Schedule:
+        steps = _STEP_SHARES * STEPS_PER_ROUND * self._n_cols
+        return Schedule(steps / self._lengths, self._limits(self.window))
+
+    def _limits(self, window: int) -> Integers:
+        longest = min(STEPS_PER_ROUND * window * self._n_cols, _MOST_TRAIL)
+        return np.maximum([0, 2 * self._n_cols, max(longest, 2 * self._n_cols)], _SHORT_LIMIT)
+
+    def _walk(self, window: int) -> Sequence[Tally]:
+        self.window, steps = window, STEPS_PER_ROUND * self._n_cols
+        runner = self.runner if window * steps >= _FEWEST_STEPS_TO_SHARE else SERIAL
+        task = functools.partial(walk_from, self.chain, self.schedule, self._scores, window)
+        walks = runner.map(task, self.starts(len(self.states)), "burn-in")
+        states, tallies = zip(*walks, strict=True)
+        worms, taken = np.sum([(tally.worms, tally.steps) for tally in tallies], axis=0)
+        self.states, self._lengths = list(states), (taken + self._prior) / (worms + 1)
+        self.rounds += taken.sum() / steps
+        return tallies
+
+
+def walk_from(
+    chain: Chain, schedule: Schedule, scores: Floats, rounds: int, start: tuple[Indices, int]
+) -> tuple[Indices, Tally]:
+    walker = Walker(chain, schedule, start, scores)
+    walker.walk(rounds)
+    return walker.held, walker.tally
+
+
+def rounds_through(window: int) -> int:
+    """About the work of a burn-in whose last window is this long."""
+    return 2 * COPIES * window
+
+
+def _frequency_range(tallies: Sequence[Tally]) -> float:
+    """The most by which two copies differ in an entry. It shows a mode of a few entries."""
+    most = functools.reduce(np.maximum, (tally.visits for tally in tallies))
+    least = functools.reduce(np.minimum, (tally.visits for tally in tallies))
+    return float((most - least).max() / tallies[0].moments[0])
+
+
+def _scores_agree(tallies: Sequence[Tally]) -> bool:
+    """Whether the mean scores lie within one deviation. A mode that shifts many entries fails."""
+    rounds, sums, squares = np.transpose([tally.moments for tally in tallies])
+    means = sums / rounds
+    variance = max(np.mean(squares / rounds - means**2), 0.0)
+    return bool(np.ptp(means) <= np.sqrt(variance) + _ROUNDING)
+
+
+def _distant_start(block: Block, padded: Padded, frequencies: Floats) -> Indices:
+    n_entries, n_rows = block.logs.size, block.row_unmatched.size
+    most_gain = padded.n_cols * -math.log(_LEAST_FREQUENCY)
+    # The chain lacks the negligible pairs, so each must cost more than all the others can gain.
+    kept = most_gain - np.log(frequencies + _LEAST_FREQUENCY)
+    gains = padded.by_slot(kept, slot_count(block)) - most_gain
+    of_entries, of_rows, of_cols = np.split(gains, [n_entries, n_entries + n_rows])
+    tilted = block._replace(
+        logs=block.logs + of_entries,
+        row_unmatched=block.row_unmatched + of_rows,
+        col_unmatched=block.col_unmatched + of_cols,
+    )
+    col_of_row = best_assignment(tilted).col_of_row
+    is_chosen = np.concatenate((
+        np.repeat(col_of_row, np.diff(block.row_start)) == block.cols,
+        col_of_row < 0,
+        np.bincount(col_of_row + 1, minlength=of_cols.size + 1)[1:] == 0,
+    ))  # fmt: skip
+    entries = np.flatnonzero(by_entry(padded, is_chosen.astype(np.float64)))
+    held = np.empty(padded.n_cols, np.int32)
+    held[padded.cols[entries]] = entries
+    return held
