@@ -4,7 +4,6 @@ The planner hands over a block and a goal. An exact algorithm replies with a ``C
 work the block is, in counts of its own operations, and how to run it.
 """
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -57,24 +56,29 @@ class OpenBlock:
     def __init__(self, source: Blocks, index: int, member: int = 0) -> None:
         self.source, self.index, self.member = source, index, member
         self.block = block_at(source, index)
+        # On Python 3.11, ``cached_property`` would let only one thread work at a time.
+        self._assignment: Assignment | None = None
+        self._padded: Padded | None = None
 
     @property
     def positions(self) -> Indices:
         """Where each slot came from, among its member's positions."""
         return self.source.positions[slice(*slot_range(self.source, self.index))]
 
-    @functools.cached_property
+    @property
     def assignment(self) -> Assignment:
         """A best assignment, and the scaling that its duals give."""
-        return best_assignment(self.block)
+        self._assignment = self._assignment or best_assignment(self.block)
+        return self._assignment
 
-    @functools.cached_property
+    @property
     def padded(self) -> "Padded":
         """The block under that scaling, as a square matrix."""
         # A small call in a fresh process should not wait for this import.
         from matperm._algorithms.scaling.padded import pad_block
 
-        return pad_block(self.block, self.assignment)
+        self._padded = self._padded or pad_block(self.block, self.assignment)
+        return self._padded
 
     def scale(self, discount: "Discount", tolerance: float, work: int) -> "tuple[Beliefs, int]":
         """Go on from the last scaling to this one, in place. Return it, and the work done."""

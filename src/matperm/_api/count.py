@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.interface import COUNT, Goal, OpenBlock
+from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes, execute
 from matperm._errors import WeightsError
 from matperm._planning.methods import Method, as_method
@@ -59,7 +60,8 @@ def count(
 
 
 class _Counts(Outcomes):
-    def run_quick_pass(self) -> list[int]:
+    def begin(self) -> list[int]:
+        self.blocks = split(self.call.problem)
         self.integers = _integers(self.weights, self.call.problem)
         self.factors = count_quickly(self.blocks, self.integers)
         return list(np.flatnonzero(self.factors == 0).tolist())

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.split import split
 from matperm._errors import message_of
 from matperm._kernels.interrupts import interruptibly
 from matperm._planning.planner import Plan, make_plan
@@ -24,13 +23,9 @@ class Outcomes(ABC):
     def __init__(self, weights: Weights, call: Call) -> None:
         self.weights, self.call = weights, call
 
-    def begin(self) -> list[int]:
-        """Split the weights and run the quick pass. Return the blocks that stay open."""
-        self.blocks = split(self.call.problem, self.call.method.keeps_diagonal)
-        return self.run_quick_pass()
-
     @abstractmethod
-    def run_quick_pass(self) -> list[int]: ...
+    def begin(self) -> list[int]:
+        """Split the weights and run the goal's quick pass. Return the blocks that stay open."""
 
     def open(self, indices: Sequence[int]) -> list[OpenBlock]:
         """These blocks, with all that an algorithm needs of each."""

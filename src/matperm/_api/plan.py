@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from matperm._algorithms.interface import MARGINALS, VALUE, Goal
+from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes, execute
 from matperm._kernels.arrays import Floats, Integers
 from matperm._planning import planner
@@ -114,7 +115,8 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
 class _Costs(Outcomes):
     """In a dry call, each block's outcome is its cost."""
 
-    def run_quick_pass(self) -> list[int]:
+    def begin(self) -> list[int]:
+        self.blocks = split(self.call.problem, self.call.method.keeps_diagonal)
         method = self.call.method
         self.seconds = quick_pass(self.call).seconds(self.blocks, self.call.goal.marginals)
         self.memory = PROPAGATION_BYTES_PER_SLOT * slot_counts(self.blocks)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.interface import DRAWS, Goal, OpenBlock
+from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes, execute
 from matperm._errors import option
 from matperm._kernels.arrays import Indices
@@ -126,7 +127,8 @@ class _Draws(Outcomes):
         super().__init__(weights, call)
         self._rng, self.kind = rng, "exact"
 
-    def run_quick_pass(self) -> list[int]:
+    def begin(self) -> list[int]:
+        self.blocks = split(self.call.problem)
         if np.count_nonzero(is_feasible := self.blocks.members["feasible"]) < is_feasible.size:
             raise infeasible_error(self.weights, int(is_feasible.argmin()))
         is_drawn, self.columns = draw_quickly(self.call, self.blocks, self._rng)

@@ -25,7 +25,7 @@ from matperm._planning.machine import CHUNK_SECONDS
 from matperm._planning.planner import quick_pass
 from matperm._planning.quick import QuickPass
 from matperm._planning.steps import Cost
-from matperm._problem.blocks import Blocks, joined, slot_range
+from matperm._problem.blocks import Blocks, concatenated, joined, slot_range
 from matperm._problem.problem import Problem
 from matperm._runtime.work import SERIAL, Runner
 
@@ -54,20 +54,20 @@ class Values(Outcomes):
     _pieces: list[Totals | int] | None = None  # An unfinished piece is its number of members.
 
     def begin(self) -> list[int]:
-        problem, self._quick = self.call.problem, quick_pass(self.call)
-        members, stored = problem.values.shape
-        step = _slots_per_chunk(self._quick) // (stored + problem.n_rows + problem.n_cols + 1) or 1
-        return super().begin() if members <= step else self._begin_in_pieces(step)
-
-    def run_quick_pass(self) -> list[int]:
-        marginals = self.call.goal.marginals
-        self.answers = _answer_quickly(self._quick, self.blocks, marginals, self.call.runner)
+        method, problem, goal, runner, _ = self.call
+        quick, (members, stored) = quick_pass(self.call), problem.values.shape
+        if members > 1:
+            step = _slots_per_chunk(quick) // (stored + problem.n_rows + problem.n_cols + 1) or 1
+            if members > step:
+                return self._begin_in_pieces(quick, step)
+        self.blocks = split(problem, method.keeps_diagonal)
+        self.answers = _answer_quickly(quick, self.blocks, goal.marginals, runner)
         return open_indices(self.answers)
 
-    def _begin_in_pieces(self, step: int) -> list[int]:
+    def _begin_in_pieces(self, quick: QuickPass, step: int) -> list[int]:
         method, problem, goal, runner, _ = self.call
         firsts = range(0, len(problem.values), step)
-        task = functools.partial(_solve_piece, self._quick, method.keeps_diagonal, goal.marginals)
+        task = functools.partial(_solve_piece, quick, method.keeps_diagonal, goal.marginals)
         parts = list(runner.map(task, [problem.members(k, k + step) for k in firsts], "stack"))
         self._pieces = [p if isinstance(p, Totals) else p.blocks.members.size for p in parts]
         left = {k: p for k, p in zip(firsts, parts, strict=True) if isinstance(p, _Unfinished)}
@@ -75,8 +75,7 @@ class Values(Outcomes):
             return []
         self._members = np.add.outer(list(left), range(step)).ravel()
         self.blocks = joined([part.blocks for part in left.values()])
-        fields = zip(*(part.answers for part in left.values()), strict=True)
-        self.answers = Answers(*map(np.concatenate, fields))
+        self.answers = Answers(*concatenated(part.answers for part in left.values()))
         return open_indices(self.answers)
 
     def open(self, indices: Sequence[int]) -> list[OpenBlock]:
@@ -101,7 +100,7 @@ class Values(Outcomes):
                     first + piece,
                 )
             parts.append(piece)
-        return Totals(*map(np.concatenate, zip(*parts, strict=True)))
+        return Totals(*concatenated(parts))
 
 
 def _slots_per_chunk(quick: QuickPass) -> int:

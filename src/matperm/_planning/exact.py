@@ -48,7 +48,7 @@ def plan_exact(call: Call, blocks: Sequence[OpenBlock], seconds: float) -> Exact
 
 
 def _all(call: Call, blocks: Sequence[OpenBlock], seconds: float) -> ExactPart:
-    if call.goal.name == DRAWS and (call.method.checkpoint or call.method.device != "cpu"):
+    if call.goal.name == DRAWS and call.method.needs_hardware:
         raise ValueError("draws use neither a checkpoint nor a GPU; leave those settings out")
     limit = Limit(call, seconds)
     found = limit.forecasts(blocks)

@@ -43,6 +43,11 @@ class Method:
         """Whether row i and column i must stay in one block."""
         return False
 
+    @property
+    def needs_hardware(self) -> bool:
+        """Whether the settings name a GPU or a checkpoint file."""
+        return False
+
     def check_shape(self, n_rows: int, n_cols: int) -> None:
         """Raise ``ValueError`` if the settings do not suit such a matrix."""
 
@@ -131,6 +136,10 @@ class Exact(Method):
         path: object = self.checkpoint
         if path is not None and not (isinstance(path, str | os.PathLike) and os.fspath(path)):
             raise ValueError(f"checkpoint must be a file's path or None, not {path!r}")
+
+    @property
+    def needs_hardware(self) -> bool:
+        return self.device != "cpu" or self.checkpoint is not None
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,11 @@ def new_call(method: Method, problem: Problem, goal: Goal, runner: Runner) -> Ca
     """Check the settings. A wrong checkpoint or a missing GPU is an error even if unused."""
     method.check_shape(problem.n_rows, problem.n_cols)
     call = Call(method, problem, goal, runner)
-    return _with_hardware(call) if method.exactness is Exactness.ALWAYS else call
+    if not method.needs_hardware or goal.name == DRAWS:
+        return call
+    from matperm._planning.limit import goal_on_hardware
+
+    return call._replace(goal=goal_on_hardware(call))
 
 
 def dry_call(method: Method, problem: Problem, goal: Goal) -> Call:
@@ -31,14 +35,6 @@ def dry_call(method: Method, problem: Problem, goal: Goal) -> Call:
     method.check_shape(problem.n_rows, problem.n_cols)
     goal = goal._replace(device=getattr(method, "device", goal.device))
     return Call(method, problem, goal, Runner(None), is_dry=True)
-
-
-def _with_hardware(call: Call) -> Call:
-    if call.goal.name == DRAWS or not (call.method.checkpoint or call.method.device != "cpu"):
-        return call
-    from matperm._planning.limit import goal_on_hardware
-
-    return call._replace(goal=goal_on_hardware(call))
 
 
 def quick_pass(call: Call) -> QuickPass:

@@ -3,6 +3,7 @@
 It asks for no forecasts. Each block has an allowance, and one that needs more stays open.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple, Protocol
 
@@ -39,6 +40,7 @@ class QuickPass(Protocol):
         """Answer some of ``blocks.spans[first:last]``."""
 
 
+@functools.lru_cache(maxsize=16)
 def block_allowance(seconds: float) -> quick.BlockAllowance:
     return quick.BlockAllowance(seconds, *_PRICES)
 
@@ -47,14 +49,16 @@ class ExactPass(NamedTuple):
     """Each member's blocks share its seconds, but each gets between ``least`` and ``most``."""
 
     seconds_per_slot: float
-    seconds_per_member: float = math.inf
+    most: float
+    is_estimate: bool
+    seconds_per_member: float | None = None  # None if every block may have the most
     least: float = 0.0
-    most: float = PYTHON_BLOCK_SECONDS
-    is_estimate: bool = False
 
     def _allowance(self, blocks: Blocks) -> quick.BlockAllowance:
-        share = self.seconds_per_member * (blocks.members.size or 1) / (blocks.spans.size or 1)
-        return block_allowance(self.most if share > self.most else max(share, self.least))
+        if self.seconds_per_member is None:
+            return block_allowance(self.most)
+        share = self.seconds_per_member * blocks.members.size / (blocks.spans.size or 1)
+        return block_allowance(min(max(share, self.least), self.most))
 
     def seconds(self, blocks: Blocks, marginals: bool) -> Floats:
         return quick.cheap_work(blocks, marginals, self._allowance(blocks))
@@ -68,19 +72,28 @@ class ExactPass(NamedTuple):
 
 def exact_pass(call: Call) -> ExactPass:
     """It may not use up the call's budget or limit by itself."""
-    method, problem = call.method, call.problem
+    method, problem, goal, runner, _ = call
     members, side = len(problem.values) or 1, min(problem.n_rows, problem.n_cols)
-    per_slot = machine.quick_seconds_per_slot(side)
     if method.exactness is Exactness.AFFORDABLE:
-        seconds = max(float(method.seconds), PYTHON_BLOCK_SECONDS)
-        return ExactPass(per_slot, seconds / members, machine.LEAST_INEXACT_SECONDS)
-    if method.exactness is not Exactness.ALWAYS:
-        return ExactPass(per_slot, is_estimate=method.kind == "estimate")
-    most = PYTHON_BLOCK_SECONDS * (_MARGINALS_ALLOWANCE if call.goal.marginals else 1)
-    if method.seconds is None or members * side * most <= method.seconds:
-        return ExactPass(per_slot, math.inf, 0.0, most)
-    seconds = float(method.seconds) * call.runner.threads
-    return ExactPass(per_slot, seconds / members, machine.READING_SECONDS, most)
+        most, seconds = PYTHON_BLOCK_SECONDS, max(method.seconds, PYTHON_BLOCK_SECONDS)
+    elif method.exactness is Exactness.ALWAYS:
+        most = PYTHON_BLOCK_SECONDS * (_MARGINALS_ALLOWANCE if goal.marginals else 1)
+        seconds = method.seconds or math.inf
+    else:
+        return _unrationed(side, PYTHON_BLOCK_SECONDS, method.kind == "estimate")
+    # A member has at most as many blocks as its shorter side has lines.
+    if members * side * most <= seconds:
+        return _unrationed(side, most, False)
+    per_slot, per_member = machine.quick_seconds_per_slot(side), float(seconds) / members
+    if method.exactness is Exactness.AFFORDABLE:
+        return ExactPass(per_slot, most, False, per_member, machine.LEAST_INEXACT_SECONDS)
+    return ExactPass(per_slot, most, False, per_member * runner.threads, machine.READING_SECONDS)
+
+
+# A small call would notice the making of its pass.
+@functools.lru_cache(maxsize=256)
+def _unrationed(side: int, most: float, is_estimate: bool) -> ExactPass:
+    return ExactPass(machine.quick_seconds_per_slot(side), most, is_estimate)
 
 
 def count_quickly(blocks: Blocks, integers: NDArray[Any]) -> NDArray[Any]:

@@ -59,11 +59,16 @@ def exact_algorithms(goal: str) -> list[Algorithm]:
     return [algorithm for algorithm in ALGORITHMS if algorithm.is_exact and goal in algorithm.goals]
 
 
+@functools.cache
+def _serving(names: tuple[str, ...], goal: str) -> list[Algorithm]:
+    return [_BY_NAME[name] for name in names if goal in _BY_NAME[name].goals]
+
+
 def inexact_algorithm(method: Method, goal: str) -> Algorithm:
     """For the blocks that the method does not answer exactly. It must serve the goal."""
-    return next(_BY_NAME[name] for name in method.algorithms if goal in _BY_NAME[name].goals)
+    return _serving(method.algorithms, goal)[0]
 
 
 def serves(method: Method, goal: str) -> bool:
     is_exact = method.exactness is Exactness.ALWAYS
-    return is_exact or any(goal in _BY_NAME[name].goals for name in method.algorithms)
+    return is_exact or bool(_serving(method.algorithms, goal))

@@ -1,9 +1,10 @@
 """Independent blocks: the only form in which an algorithm sees the weights."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
@@ -188,9 +189,15 @@ def unmatched_log(block: Block, line: int) -> float:
     return float(block.row_unmatched[line] if line < n_rows else block.col_unmatched[line - n_rows])
 
 
+def concatenated(parts: Iterable[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
+    """Join tuples of arrays, field by field."""
+    # Unless it is given the type, NumPy compares each part's record fields in Python.
+    return [np.concatenate(arrays, dtype=arrays[0].dtype) for arrays in zip(*parts, strict=True)]
+
+
 def joined(parts: Sequence[Blocks]) -> Blocks:
     """The blocks of several stacks as those of one."""
-    whole = Blocks(*map(np.concatenate, zip(*parts, strict=True)))
+    whole = Blocks(*concatenated(parts))
     sizes = np.array([(part.members.size, part.logs.size, part.row_start.size) for part in parts])
     starts = np.cumsum(sizes, axis=0) - sizes
     by_span = np.repeat(starts, [part.spans.size for part in parts], axis=0)
