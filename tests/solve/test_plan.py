@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from benchmarks import refit
 from matperm import Auto, Exact, WeightsError, permanent, plan
-from matperm._planning import estimation
+from matperm._planning import estimation, machine
 from matperm._planning.forecast import Forecast
 
 MIXED = sparse.block_diag([np.ones((3, 3))] * 5 + [1 - np.eye(26), 1 - np.eye(70), np.eye(4)])
@@ -94,3 +95,10 @@ def test_planning_leaves_a_generator_alone():
     rng = np.random.default_rng(0)
     plan(MIXED, Auto(rng=rng))
     assert rng.random() == np.random.default_rng(0).random()
+
+
+def test_every_price_can_be_fitted_again():
+    assert list(refit.TRIALS) == list(machine.SECONDS_PER)
+    call, work = refit.TRIALS["block setup"]()
+    assert call().log_value == pytest.approx(permanent(refit.uniform(8, 8)).log_value, abs=1e-12)
+    assert work["block setup"] == 1

@@ -1,0 +1,152 @@
+"""Time each operation that the planner prices, and print its fitted price beside the current one.
+
+Run ``python -m benchmarks.refit`` on an idle machine. It changes nothing: the prices are in
+``matperm/_planning/machine.py``, and new ones change plans and seeded estimates.
+
+Each price has one line in ``TRIALS``: a run that this operation dominates. The other operations in
+that run keep their current prices, and this one gets the rest of the time.
+"""
+
+import argparse
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+import matperm
+from benchmarks import families, known
+from benchmarks.timing import best_time
+from matperm._algorithms.bethe.answer import MODIFIED
+from matperm._algorithms.bethe.propagation import propagate
+from matperm._algorithms.exact import dense
+from matperm._algorithms.exact.glynn import gpu
+from matperm._algorithms.exact.simplify import with_proportional_lines_equal
+from matperm._algorithms.exact.tree.graph import scan_work
+from matperm._algorithms.interface import COUNT, DRAWS, Goal, OpenBlock, Work
+from matperm._algorithms.scaling.beliefs import BETHE, iterate_scaling, starting_beliefs
+from matperm._planning import table
+from matperm._planning.forecast import forecast
+from matperm._planning.machine import SECONDS_PER, seconds_of
+from matperm._problem.blocks import slot_count
+from matperm._problem.weights import WeightsLike
+from matperm._runtime.work import SERIAL
+
+# A trial is a call to time, and the work that it does.
+Trial = tuple[Callable[[], object], Work]
+
+
+def uniform(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).random(shape)
+
+
+def particles(n: int, step: float) -> WeightsLike:
+    return families.particles(np.random.default_rng(0), n, step)
+
+
+def opened(weights: WeightsLike) -> OpenBlock:
+    block = known.largest_open_block(weights)
+    assert block is not None
+    block.seed = np.random.SeedSequence(0)
+    return block
+
+
+def exact(name: str, weights: WeightsLike, goal: Goal = Goal()) -> Trial:  # noqa: B008
+    """One exact algorithm's forecast and run."""
+    block, others = opened(weights), tuple(a.name for a in table.ALGORITHMS if a.name != name)
+    if goal.name == COUNT:
+        lines = np.zeros(slot_count(block.block) - block.block.logs.size)
+        block.integers = np.append(np.exp(block.block.logs).round(), lines).astype(np.uint64)
+    if goal.device == "cuda":
+        gpu.require()
+    choose = functools.partial(forecast, block, goal, 0.1, math.inf, others)
+    return lambda: choose().run(SERIAL), choose().candidate.work or {}
+
+
+def scanning(weights: WeightsLike) -> Trial:
+    block = opened(weights)
+    return lambda: with_proportional_lines_equal(block), scan_work(block.block)
+
+
+def balancing(weights: WeightsLike) -> Trial:
+    block = opened(weights)
+    shape = dense.shape_of(block.block, False)
+    return lambda: dense.balanced(block, shape), {"scaled entry": shape.n_rows * shape.stride}
+
+
+def by_slot(operation: str, stack: np.ndarray, method: object, setups: int = 0) -> Trial:
+    """A whole call on dense members."""
+    slots = stack.size + sum(stack.shape[-2:]) * math.prod(stack.shape[:-2])
+    work = {operation: slots, "bounds setup": setups}
+    return lambda: matperm.permanent(stack, method, workers=1), work
+
+
+def scaling(weights: WeightsLike) -> Trial:
+    padded = opened(weights).padded
+
+    def run() -> int:
+        return iterate_scaling(padded, starting_beliefs(padded), BETHE, 1e-12, 10**7)
+
+    return run, {"scaling update": run()}
+
+
+def newton(weights: WeightsLike) -> Trial:
+    block = opened(weights)
+    run = functools.partial(propagate, block.block, block.assignment, MODIFIED)
+    return run, {"newton edge": run().newton_work}
+
+
+HURRIED = matperm.Auto(seconds=1e-6)
+TRIALS: dict[str, Callable[[], Trial]] = {
+    "block setup": lambda: exact("glynn", uniform(8, 8)),
+    "scanned slot": lambda: scanning(uniform(500, 500)),
+    "scaled entry": lambda: balancing(uniform(200, 200)),
+    "drawn choice": lambda: exact("subsets", uniform(12, 12), Goal(DRAWS, 100_000)),
+    "glynn multiplication": lambda: exact("glynn", uniform(27, 27)),
+    "glynn coefficient": lambda: exact("partial glynn", uniform(21, 30)),
+    "glynn minors setup": lambda: exact("glynn", uniform(10, 10), Goal(DRAWS, 100)),
+    "gpu launch": lambda: exact("glynn", uniform(28, 28), Goal(device="cuda")),
+    "gpu factor": lambda: exact("glynn", uniform(37, 37), Goal(device="cuda")),
+    "subset update": lambda: exact("subsets", uniform(16, 200)),
+    "subset pass": lambda: exact("subsets", uniform(3, 100_000)),
+    "subset scalar update": lambda: exact("subsets", uniform(20, 20), Goal(DRAWS, 1)),
+    "subset residue update": lambda: exact("subsets", uniform(19, 19) < 0.9, Goal(COUNT)),
+    "tree step": lambda: exact("tree", families.board(18, 18)),
+    "propagated slot": lambda: by_slot("propagated slot", uniform(400, 400) ** 8, "modified_bethe"),
+    "quickly propagated slot": lambda: by_slot(
+        "quickly propagated slot", uniform(500, 20, 20), "modified_bethe"
+    ),
+    "quickly bounded slot": lambda: by_slot("quickly bounded slot", uniform(500, 24, 24), HURRIED),
+    "bounds setup": lambda: by_slot("propagated slot", uniform(26, 26), HURRIED, setups=1),
+    "scaling update": lambda: scaling(particles(2000, 1.0)),
+    "newton edge": lambda: newton(particles(1000, 0.45)),
+}
+
+
+def fitted(operation: str, budget: float) -> float:
+    call, work = TRIALS[operation]()
+    call()  # This compiles.
+    others = seconds_of({name: times for name, times in work.items() if name != operation})
+    return (best_time(call, budget) - others) / work[operation]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.refit", description=__doc__)
+    parser.add_argument("operations", nargs="*", metavar="OPERATION", help="all by default")
+    parser.add_argument("--seconds", type=float, default=1.0, help="the time for each trial")
+    options = parser.parse_args()
+    if unknown := set(options.operations) - set(TRIALS):
+        parser.error(f"no operation named {', '.join(unknown)}; there are {', '.join(TRIALS)}")
+    print(f"{'seconds for each':26}{'current':>10}{'fitted':>10}{'ratio':>8}")
+    for operation in options.operations or TRIALS:
+        current = SECONDS_PER[operation]
+        try:
+            price = fitted(operation, options.seconds)
+        except RuntimeError as error:  # The GPU's trials need a card.
+            print(f"{operation:26}{current:10.2g}  {str(error).partition(';')[0]}")
+        else:
+            print(f"{operation:26}{current:10.2g}{price:10.2g}{price / current:8.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
