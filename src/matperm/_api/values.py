@@ -93,13 +93,12 @@ class Values(Outcomes):
             return _totals(problem, self.blocks, self.answers, marginals)
         parts, late, first = [], None, 0
         for piece in self._pieces:
-            if isinstance(piece, int):
-                late = late or _totals(problem, self.blocks, self.answers, marginals)
-                piece, first = (
-                    Totals(*(part[first : first + piece] for part in late)),
-                    first + piece,
-                )
-            parts.append(piece)
+            if isinstance(piece, Totals):
+                parts.append(piece)
+                continue
+            late = late or _totals(problem, self.blocks, self.answers, marginals)
+            own, first = slice(first, first + piece), first + piece
+            parts.append(Totals(late.records[own], late.marginals[own]))
         return Totals(*concatenated(parts))
 
 

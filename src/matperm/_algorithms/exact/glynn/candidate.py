@@ -155,7 +155,7 @@ class SquareGlynn(_Glynn):
     def count(self, runner: Runner, allowance: Allowance) -> int:
         n, shorter, _ = shape_of(self.opened.block, False)
         # The sum has each assignment once for each sign pattern and order of the added columns.
-        repeats, residues = 2 ** (n - 1) * math.factorial(n - shorter), {}
+        repeats, residues = 2 ** (n - 1) * math.factorial(n - shorter), dict[int, int]()
         for whole in self._residue_sums():
             total = add_residues(whole, runner, self.goal.checkpoint)
             residues[whole.prime] = total * pow(repeats, -1, whole.prime) % whole.prime
