@@ -1,0 +1,234 @@
+"""The entries of a sparse matrix's inverse that are the gradient of its log determinant.
+
+The recurrence of Takahashi, Erisman and Tinney finds the inverse on the pattern of the factors,
+from the last pivot to the first. Here it runs as a multifrontal factorisation in reverse: each
+supernode completes a dense front, and hands each of its children the part that the child needs.
+SciPy omits entries of the factors that cancel to 0, so the fronts come from a symbolic Cholesky
+factorisation of the permuted pattern and its transpose.
+"""
+
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matperm._kernels.arrays import Floats, Indices, Integers
+from matperm._kernels.compile import hot, hot_kernel
+from matperm._kernels.lanes import WIDTH, broadcast, load, store, total
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE
+from matperm._runtime.detached import detached
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import SuperLU
+
+
+class _Lists(NamedTuple):
+    """List k is ``items[start[k] : start[k + 1]]``."""
+
+    start: Integers
+    items: Indices
+
+
+class _Factor(NamedTuple):
+    """The columns of L, or the rows of U."""
+
+    pattern: _Lists
+    terms: Floats
+
+
+class _Tree(NamedTuple):
+    """A supernode's front is its own pivots, followed by its border."""
+
+    first: Integers  # By supernode, with one more at the end: its first pivot
+    border: _Lists
+    children: _Lists  # The roots are the last list.
+    order: Indices  # Depth first, and the last child first
+    offset: Integers  # Where the inverse on its border waits on the stack
+
+
+class _Wanted(NamedTuple):
+    rows: Indices
+    cols: Indices
+    by_pivot: _Lists  # The entries, by the earlier of their two pivots
+    inverse: Floats
+
+
+class _Workspace(NamedTuple):
+    front: Floats
+    stack: Floats
+    place: Indices  # Each pivot's position in the current front
+    column: Floats
+    row: Floats
+
+
+def selected_inverse(
+    factors: "SuperLU[np.float64]", rows: NDArray[Any], cols: NDArray[Any]
+) -> Floats:
+    """Return ``inv(A)[cols, rows]``, where ``factors`` is ``splu(A)``.
+
+    ``rows`` and ``cols`` must list every nonzero of ``A``, in any order. They may list other places
+    too, and may repeat. Pivots on the diagonal of a symmetric pattern make the smallest fronts.
+    """
+    task = functools.partial(_selected_inverse, factors, rows, cols)
+    return detached(task) if factors.nnz >= FEWEST_SLOTS_FOR_LONG_STEPS else task()
+
+
+def _selected_inverse(
+    factors: "SuperLU[np.float64]", rows: NDArray[Any], cols: NDArray[Any]
+) -> Floats:
+    size = factors.shape[0]
+    rows, cols = factors.perm_r[rows].astype(np.int32), factors.perm_c[cols].astype(np.int32)
+    earlier, by_later = np.minimum(rows, cols), _grouped(np.maximum(rows, cols), size)
+    tree = _tree_of(_Lists(by_later.start, earlier[by_later.items]))
+    borders = np.diff(tree.border.start)
+    widest = int((np.diff(tree.first) + borders).max())
+    space = _Workspace(
+        np.empty(widest**2),
+        np.empty((tree.offset + borders**2).max()),
+        np.zeros(size, np.int32),
+        np.empty(widest),
+        np.empty(widest),
+    )
+    lower, upper = (
+        _Factor(_Lists(part.indptr.astype(np.int64), part.indices.astype(np.int32)), part.data)
+        for part in (factors.L, factors.U.tocsr())
+    )
+    wanted = _Wanted(rows, cols, _grouped(earlier, size), np.empty(rows.size))
+    _invert(tree, lower, upper, wanted, space)
+    return wanted.inverse
+
+
+def _grouped(keys: NDArray[Any], n_keys: int) -> _Lists:
+    """The positions of each key, in increasing order."""
+    start = np.append(0, np.cumsum(np.bincount(keys, minlength=n_keys)))
+    return _Lists(start, np.argsort(keys, kind="stable").astype(np.int32))
+
+
+def _tree_of(earlier: _Lists) -> _Tree:
+    """Analyse the pattern in which each pivot is linked to these earlier ones."""
+    size = earlier.start.size - 1
+    parent, counts = np.full(size, FREE, np.int32), np.zeros(size, np.int64)
+    _count_fill(earlier, parent, counts, np.empty(size, np.int32))
+    is_continued = (parent[:-1] == np.arange(1, size)) & (counts[:-1] == counts[1:] + 1)
+    first = np.flatnonzero(np.r_[True, ~is_continued, True])
+    last, n_supernodes = first[1:] - 1, first.size - 1
+    # A root's parent is FREE, which picks the extra supernode at the end.
+    supernode = np.repeat(np.arange(first.size, dtype=np.int32), np.append(np.diff(first), 1))
+    above, start = supernode[parent[last]], np.append(0, np.cumsum(counts[last]))
+    border = _Lists(start, np.empty(start[-1], np.int32))
+    _list_borders(earlier, supernode, above, border, start[:-1].copy())
+    order, offset = np.empty(n_supernodes, np.int32), np.empty(n_supernodes, np.int64)
+    tree = _Tree(first, border, _grouped(above, n_supernodes + 1), order, offset)
+    _plan_stack(tree, np.empty(n_supernodes, np.int32))
+    return tree
+
+
+@hot_kernel
+def _count_fill(earlier: _Lists, parent: Indices, counts: Integers, seen: Indices) -> None:
+    """Find the elimination tree, and how many entries each column has below the diagonal."""
+    for row in range(parent.size):
+        seen[row] = row
+        for index in range(earlier.start[row], earlier.start[row + 1]):
+            col = earlier.items[index]
+            while seen[col] != row:
+                seen[col] = row
+                counts[col] += 1
+                if parent[col] == FREE:
+                    parent[col] = row
+                col = parent[col]
+
+
+@hot_kernel
+def _list_borders(
+    earlier: _Lists, supernode: Indices, above: Indices, border: _Lists, cursor: Integers
+) -> None:
+    for row in range(earlier.start.size - 1):
+        for index in range(earlier.start[row], earlier.start[row + 1]):
+            node = supernode[earlier.items[index]]
+            while node != supernode[row]:
+                if cursor[node] > border.start[node] and border.items[cursor[node] - 1] == row:
+                    break
+                border.items[cursor[node]] = row
+                cursor[node] += 1
+                node = above[node]
+
+
+@hot_kernel
+def _plan_stack(tree: _Tree, waiting: Indices) -> None:
+    node, top, n_waiting = tree.order.size, 0, 0
+    for step in range(tree.order.size):
+        for index in range(tree.children.start[node], tree.children.start[node + 1]):
+            child = tree.children.items[index]
+            waiting[n_waiting], tree.offset[child] = child, top
+            top += (tree.border.start[child + 1] - tree.border.start[child]) ** 2
+            n_waiting += 1
+        n_waiting -= 1
+        node = waiting[n_waiting]
+        tree.order[step], top = node, tree.offset[node]
+
+
+@hot_kernel
+def _invert(
+    tree: _Tree, lower: _Factor, upper: _Factor, wanted: _Wanted, space: _Workspace
+) -> None:
+    front, place = space.front, space.place
+    for step in range(tree.order.size):
+        node = tree.order[step]
+        first, stop = tree.first[node], tree.first[node + 1]
+        border = tree.border.items[tree.border.start[node] : tree.border.start[node + 1]]
+        n_own, width = stop - first, stop - first + border.size
+        for pivot in range(first, stop):
+            place[pivot] = pivot - first
+        for row in range(border.size):
+            place[border[row]] = n_own + row
+            waiting = space.stack[tree.offset[node] + row * border.size :]
+            line = front[(n_own + row) * width + n_own :]
+            for col in range(border.size):
+                line[col] = waiting[col]
+        for pivot in range(stop - 1, first - 1, -1):
+            _scatter(lower, pivot, place, space.column[:width])
+            _scatter(upper, pivot, place, space.row[:width])
+            _extend(space, pivot - first, width)
+        for index in range(wanted.by_pivot.start[first], wanted.by_pivot.start[stop]):
+            entry = wanted.by_pivot.items[index]
+            row, col = place[wanted.cols[entry]], place[wanted.rows[entry]]
+            wanted.inverse[entry] = front[row * width + col]
+        for index in range(tree.children.start[node], tree.children.start[node + 1]):
+            _hand_down(tree, tree.children.items[index], space, width)
+
+
+@hot
+def _scatter(factor: _Factor, pivot: int, place: Indices, line: Floats) -> None:
+    for index in range(line.size):
+        line[index] = 0.0
+    for index in range(factor.pattern.start[pivot], factor.pattern.start[pivot + 1]):
+        line[place[factor.pattern.items[index]]] = factor.terms[index]
+
+
+@hot
+def _extend(space: _Workspace, pivot: int, width: int) -> None:
+    """Add a pivot's row and column to the inverse, which is known on the rest of the front."""
+    column, row, new = space.column, space.row, space.front[pivot * width :]
+    scale, diagonal = -1 / row[pivot], -1.0
+    for col in range(pivot + 1, width):
+        new[col] = 0.0
+    for known in range(pivot + 1, width):
+        line, factor, product = space.front[known * width :], scale * row[known], broadcast(0.0)
+        for col in range(pivot + 1, width, WIDTH):
+            inverse = load(line, col, width)
+            product += inverse * load(column, col, width)
+            store(load(new, col, width) + factor * inverse, new, col, width)
+        line[pivot] = -total(product)
+        diagonal += row[known] * line[pivot]
+    new[pivot] = scale * diagonal
+
+
+@hot
+def _hand_down(tree: _Tree, child: int, space: _Workspace, width: int) -> None:
+    border = tree.border.items[tree.border.start[child] : tree.border.start[child + 1]]
+    for row in range(border.size):
+        line = space.front[space.place[border[row]] * width :]
+        waiting = space.stack[tree.offset[child] + row * border.size :]
+        for col in range(border.size):
+            waiting[col] = line[np.uint32(space.place[np.uint32(border[col])])]
