@@ -82,7 +82,7 @@ def _selected_inverse(
     earlier, by_later = np.minimum(rows, cols), _grouped(np.maximum(rows, cols), size)
     tree = _tree_of(_Lists(by_later.start, earlier[by_later.items]))
     borders = np.diff(tree.border.start)
-    widest = int((np.diff(tree.first) + borders).max())
+    widest = int((np.diff(tree.first) + borders).max()) + WIDTH
     space = _Workspace(
         np.empty(widest**2),
         np.empty((tree.offset + borders**2).max()),
@@ -177,7 +177,8 @@ def _invert(
         node = tree.order[step]
         first, stop = tree.first[node], tree.first[node + 1]
         border = tree.border.items[tree.border.start[node] : tree.border.start[node + 1]]
-        n_own, width = stop - first, stop - first + border.size
+        # Each line ends in WIDTH zeros, since masked stores are slow on some processors.
+        n_own, width = stop - first, stop - first + border.size + WIDTH
         for pivot in range(first, stop):
             place[pivot] = pivot - first
         for row in range(border.size):
@@ -186,6 +187,7 @@ def _invert(
             line = front[(n_own + row) * width + n_own :]
             for col in range(border.size):
                 line[col] = waiting[col]
+            store(broadcast(0.0), line, border.size)
         for pivot in range(stop - 1, first - 1, -1):
             _scatter(lower, pivot, place, space.column[:width])
             _scatter(upper, pivot, place, space.row[:width])
@@ -213,12 +215,12 @@ def _extend(space: _Workspace, pivot: int, width: int) -> None:
     scale, diagonal = -1 / row[pivot], -1.0
     for col in range(pivot + 1, width):
         new[col] = 0.0
-    for known in range(pivot + 1, width):
+    for known in range(pivot + 1, width - WIDTH):
         line, factor, product = space.front[known * width :], scale * row[known], broadcast(0.0)
-        for col in range(pivot + 1, width, WIDTH):
-            inverse = load(line, col, width)
-            product += inverse * load(column, col, width)
-            store(load(new, col, width) + factor * inverse, new, col, width)
+        for col in range(pivot + 1, width - WIDTH, WIDTH):
+            inverse = load(line, col)
+            product += inverse * load(column, col)
+            store(load(new, col) + factor * inverse, new, col)
         line[pivot] = -total(product)
         diagonal += row[known] * line[pivot]
     new[pivot] = scale * diagonal
