@@ -24,10 +24,18 @@ from matperm._algorithms.exact.glynn import gpu
 from matperm._algorithms.exact.simplify import with_proportional_lines_equal
 from matperm._algorithms.exact.tree.graph import scan_work
 from matperm._algorithms.interface import COUNT, DRAWS, Goal, OpenBlock, Work
+from matperm._algorithms.mcmc.ensemble import NO_SCORES, Ensemble, walk_from
 from matperm._algorithms.scaling.beliefs import BETHE, iterate_scaling, starting_beliefs
+from matperm._algorithms.smc.choices import Guide, Prices
+from matperm._algorithms.smc.guide import make_guide
+from matperm._algorithms.smc.order import row_order
+from matperm._algorithms.smc.population import Outcomes, Population
+from matperm._algorithms.smc.population import run as run_population
 from matperm._planning import table
+from matperm._planning.estimation import GUIDING
 from matperm._planning.forecast import forecast
 from matperm._planning.machine import SECONDS_PER, seconds_of
+from matperm._planning.smc_costs import PRICES
 from matperm._problem.blocks import slot_count
 from matperm._problem.weights import WeightsLike
 from matperm._runtime.work import SERIAL
@@ -96,6 +104,39 @@ def newton(weights: WeightsLike) -> Trial:
     return run, {"newton edge": run().newton_work}
 
 
+def guide_of(block: OpenBlock, prices: Prices = PRICES) -> Guide:
+    beliefs, padded = block.scale(GUIDING, 1e-4, 4_000_000)[0], block.padded
+    return make_guide(padded, beliefs, row_order(padded, beliefs.of_rows), prices)
+
+
+def smc_setup(weights: WeightsLike) -> Trial:
+    block = opened(weights)
+    return lambda: guide_of(block), {"smc setup": 1, "smc setup slot": block.padded.logs.size}
+
+
+def smc_runs(weights: WeightsLike, size: int) -> Trial:
+    """A run that is given a price of 1 for only one operation counts that operation."""
+    block, free = opened(weights), dict.fromkeys(("state", "word", "choice", "term"), 0.0)
+
+    def runs_with(prices: Prices) -> Callable[[], Outcomes]:
+        guide = guide_of(block, prices)
+        sizes = np.full(guide.state_costs.size, size)
+        return lambda: run_population(
+            guide, Population(sizes, guide.state_costs, 1e9), np.arange(1)
+        )
+
+    counting = {name: runs_with(PRICES._replace(**free | {name: 1.0})) for name in free}
+    work = {f"smc {name}": float(run().costs.sum()) for name, run in counting.items()}
+    return runs_with(PRICES), work | {"smc batch": 1}
+
+
+def chain(weights: WeightsLike, rounds: int) -> Trial:
+    copies = Ensemble(opened(weights), 4_000_000, np.random.default_rng(0), SERIAL)
+    start = copies.starts(1)[0]
+    walk = functools.partial(walk_from, copies.chain, copies.schedule, NO_SCORES, rounds, start)
+    return walk, {"chain walk": 1, "chain step": float(walk()[1].steps.sum())}
+
+
 HURRIED = matperm.Auto(seconds=1e-6)
 TRIALS: dict[str, Callable[[], Trial]] = {
     "block setup": lambda: exact("glynn", uniform(8, 8)),
@@ -120,6 +161,15 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "bounds setup": lambda: by_slot("propagated slot", uniform(26, 26), HURRIED, setups=1),
     "scaling update": lambda: scaling(particles(2000, 1.0)),
     "newton edge": lambda: newton(particles(1000, 0.45)),
+    "smc setup": lambda: smc_setup(uniform(20, 20)),
+    "smc setup slot": lambda: smc_setup(uniform(400, 400)),
+    "smc state": lambda: smc_runs(families.regular(np.random.default_rng(0), 60), 10_000),
+    "smc word": lambda: smc_runs(families.regular(np.random.default_rng(0), 5000), 200),
+    "smc choice": lambda: smc_runs(uniform(500, 500), 200),
+    "smc term": lambda: smc_runs(families.board(20, 20), 1000),
+    "smc batch": lambda: smc_runs(uniform(10, 10), 1),
+    "chain walk": lambda: chain(uniform(10, 10), 1),
+    "chain step": lambda: chain(uniform(30, 30), 10_000),
 }
 
 
