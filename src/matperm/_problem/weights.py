@@ -188,6 +188,7 @@ def _per_line(
         return None
     if isinstance(values, float | int):
         return np.full(shape, values)
+    given: LabelledArray
     if isinstance(values, Mapping):
         # A dict's order means nothing, so lines without labels are known by their positions.
         array, _ = real_array(list(values.values()), name, log)
