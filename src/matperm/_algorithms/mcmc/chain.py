@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import Scaling
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.scaling.beliefs import Discount
 from matperm._algorithms.scaling.padded import scaled_logs
@@ -26,13 +27,17 @@ STEPS_PER_ROUND = 5
 # At the Bethe optimum itself, the scales of rows that are sure of their column diverge.
 NEAR_BETHE = Discount(0.99)
 _TOLERANCE = 1e-4
-_STEPS_PER_CALL = 2**21
+STEPS_PER_CALL = 2**21
+
+NO_SCORES = np.empty(0)
+# An assignment as each column's entry, and the seed of a walk from it.
+Start = tuple[Indices, int]
 
 # Walker's alias table: a pick falls evenly on an entry, and goes to its alias if past `keep`.
 _PICK = np.dtype(
     [("keep", np.float32), ("alias", np.uint32), ("col", np.uint32), ("alias_col", np.uint32)]
 )
-_STEP = np.dtype([(name, np.uint32) for name in ("col", "entry", "row")])
+STEP = np.dtype([(name, np.uint32) for name in ("col", "entry", "row")])
 
 
 class Chain(NamedTuple):
@@ -54,89 +59,132 @@ class Tally(NamedTuple):
     """What a walk has seen."""
 
     visits: Indices  # By entry: the rounds at whose end it was held
-    # The number of rounds, and the sum and the sum of squares of the score at their ends.
-    moments: Floats
-    worms: Integers  # By class
-    steps: Integers  # By class
+    trace: Floats  # By round: the score at its end. It is empty if there are no scores.
+    rounds: Integers  # One item
+    counts: Floats  # The worms, and their steps, by class
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
+    """One copy of the chain, as kernels see it."""
+
     held: Indices  # By column: its entry
     owner: Indices  # By column: that entry's row
     trail: Records  # What a worm has changed
     # By row: its next pick. It is drawn a turn ahead, so that no step waits for the table.
     ready: Records
-    scores: Floats  # By entry; an assignment's score is the sum over its entries. It may be empty.
+    # When annealing, a row picks its entry in this assignment with the chance below. The pool's
+    # entries come last.
+    anchors: Records
+    anchoring: Floats  # One item
 
 
-def make_chain(opened: OpenBlock, scaling_work: int) -> Chain:
+def make_chain(opened: OpenBlock, scaling_work: int) -> tuple[Chain, Scaling]:
+    """Also return the scaling under which each row's weights are the chances of its picks."""
     padded, (beliefs, _) = opened.padded, opened.scale(NEAR_BETHE, _TOLERANCE, scaling_work)
-    picks = np.empty(padded.logs.size, _PICK)
-    _fill_aliases(padded.row_start, np.exp(scaled_logs(padded, beliefs.scaling)), picks)
+    picks, row_sums = np.empty(padded.logs.size, _PICK), np.ones(padded.n_rows + 1)
+    weights = scaled_logs(padded, beliefs.scaling)
+    _fill_aliases(padded.row_start, np.exp(weights, out=weights), picks, row_sums)
     picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]
-    return Chain(padded.row_start, padded.rows, picks)
+    scaling = Scaling(beliefs.scaling.rows + np.log(row_sums), beliefs.scaling.cols.copy())
+    return Chain(padded.row_start, padded.rows, picks), scaling
+
+
+def new_state(chain: Chain, schedule: Schedule, held: Indices) -> State:
+    trail, ready = np.empty(schedule.limits.max(), STEP), np.empty(chain.row_start.size - 1, STEP)
+    return State(held.copy(), chain.rows[held], trail, ready, np.empty(0, STEP), np.zeros(1))
+
+
+def walk_from(
+    chain: Chain, schedule: Schedule, scores: Floats, rounds: int, start: Start
+) -> tuple[Indices, Tally]:
+    """Return the last assignment too. An assignment's score is the sum of its entries' scores."""
+    walker = Walker(chain, schedule, start, rounds if scores.size else 0)
+    walker.walk(rounds, scores)
+    return walker.state.held, walker.tally
 
 
 class Walker:
-    """One copy of the chain. ``held`` is its assignment, as each column's entry."""
+    """One copy of the chain, with room for the scores of so many rounds."""
 
-    def __init__(
-        self, chain: Chain, schedule: Schedule, start: tuple[Indices, int], scores: Floats
-    ) -> None:
-        self.held, self._rng = start[0].copy(), np.random.default_rng(start[1])
+    def __init__(self, chain: Chain, schedule: Schedule, start: Start, traced: int = 0) -> None:
+        self.state, self._rng = (
+            new_state(chain, schedule, start[0]),
+            np.random.default_rng(start[1]),
+        )
         self._chain, self._schedule = chain, schedule
-        counts = np.zeros((2, schedule.rates.size), np.int64)
-        self.tally = Tally(np.zeros(chain.picks.size, np.int32), np.zeros(3), *counts)
-        trail = np.empty(schedule.limits.max(), _STEP)
-        ready = np.empty(chain.row_start.size - 1, _STEP)
-        self._state = _State(self.held, chain.rows[self.held], trail, ready, scores)
+        visits, counts = np.zeros(chain.picks.size, np.int32), np.zeros((2, schedule.rates.size))
+        self.tally = Tally(visits, np.zeros(traced), np.zeros(1, np.int64), counts)
 
-    def walk(self, rounds: int) -> None:
-        while rounds:
+    def walk(self, rounds: int, scores: Floats = NO_SCORES) -> None:
+        last = self.tally.rounds[0] + rounds
+        while self.tally.rounds[0] < last:
             stop_if_abandoned()
-            goal = rounds, draw_seeds(self._rng, 1).item()
-            rounds -= _walk(self._chain, self._schedule, self._state, self.tally, goal)
+            goal = int(last), draw_seeds(self._rng, 1).item(), scores
+            _walk(self._chain, self._schedule, self.state, self.tally, goal)
 
 
 @hot_kernel
 def _walk(
-    chain: Chain, schedule: Schedule, state: _State, tally: Tally, goal: tuple[int, int]
-) -> int:
-    """Make the goal's rounds from its seed. Return how many were made before a pause was due."""
-    (rounds, seed), clock = goal, state.ready.size
-    for row in range(state.ready.size):
-        if chain.row_start[row] < chain.row_start[row + 1]:
-            _pick(chain, np.uint32(row), random_bits(seed, row), state.ready[row])
-    for made in range(rounds):
-        if clock > state.ready.size + _STEPS_PER_CALL:
-            return made
-        for kind in range(schedule.rates.size):
-            count, clock = int(schedule.rates[kind] + uniform(random_bits(seed, clock))), clock + 1
-            tally.worms[kind] += count
-            for _ in range(count):
-                length = _worm(chain, state, schedule.limits[kind], seed, clock)
-                clock += 1 + length
-                tally.steps[kind] += length
-        score = 0.0
+    chain: Chain, schedule: Schedule, state: State, tally: Tally, goal: tuple[int, int, Floats]
+) -> None:
+    """Walk toward the goal's round from its seed, until a pause is due."""
+    last, seed, scores = goal
+    clock = draw_first_picks(chain, state, seed)
+    pause = clock + STEPS_PER_CALL
+    while tally.rounds[0] < last and clock < pause:
+        clock = run_worms(chain, schedule, state, tally.counts, (seed, clock))
         for entry in state.held:
             tally.visits[np.uint32(entry)] += 1
-            if state.scores.size:
-                score += state.scores[np.uint32(entry)]
-        tally.moments[0] += 1
-        tally.moments[1] += score
-        tally.moments[2] += score * score
-    return rounds
+        if scores.size:
+            score = 0.0
+            for entry in state.held:
+                score += scores[np.uint32(entry)]
+            tally.trace[tally.rounds[0]] = score
+        tally.rounds[0] += 1
 
 
 @hot
-def _worm(chain: Chain, state: _State, limit: int, seed: int, clock: int) -> int:
+def draw_first_picks(chain: Chain, state: State, seed: int) -> int:
+    """Return the first counter of the seed's stream that is still unused."""
+    for row in range(state.ready.size):
+        if chain.row_start[row] < chain.row_start[row + 1]:
+            _pick(chain, np.uint32(row), random_bits(seed, row), state.ready[row])
+    return int(state.ready.size)
+
+
+@hot
+def run_worms(
+    chain: Chain, schedule: Schedule, state: State, counts: Floats, stream: tuple[int, int]
+) -> int:
+    """Run the schedule once, from a seed and a counter. Return the next counter."""
+    seed, clock = stream
+    for kind in range(schedule.rates.size):
+        count, clock = int(schedule.rates[kind] + uniform(random_bits(seed, clock))), clock + 1
+        steps = 0
+        for _ in range(count):
+            length = _worm(chain, state, schedule.limits[kind], seed, clock)
+            clock, steps = clock + 1 + length, steps + length
+        counts[0, kind] += count
+        counts[1, kind] += steps
+    return clock
+
+
+@hot
+def _worm(chain: Chain, state: State, limit: int, seed: int, clock: int) -> int:
     """Return its length."""
-    held, owner, trail, ready, _ = state
+    held, owner, trail, ready, anchors, anchoring = state
     free = np.uint32(uniform(random_bits(seed, clock)) * held.size)
-    row = np.uint32(owner[free])
+    row, chance, pool = np.uint32(owner[free]), anchoring[0], ready.size - 1
     for length in range(1, limit + 1):
-        entry, col = ready[row]["entry"], ready[row]["col"]
-        _pick(chain, row, random_bits(seed, clock + length), ready[row])
+        bits = random_bits(seed, clock + length)
+        coin = uniform(random_bits(bits, 1)) if chance else 1.0
+        if coin < chance:
+            among_pool = int(uniform(bits) * (anchors.size - pool)) if row == pool else 0
+            anchor = anchors[np.uint32(row + among_pool)]
+            entry, col = anchor["entry"], anchor["col"]
+        else:
+            entry, col = ready[row]["entry"], ready[row]["col"]
+            _pick(chain, row, bits, ready[row])
         step = trail[length - 1]
         step["col"], step["entry"], step["row"] = col, held[col], owner[col]
         held[col], owner[col], row = entry, row, np.uint32(owner[col])
@@ -162,7 +210,7 @@ def _pick(chain: Chain, row: np.uint32, bits: np.uint64, step: np.void) -> None:
 
 
 @hot_kernel
-def _fill_aliases(row_start: Indices, weights: Floats, picks: Records) -> None:
+def _fill_aliases(row_start: Indices, weights: Floats, picks: Records, sums: Floats) -> None:
     """Each light entry is topped up to the row's mean from a heavy one, which may turn light."""
     for row in range(row_start.size - 1):
         start, stop = row_start[row], row_start[row + 1]
@@ -170,6 +218,8 @@ def _fill_aliases(row_start: Indices, weights: Floats, picks: Records) -> None:
         for entry in range(start, stop):
             mean += weights[entry] / (stop - start)
             picks[entry]["keep"], picks[entry]["alias"] = 1, entry
+        if start < stop:
+            sums[row] = mean * (stop - start)
         heavy = start
         for entry in range(start, stop):
             light = entry

@@ -9,11 +9,11 @@ from matperm._algorithms.mcmc.chain import (
     STEPS_PER_ROUND,
     Chain,
     Schedule,
+    Start,
     Walker,
 )
 from matperm._algorithms.mcmc.ensemble import (
     COPIES,
-    NO_SCORES,
     Ensemble,
     rounds_through,
 )
@@ -56,15 +56,13 @@ def _independent_draws(ensemble: Ensemble, size: int, spacing: int) -> Indices |
     return None if is_correlated else np.concatenate(parts)
 
 
-def _draw(
-    chain: Chain, schedule: Schedule, spacing: int, chunk: tuple[tuple[Indices, int], int]
-) -> Indices:
+def _draw(chain: Chain, schedule: Schedule, spacing: int, chunk: tuple[Start, int]) -> Indices:
     start, count = chunk
-    walker = Walker(chain, schedule, start, NO_SCORES)
-    held = np.empty((count, walker.held.size), np.int32)
+    walker = Walker(chain, schedule, start)
+    held = np.empty((count, walker.state.held.size), np.int32)
     for draw in held:
         walker.walk(spacing)
-        draw[:] = walker.held
+        draw[:] = walker.state.held
     return held
 
 

@@ -16,12 +16,13 @@ import numpy as np
 from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.chain import (
+    NO_SCORES,
     STEPS_PER_ROUND,
-    Chain,
     Schedule,
+    Start,
     Tally,
-    Walker,
     make_chain,
+    walk_from,
 )
 from matperm._algorithms.scaling.padded import Padded, by_entry
 from matperm._kernels.arrays import Floats, Indices, Integers
@@ -38,18 +39,18 @@ _LEAST_FREQUENCY = 0.01
 # slowest entry has then been forgotten about ten times over.
 _FREQUENCY_RANGE = 0.75
 _TESTING_SHARE = 1 / 3
-_SPACING_MARGIN = 1.5
+# The slowest entry's time is measured with much noise, and the score's with little.
+_SPACING_MARGIN, _FOLDINGS_PER_DRAW = 1.5, 4
 
 # Short worms reach every nearly separate corner, and long ones move whole regions. The longest are
 # for long cycles, which take the square of their length to go round. The classes share a round's
 # steps like this.
-_STEP_SHARES = np.array([0.3, 0.3, 0.4])
+STEP_SHARES = np.array([0.3, 0.3, 0.4])
 _SHORT_LIMIT = 12
 _MOST_TRAIL = 2**22
 # Threads take longer than this many steps to wake.
 _FEWEST_STEPS_TO_SHARE = 30_000
 _ROUNDING = 1e-6
-NO_SCORES = np.empty(0)
 
 
 class Ensemble:
@@ -59,6 +60,7 @@ class Ensemble:
         states: Each copy's assignment, as each column's entry.
         early: The same after its first window: plausible, but still in the mode of its start.
         window: The rounds of the last window.
+        separation: How far apart the copies' mean scores were in it, in standard deviations.
         spacing: The rounds after which a copy has forgotten its slowest entry.
         rounds: The work done so far by all copies together.
     """
@@ -66,10 +68,10 @@ class Ensemble:
     def __init__(
         self, opened: OpenBlock, scaling_work: int, rng: np.random.Generator, runner: Runner
     ) -> None:
-        block, padded, chain = opened.block, opened.padded, make_chain(opened, scaling_work)
-        self.chain, self.rng, self.runner = chain, rng, runner
-        self.states, self.rounds, self._is_mixed = [padded.best] * (COPIES // 2), 0.0, False
-        self.spacing = SHORTEST_WINDOW
+        block, padded, self.rng, self.runner = opened.block, opened.padded, rng, runner
+        self.chain, self.scaling = make_chain(opened, scaling_work)
+        self.states, self.rounds, self.is_mixed = [padded.best] * (COPIES // 2), 0.0, False
+        self.spacing, self.separation = SHORTEST_WINDOW, math.inf
         self._n_cols, self._scores = padded.n_cols, NO_SCORES
         # Lengths have a heavy tail, so each mean length counts one more worm of this length.
         self._lengths = self._prior = np.minimum(self._limits(_FIRST_WINDOW), 2.0 * padded.n_cols)
@@ -90,29 +92,29 @@ class Ensemble:
         """
         while True:
             rounds = self.rounds + 2 * COPIES * self.window
-            is_enough = self._is_mixed and rounds > _TESTING_SHARE * draws * self.spacing
+            is_enough = self.is_mixed and rounds > _TESTING_SHARE * draws * self.spacing
             if self.window >= SHORTEST_WINDOW and (is_enough or rounds > most_rounds):
-                return self._is_mixed
+                return self.is_mixed
             tallies = self._walk(2 * self.window)
             if self.window < SHORTEST_WINDOW:
                 continue
-            widest = _frequency_range(tallies) / _FREQUENCY_RANGE
-            self._is_mixed = widest <= 1 and _scores_agree(tallies)
-            # Frequencies differ by the root of the autocorrelation time over the window.
-            # That is a noisy measure, so the largest among the windows that passed is taken.
-            if self._is_mixed:
-                self.spacing = max(
-                    math.ceil(_SPACING_MARGIN * self.window * widest**2), self.spacing
-                )
+            traces = np.array([tally.trace for tally in tallies])
+            self.separation, widest = _separation(traces), _frequency_range(tallies)
+            self.is_mixed = widest <= _FREQUENCY_RANGE and self.separation <= 1
+            if self.is_mixed:
+                # Frequencies differ by the root of the autocorrelation time over the window.
+                of_entries = _SPACING_MARGIN * self.window * (widest / _FREQUENCY_RANGE) ** 2
+                of_score = _FOLDINGS_PER_DRAW * _folding_time(traces)
+                self.spacing = max(math.ceil(of_entries), of_score, self.spacing)
 
-    def starts(self, count: int) -> list[tuple[Indices, int]]:
+    def starts(self, count: int) -> list[Start]:
         """For this many further walks, a state and a seed. The copies take turns."""
         seeds = draw_seeds(self.rng, count).tolist()
         return list(zip(itertools.cycle(self.states), seeds))
 
     @property
     def schedule(self) -> Schedule:
-        steps = _STEP_SHARES * STEPS_PER_ROUND * self._n_cols
+        steps = STEP_SHARES * STEPS_PER_ROUND * self._n_cols
         return Schedule(steps / self._lengths, self._limits(self.window))
 
     def _limits(self, window: int) -> Integers:
@@ -125,18 +127,10 @@ class Ensemble:
         task = functools.partial(walk_from, self.chain, self.schedule, self._scores, window)
         walks = runner.map(task, self.starts(len(self.states)), "burn-in")
         states, tallies = zip(*walks, strict=True)
-        worms, taken = np.sum([(tally.worms, tally.steps) for tally in tallies], axis=0)
+        worms, taken = np.sum([tally.counts for tally in tallies], axis=0)
         self.states, self._lengths = list(states), (taken + self._prior) / (worms + 1)
         self.rounds += taken.sum() / steps
         return tallies
-
-
-def walk_from(
-    chain: Chain, schedule: Schedule, scores: Floats, rounds: int, start: tuple[Indices, int]
-) -> tuple[Indices, Tally]:
-    walker = Walker(chain, schedule, start, scores)
-    walker.walk(rounds)
-    return walker.held, walker.tally
 
 
 def rounds_through(window: int) -> int:
@@ -148,15 +142,20 @@ def _frequency_range(tallies: Sequence[Tally]) -> float:
     """The most by which two copies differ in an entry. It shows a mode of a few entries."""
     most = functools.reduce(np.maximum, (tally.visits for tally in tallies))
     least = functools.reduce(np.minimum, (tally.visits for tally in tallies))
-    return float((most - least).max() / tallies[0].moments[0])
+    return float((most - least).max() / tallies[0].rounds[0])
 
 
-def _scores_agree(tallies: Sequence[Tally]) -> bool:
-    """Whether the mean scores lie within one deviation. A mode that shifts many entries fails."""
-    rounds, sums, squares = np.transpose([tally.moments for tally in tallies])
-    means = sums / rounds
-    variance = max(np.mean(squares / rounds - means**2), 0.0)
-    return bool(np.ptp(means) <= np.sqrt(variance) + _ROUNDING)
+def _separation(traces: Floats) -> float:
+    """It shows a mode that shifts many entries a little."""
+    return float(np.ptp(traces.mean(axis=1)) / (np.sqrt(traces.var(axis=1).mean()) + _ROUNDING))
+
+
+def _folding_time(traces: Floats) -> int:
+    """The first lag at which the score's autocorrelation is below 1/e."""
+    window = traces.shape[1]
+    power = np.abs(np.fft.rfft(traces - traces.mean(), 2 * window)) ** 2
+    covariances = np.fft.irfft(power.sum(axis=0))[:window]
+    return int(np.argmax(covariances <= covariances[0] / math.e + _ROUNDING))
 
 
 def _distant_start(block: Block, padded: Padded, frequencies: Floats) -> Indices:

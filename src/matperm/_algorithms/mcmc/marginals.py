@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.mcmc.ensemble import NO_SCORES, Ensemble, walk_from
+from matperm._algorithms.mcmc.chain import NO_SCORES, walk_from
+from matperm._algorithms.mcmc.ensemble import Ensemble
 from matperm._kernels.arrays import Floats
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import Block, slot_count

@@ -240,6 +240,12 @@ def _from_slots(padded: Padded, marginals: Floats, values: Floats, last_in_col: 
         values[entry] = last_in_col[col] = min(max(value, 0.0), 1.0)
 
 
+def log_factor(padded: Padded, scaling: Scaling) -> float:
+    """What padding and this further scaling take out of the block's log permanent."""
+    of_rows = scaling.rows[:-1].sum() + padded.pool_size * scaling.rows[-1]
+    return float(padded.log_scale + (of_rows + scaling.cols.sum()))
+
+
 @jitable
 def scaled_logs(padded: Padded, scaling: Scaling) -> Floats:
     logs = np.empty(padded.logs.size, np.float64)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from matperm._algorithms.scaling.beliefs import Beliefs
-from matperm._algorithms.scaling.padded import Padded, scaled_logs
+from matperm._algorithms.scaling.padded import Padded, log_factor, scaled_logs
 from matperm._algorithms.smc.choices import CHOICE, WORD_BITS, Guide, Prices, fill_choice
 from matperm._algorithms.smc.lookahead import Scaled, plan_lookahead, terms_by_step
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
@@ -25,7 +25,7 @@ _NONE = -1
 
 
 def make_guide(padded: Padded, beliefs: Beliefs, order: Indices, prices: Prices) -> Guide:
-    n_choices, (log_rows, log_cols) = padded.pool_start, beliefs.scaling
+    n_choices = padded.pool_start
     weights = scaled_logs(padded, beliefs.scaling)
     np.exp(weights, out=weights)
     scaled = Scaled(
@@ -43,13 +43,12 @@ def make_guide(padded: Padded, beliefs: Beliefs, order: Indices, prices: Prices)
     entries = _largest_first(steps, weights[:n_choices] / scaled.after)
     _list_choices(scaled, last_entry, entries, choices)
     lookahead = plan_lookahead(padded, beliefs.of_rows, scaled)
-    scales = log_rows[:-1].sum() + padded.pool_size * log_rows[-1] + log_cols.sum()
     return Guide(
         np.concatenate(([0], np.cumsum(degrees)), dtype=np.int32),
         choices,
         lookahead,
         n_words,
-        float(padded.log_scale + scales + np.log(scaled.ahead).sum()),
+        log_factor(padded, beliefs.scaling) + float(np.log(scaled.ahead).sum()),
         prices.of_state(n_words, degrees, terms_by_step(lookahead)),
         order,
         scaled.place,

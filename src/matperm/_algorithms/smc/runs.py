@@ -169,13 +169,13 @@ def _design(runs: Runs, sizes: Floats, filled: float) -> Design:
 
 def _run_pilot(runs: Runs) -> _Pilot:
     """Try ever larger runs, until a moderate number of them would be precise enough."""
-    state_costs, (half_width, cost) = runs.guide.state_costs, runs.allowance[:2]
+    state_costs, (half_width, allowed) = runs.guide.state_costs, runs.allowance[:2]
     found = _Pilot(1, math.inf, 1.0, np.ones(state_costs.size))
     wanted = min(_TAME_VARIANCE, 8 * _USUAL_RUNS * (half_width / 2) ** 2)
     squares, freedom = np.zeros((2, state_costs.size))
     while found.variance >= wanted and (size := found.size * _PILOT_GROWTH) <= runs.largest:
         population, cost = _design(runs, size * found.shares, found.filled)
-        if runs.cost_left - _PILOT_RUNS * cost < (1 - _PILOT_SHARE) * cost:
+        if runs.cost_left - _PILOT_RUNS * cost < (1 - _PILOT_SHARE) * allowed:
             break
         outcomes = runs.make(population, _PILOT_RUNS, cost)
         squares, freedom = squares + outcomes.squares, freedom + outcomes.freedom
