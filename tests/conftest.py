@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# The tests are of compiled code, in this process and in those that it starts, unless they say not.
+os.environ.setdefault("MATPERM_INTERPRET", "0")
+
 # The first example compiles, so deadlines mean nothing.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -11,7 +11,6 @@ import itertools
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,14 +20,11 @@ from scipy import sparse
 import matperm
 from benchmarks import baseline, families
 from benchmarks.hard_cases import hard_case
-from benchmarks.timing import Row, best_time, duration, once, speedup
+from benchmarks.timing import Row, best_time, duration, speedup
 
 ORDER = 1
 METHODS = ("modified_bethe", "bethe")
 
-SMALL_CALL = (
-    "import matperm; matperm.permanent([[1, 2, 3], [4, 5, 6], [7, 8, 9]], 'modified_bethe')"
-)
 PEAK_MEMORY = """
 import re, pathlib, numpy as np, matperm
 from benchmarks import families
@@ -136,14 +132,6 @@ def at_scale() -> Iterator[Row]:
         )
 
 
-def starting_up() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as cache:
-        start = functools.partial(python, SMALL_CALL, NUMBA_CACHE_DIR=cache)
-        cold, warm = once(start), best_time(start, 3)
-    yield Row("the very first call, which compiles", duration(cold), "about 20 s", cold < 22)
-    yield Row("a fresh process after that, 3×3", duration(warm), "about 1 s", warm < 1.1)
-
-
 def convergence() -> Iterator[Row]:
     failures = 0
     for weights, method in itertools.product(map(hard_case, range(10_000)), METHODS):
@@ -156,5 +144,5 @@ def convergence() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for group in (beside_baseline, beside_stone_soup, at_scale, convergence, starting_up):
+    for group in (beside_baseline, beside_stone_soup, at_scale, convergence):
         yield from group()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matperm._api.permanent import permanent as permanent
     from matperm._api.plan import Plan as Plan
     from matperm._api.plan import plan as plan
+    from matperm._api.precompile import precompile as precompile
     from matperm._api.result import Result as Result
     from matperm._api.sample import Samples as Samples
     from matperm._api.sample import sample as sample
@@ -36,6 +37,7 @@ _HOMES = {
     "count": "_api.count",
     "permanent": "_api.permanent",
     "plan": "_api.plan",
+    "precompile": "_api.precompile",
     "read": "_files.read",
     "sample": "_api.sample",
 } | {type(method).__name__: "_planning.methods" for method in _METHODS.values()}

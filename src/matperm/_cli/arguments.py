@@ -70,6 +70,10 @@ COMMANDS = {
         "What would run, with its time and memory. Runs none of it.",
         "  matperm plan weights.csv --method exact",
     ),
+    "precompile": Command(
+        "Compile all of matperm now, so that no later run has to.",
+        "  matperm precompile",
+    ),
 }
 _FILES = (
     "Matrix Market, CSV, TSV, aligned text, xlsx, npy, npz, mat, JSON or an edge list, gzipped or "
@@ -87,6 +91,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     words = _join_negative_values(words) or ["--help"]
     prog = f"matperm {words[0]}" if words[0] in COMMANDS else "matperm"
     command = words.pop(0) if words[0] in COMMANDS else "permanent"
+    if command == "precompile":
+        bare = _Parser(prog, description=COMMANDS[command].summary)
+        return bare.parse_args(words, argparse.Namespace(command=command))
     parser = build_parser(command, prog)
     if command != "bounds":
         # Which settings exist depends on the method, and loading a method takes half a second.

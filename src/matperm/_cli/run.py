@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import matperm
 from matperm._cli.arguments import COMMANDS, UsageError, method_of
 from matperm._cli.commands import RUN, load, options_of
 from matperm._cli.report import Printer
@@ -22,6 +23,9 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.command == "precompile":
+        matperm.precompile()
+        return 0
     _prepare(arguments)
     printer = Printer(arguments)
     status = 0

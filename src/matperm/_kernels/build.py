@@ -19,16 +19,17 @@ class Notice:
 
     def __init__(self) -> None:
         self.only_on_a_terminal, self.is_given = True, False
+        self.text = (
+            "compiling the code that this call needs; "
+            "'matperm precompile' compiles all of it ahead of time"
+        )
 
     def give(self) -> None:
         # A program may have closed its standard error, or may have none.
         with contextlib.suppress(OSError, ValueError, AttributeError):
             if not self.is_given and (not self.only_on_a_terminal or sys.stderr.isatty()):
                 self.is_given = True
-                sys.stderr.write(
-                    "matperm: compiling the code that this call needs; "
-                    "'matperm precompile' compiles all of it ahead of time\n"
-                )
+                sys.stderr.write(f"matperm: {self.text}\n")
 
 
 notice = Notice()

@@ -46,9 +46,6 @@ def hot(function: Function) -> Function:
     return _define(function, Options(True, False))
 
 
-helper, inlined, spliced = kernel, jitable, jitable
-
-
 def _define(function: Function, options: Options) -> Function:
     vars(function)["compiled_as"] = options
     internals.define(function, functools.partial(build.callee, function))

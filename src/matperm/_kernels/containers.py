@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, hot_kernel, inlined, jitable
+from matperm._kernels.compile import hot, hot_kernel, jitable
 
 # The parent of a root in a union-find forest.
 NO_PARENT = -1
 
 
-@inlined
+@jitable
 def filled(size: int, value: int) -> Indices:
     array = np.empty(size, np.int32)
     for index in range(size):
@@ -27,7 +27,7 @@ class Heap(NamedTuple):
     key: Floats  # Infinite for an item never pushed; a popped item keeps its key
 
 
-@inlined
+@jitable
 def new_heap(size: int) -> Heap:
     key = np.empty(size, np.float64)
     for item in range(size):

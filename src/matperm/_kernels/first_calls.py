@@ -1,12 +1,14 @@
 """What happens when Python calls a kernel that this process has no machine code for.
 
-Code in the cache is used at once. Otherwise the kernel is interpreted, until the steps spent on it,
-in this process and earlier ones, are a fair part of what compiling would cost. From then on calls
-go straight to machine code, and none of this runs.
+Code in the cache is used at once. Otherwise the kernel is interpreted until the steps spent on it,
+in this process and earlier ones, have taken about half as long as compiling would. Then it is
+compiled, its calls go straight to machine code, and none of this runs again.
 """
 
+import contextlib
 import functools
 import os
+from types import SimpleNamespace
 from typing import Any
 
 import numba
@@ -16,9 +18,18 @@ from matperm._kernels import build, cache, internals, interpreter
 from matperm._kernels.internals import Entry, Kinds
 from matperm._kernels.interrupts import interruptibly
 
-STEPS_PER_BYTE = 2000
-_STEPS_PER_CALL = 10_000
-_STEPS_PER_ELEMENT = 30
+# These were timed by hand on the package's kernels, in steps of the interpreter, so they hold on
+# fast and slow machines alike. Compiling takes about 1,200 steps for each byte of bytecode that a
+# kernel reaches, and a million more for any kernel at all.
+_STEPS_PER_BYTE, _STEPS_PER_KERNEL = 600, 500_000
+# A process that has had to compile has large problems, so its other kernels get only this share.
+_SHARE_AFTER_COMPILING = 0.3
+# Finding the arguments' types and looking in the cache take this long.
+_STEPS_PER_CALL = 3000
+# A single pass over its arrays takes a kernel about this long.
+_STEPS_PER_ELEMENT = 50
+
+policy = SimpleNamespace(may_interpret=os.environ.get("MATPERM_INTERPRET") != "0", share=1.0)
 
 
 class _Account(interpreter.Allowance):
@@ -27,14 +38,14 @@ class _Account(interpreter.Allowance):
     def __init__(self, function: Any, kinds: Kinds) -> None:
         reached: dict[Any, str] = {}
         self.name = cache.name_of(function, internals.widened(kinds), reached)
+        size = sum(len(part.__code__.co_code) for part in reached)
+        self.in_all = _STEPS_PER_KERNEL + _STEPS_PER_BYTE * size
         steps = cache.load(f"{self.name}.steps")
-        if steps is None:
-            steps = STEPS_PER_BYTE * sum(len(f.__code__.co_code) for f in reached)
-        super().__init__(steps)
-        self._at_start = self._saved = steps
+        super().__init__(self.in_all if steps is None else steps)
+        self._at_start = self._saved = self.steps
 
     def save(self) -> None:
-        """Each time that this process has doubled its share, since it may end without warning."""
+        """A process may end without warning, so it saves whenever it has doubled its spending."""
         if self._at_start - self.steps > 2 * (self._at_start - self._saved):
             self._saved = self.steps
             cache.save(f"{self.name}.steps", self.steps)
@@ -47,28 +58,21 @@ def find(entry: Entry, kinds: Kinds) -> Any:
     """The function that should take this call."""
     if numba.config.DISABLE_JIT:
         return functools.partial(interpreter.run, entry.py_func)
-    if os.environ.get("MATPERM_INTERPRET", "0") == "0":
-        return _compiled(entry, kinds)
     return functools.partial(_interpret_or_compile, entry, kinds)
 
 
-def _compiled(entry: Entry, kinds: Kinds) -> Any:
-    # On the main thread, Ctrl-C would often land in one of LLVM's callbacks, which swallow it.
-    return interruptibly(build.install, entry, kinds)
-
-
 def _interpret_or_compile(entry: Entry, kinds: Kinds, *arguments: Any) -> Any:
-    account = _account_of(entry.py_func, kinds)
-    is_small = _STEPS_PER_ELEMENT * _elements(arguments) < account.steps
-    if is_small and not build.is_cached(account.name):
-        account.steps -= _STEPS_PER_CALL
-        try:
-            return interpreter.attempt(entry.py_func, arguments, account)
-        except interpreter.Unfinished:
-            pass
-        finally:
-            account.save()
-    return _compiled(entry, kinds)(*arguments)
+    account = _account_of(entry.py_func, kinds) if policy.may_interpret else None
+    if account and not build.is_cached(account.name):
+        account.steps = min(account.steps, policy.share * account.in_all) - _STEPS_PER_CALL
+        if account.steps > _STEPS_PER_ELEMENT * _elements(arguments):
+            with contextlib.suppress(interpreter.Unfinished):
+                result = interpreter.attempt(entry.py_func, arguments, account)
+                account.save()
+                return result
+        policy.share = _SHARE_AFTER_COMPILING
+    # On the main thread, Ctrl-C would often land in one of LLVM's callbacks, which swallow it.
+    return interruptibly(build.install, entry, kinds)(*arguments)
 
 
 def _elements(value: Any) -> int:

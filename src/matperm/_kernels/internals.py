@@ -173,6 +173,10 @@ def translate(function: Callable[..., Any], kinds: Kinds, counts_references: boo
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     contexts = _typing_context(counts_references), cpu_target.target_context
     result = compiler.compile_extra(*contexts, function, kinds, None, flags, {}, _Library())
+    # An address in this process would crash the next one to load the code.
+    result.library._finalize_dynamic_globals()
+    if result.library._dynamic_globals:
+        raise TypeError("compiled code may not hold an address, such as a large global array's")
     return Translated(result.fndesc.llvm_func_name, result.signature.return_type, result.library)
 
 
@@ -203,7 +207,7 @@ def optimise(kernel: Translated, symbol: str) -> Compiled:
     for own in dict.fromkeys(own for part in translated for own in part.library._linking_libraries):
         module.link_in(own._get_module_for_linking(), preserve=True)
     for value in (*module.functions, *module.global_variables):
-        # Numba finds its reference counting by name, to take out pairs that cancel.
+        # Numba finds its reference counting by name, to remove increments and decrements in pairs.
         if not (value.is_declaration or value.name == kernel.symbol or value.name[:4] == "NRT_"):
             value.linkage = "internal"
     for callee in callees.values():
@@ -245,9 +249,6 @@ def _reached(
 
 
 def _machine_code(library: _Library) -> bytes:
-    library._finalize_dynamic_globals()
-    if library._dynamic_globals:
-        raise TypeError("a kernel may not hold an address, such as that of a large global array")
     return bytes(library.codegen._tm.emit_object(library._final_module))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from matperm._kernels import scalars
+from matperm._kernels import internals, scalars
 from matperm._kernels.interrupts import stop_if_abandoned
 
 
@@ -45,7 +45,14 @@ def attempt(function: Any, arguments: tuple[Any, ...], allowance: Allowance) -> 
     scalars.journal.entries = written
     try:
         return _run(function, arguments, allowance)
-    except (Unfinished, ArithmeticError, ValueError, TypeError, AttributeError) as error:
+    except (
+        Unfinished,
+        ArithmeticError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+    ) as error:
         # The other errors come from what only Numba can do, such as turn NaN into an integer.
         for target, index, old in reversed(written):
             target[index] = old
@@ -88,7 +95,9 @@ class _Callees(dict[Any, Any]):
         if isinstance(owner, np.ndarray):
             return _without_writing(getattr(_read_only(owner), function.__name__))
         if hasattr(function, "compiled_as"):
-            self[function] = _rewritten(getattr(function, "py_func", function))
+            # Some versions of Python 3.11 fail if two threads parse at once.
+            with internals.compiling():
+                self[function] = _rewritten(getattr(function, "py_func", function))
         elif isinstance(function, np.ufunc) or function.__module__.startswith("numpy"):
             self[function] = _without_writing(function)
         else:

@@ -55,7 +55,7 @@ def _span(array: Any, start: int, stop: int | None) -> slice:
 
 def _flat(array: Any) -> Any:
     """Words of bits are loaded and stored as they are, with no conversion."""
-    return array.ravel().view(np.float64)
+    return array.ravel() if array.dtype.kind == "f" else array.ravel().view(np.float64)
 
 
 def _filled_up(values: list[float]) -> Lanes:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices, Records
-from matperm._kernels.compile import helper, hot, inlined, kernel
+from matperm._kernels.compile import hot, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, root_of
 from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_range, square_up
 
@@ -70,7 +70,7 @@ def match_rows(row_start: Indices, cols: Indices, owner: Indices, abandoned: Ind
         n_waiting = still_waiting
 
 
-@helper
+@kernel
 def _strong_components(
     row_start: Indices, cols: Indices, owner: Indices, abandoned: Indices
 ) -> Indices:
@@ -109,7 +109,7 @@ def _strong_components(
     return label
 
 
-@helper
+@kernel
 def decompose(blocks: Blocks, index: int, keep_diagonal: bool, abandoned: Indices) -> int:
     """Replace the last span, a whole member, by its blocks; return how many there are."""
     block = block_at(blocks, index)
@@ -163,7 +163,7 @@ def _drop_unusable_entries(block: Block, group: Indices, choices: Indices) -> No
         choices[group[row]] += usable - 1
 
 
-@inlined
+@jitable
 def _merge_along_diagonal(group: Indices, choices: Indices) -> None:
     """Join groups until row i and column i are in the same one."""
     n_rows = group.size // 2
@@ -188,7 +188,7 @@ class _Member(NamedTuple):
     local: Indices  # Each line's number within its block
 
 
-@inlined
+@jitable
 def _pack(blocks: Blocks, index: int, group: Indices, choices: Indices) -> int:
     """Sort the member's slots by block, with the forced ones last. Lines keep their order."""
     span, (first, last) = blocks.spans[index], slot_range(blocks, index)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, inlined, jitable
+from matperm._kernels.compile import hot, jitable
 from matperm._kernels.containers import filled
 from matperm._kernels.lanes import (
     WIDTH,
@@ -59,7 +59,7 @@ def new_shortlists(n_rows: int) -> Shortlists:
     )
 
 
-@inlined
+@jitable
 def new_state(square: Square, shortlists: Shortlists) -> PrimalDual:
     """Nothing is assigned yet, and only the columns' duals are set."""
     size = square.row_start.size - 1

@@ -40,7 +40,7 @@ from matperm._algorithms.bethe.stopping import (
 )
 from matperm._algorithms.bethe.sweep import add_up, read_out, start_messages, sweep
 from matperm._kernels.arrays import Floats
-from matperm._kernels.compile import hot_kernel, jitable, kernel, spliced
+from matperm._kernels.compile import hot_kernel, jitable, kernel
 from matperm._kernels.containers import filled
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_range
@@ -352,7 +352,7 @@ def _is_small(blocks: Blocks, index: int) -> bool:
     return last_slot - first_slot <= _MOST_QUICK_SLOTS
 
 
-@spliced
+@jitable
 def _started(block: Block, joining: int) -> tuple[Graph, Messages]:
     graph = graph_of(block, find_assignment(block, filled(1, False)), joining)
     messages = new_messages(graph)
@@ -360,7 +360,7 @@ def _started(block: Block, joining: int) -> tuple[Graph, Messages]:
     return graph, messages
 
 
-@spliced
+@jitable
 def _answer(graph: Graph, messages: Messages, blocks: Blocks, answers: Answers, index: int) -> None:
     record, (first_slot, last_slot) = answers.records[index], slot_range(blocks, index)
     # The weights are needed no more, so their memory takes the beliefs.

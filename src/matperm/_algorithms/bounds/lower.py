@@ -6,7 +6,7 @@ import numpy as np
 
 from matperm._algorithms.scaling.padded import Padded, exact_sum, size_of
 from matperm._kernels.arrays import EPSILON, Floats, Indices
-from matperm._kernels.compile import hot, hot_kernel, inlined, jitable, kernel
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of
 from matperm._kernels.elementary import add_exactly, log
 from matperm._kernels.interrupts import stop_if_abandoned
@@ -90,7 +90,7 @@ def _allowance(padded: Padded, violation: float) -> float:
     return 2 * moved * (1 + math.log1p(padded.logs.size / moved)) if violation < 0.5 else math.inf
 
 
-@inlined
+@jitable
 def _roughly_heaviest_first(beliefs: Floats) -> Indices:
     bits, ranks = beliefs.view(np.int64), np.empty(beliefs.size, np.int32)
     for entry in range(bits.size):

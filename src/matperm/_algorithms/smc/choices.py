@@ -117,9 +117,10 @@ def choices_at(choices: Records, words: Words, first: int, marks: Lanes) -> Lane
 
 
 @hot
-def multiply_by(factors: Records, terms: Records, words: Words, values: Floats) -> None:
-    for first in range(0, values.size, WIDTH):
-        product = load(values, first, values.size)
+def multiply_by(factors: Records, terms: Records, words: Words, values: Floats, count: int) -> None:
+    """Scale the first ``count`` values. The array has room for a whole vector past them."""
+    for first in range(0, count, WIDTH):
+        product = load(values, first, count)
         for factor in factors:
             own = terms[factor["start"] : factor["stop"]]
             decay, gain, _ = sum_free_choices(

@@ -256,10 +256,10 @@ def _replace_parents(guide: Guide, step: int, runs: _Runs, born: int) -> None:
     """Put the children in their parents' place, with the lookahead renewed."""
     states, children = runs.states, runs.children
     out_start, outgoing, in_start, incoming, terms = guide.lookahead
-    stale = states.gains[: states.alive[0]]
-    for state in range(stale.size):
+    stale, count = states.gains, states.alive[0]
+    for state in range(count):
         stale[state] = 1.0
-    multiply_by(outgoing[out_start[step] : out_start[step + 1]], terms, states.words, stale)
+    multiply_by(outgoing[out_start[step] : out_start[step + 1]], terms, states.words, stale, count)
     _copy_words(states.words, children.parents[:born], children.words)
     choices = guide.choices[guide.step_start[step] : guide.step_start[step + 1]]
     _take_columns(choices, children, born)
@@ -267,7 +267,7 @@ def _replace_parents(guide: Guide, step: int, runs: _Runs, born: int) -> None:
     count = states.alive[0] = _merge(children, born, stale, states)
     _copy_words(children.words, children.parents[:count], states.words)
     factors = incoming[in_start[step] : in_start[step + 1]]
-    multiply_by(factors, terms, states.words, states.weights[:count])
+    multiply_by(factors, terms, states.words, states.weights, count)
 
 
 @hot

@@ -1,0 +1,141 @@
+"""Compile every kernel ahead of time, by solving small problems that between them need them all.
+
+``tests/environments/test_precompile.py`` names any kernel that they leave out.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from matperm._api.bounds import bounds
+from matperm._api.count import count
+from matperm._api.permanent import permanent
+from matperm._api.plan import plan
+from matperm._api.sample import sample
+from matperm._errors import InfeasibleError
+from matperm._kernels import build, cache, first_calls
+from matperm._kernels.arrays import Floats
+from matperm._planning.methods import Auto, Bethe, Estimate
+from matperm._problem.weights import Weights
+from matperm._runtime.machine import usable_cores
+
+# The multiprocessing module would run the user's script again, and leave a helper process behind.
+_WORKER = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m._work(sys.argv[1])"
+
+
+def precompile() -> None:
+    """Compile all of matperm for this machine, in parallel, so that no later call has to.
+
+    The code stays in the cache for later processes. What is there already is only loaded.
+    """
+    first_calls.policy.may_interpret = False
+    build.notice.text = "compiling for this machine"
+    if not (is_kept := cache.save("writable", True)):
+        message = "no cache folder can be written, so later processes will compile again"
+        warnings.warn(f"{message}; set NUMBA_CACHE_DIR to one that can", stacklevel=2)
+    # Workers need a Python to run in, and hand over their code through the cache.
+    can_share = is_kept and sys.executable and not hasattr(sys, "frozen")
+    n_workers = min(usable_cores(), len(_SCENARIOS)) - 1 if can_share else 0
+    with tempfile.TemporaryDirectory() as claims, contextlib.ExitStack() as stack:
+        command = [sys.executable, "-c", _WORKER, claims, *map(str, sys.path)]
+        workers = [
+            stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            )
+            for _ in range(n_workers)
+        ]
+        left = _run_unclaimed(claims)
+        for worker in workers:
+            worker.wait()
+    # This loads the workers' code, and meets again any error that stopped one of them.
+    for scenario in left:
+        scenario()
+
+
+def _work(claims: str) -> None:
+    def end_with_parent() -> None:
+        os.read(0, 1)  # The parent writes nothing, and its end of the pipe closes when it leaves.
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    first_calls.policy.may_interpret = False
+    _run_unclaimed(claims)
+
+
+def _run_unclaimed(claims: str) -> list[Callable[[], None]]:
+    """Run each scenario that no other process has started, and return the others."""
+    left = []
+    for scenario in _SCENARIOS:
+        try:
+            Path(claims, scenario.__name__).mkdir()
+        except FileExistsError:
+            left.append(scenario)
+        else:
+            scenario()
+    return left
+
+
+def _dense(*shape: int) -> Floats:
+    return np.random.default_rng(0).uniform(0.1, 1, shape)
+
+
+def _band(size: int, reach: int) -> Floats:
+    return np.triu(np.tril(_dense(size, size), reach), -reach)
+
+
+def _bethe() -> None:
+    # These need sweeps alone, Newton steps, the driver in Python, and balancing.
+    for weights in (_dense(4, 4), _band(40, 1), _dense(180, 200), _band(600, 30)):
+        permanent(weights, Bethe(), marginals=True, workers=1)
+    # Damping sends small blocks to the driver, whose Newton steps are dense or sparse.
+    for weights in (_band(20, 1), _band(300, 2)):
+        permanent(weights, Bethe(damping=0.1), workers=1)
+
+
+def _dense_exact() -> None:
+    # These need the quick pass, Glynn's two formulas, and subsets by many rows and by one.
+    for shape in ((4, 4), (23, 23), (19, 23), (12, 1025)):
+        for marginals in (False, True):
+            permanent(_dense(*shape), "exact", marginals=marginals, workers=1)
+    for shape in ((4, 4), (17, 17), (16, 19)):
+        sample(_dense(*shape), 2, rng=0, workers=1)
+    plan(_dense(4, 4))
+    permanent(Weights(-1e30 * _dense(3, 3), log=True))
+    with contextlib.suppress(InfeasibleError):
+        permanent(np.zeros((2, 2)), marginals=True)
+
+
+def _estimates() -> None:
+    for weights in (_dense(50, 50), _band(100, 20)):
+        permanent(weights, Estimate(rtol=0.2, rng=0), workers=1)
+    permanent(_dense(50, 50), Estimate(rtol=0.2, rng=0), marginals=True, workers=1)
+    sample(_dense(50, 50), 2, rng=0, workers=1)
+    for weights in (_dense(40, 40), _dense(40, 50) ** 8, _dense(8, 40, 40)):
+        bounds(weights, workers=1)
+    # With no time to estimate, the last resort is the Bethe value with bounds.
+    permanent(_band(1000, 20), Auto(seconds=1e-6), marginals=True, workers=1)
+
+
+def _sparse_exact() -> None:
+    plan((_dense(60, 60) > 0.955) + np.eye(60), "exact")  # Its tree is worth annealing.
+    staircase = np.triu(_dense(140, 140), -1)  # Its keys take more than one word.
+    for weights in (staircase, np.ones((40, 40)), np.outer(_dense(40), _dense(40))):
+        permanent(weights, "exact", marginals=True, workers=1)
+    sample(_band(60, 2), 2, rng=0, workers=1)
+
+
+def _counts() -> None:
+    for weights in (_dense(13, 13), _dense(21, 21), _dense(14, 40), _band(60, 2)):
+        count(np.ceil(9 * weights), workers=1)
+
+
+# The longest come first, so that the processes finish together.
+_SCENARIOS = (_bethe, _dense_exact, _estimates, _sparse_exact, _counts)
