@@ -90,6 +90,19 @@ def test_best_assignment_matches_scipy(name):
     assert scaled.max() == pytest.approx(1, abs=1e-8)
 
 
+@pytest.mark.parametrize("levels", [1, 2, 5])
+def test_a_tied_expander_gets_an_assignment_that_its_duals_prove_best(levels):
+    rng = np.random.default_rng(levels)
+    matrix = families.regular(rng, 20_000)
+    matrix.data = rng.integers(1, levels + 1, matrix.nnz).astype(float)
+    block = block_at(split(problem_of(Weights(matrix))), 0)
+    best, scaled = best_assignment(block), np.empty(slot_count(block))
+    is_chosen = block.cols == np.repeat(best.col_of_row, np.diff(block.row_start))
+    assert np.unique(best.col_of_row).size == is_chosen.sum() == best.col_of_row.size
+    assert scale(block, best.scaling, scaled) == pytest.approx(block.logs[is_chosen].sum())
+    assert scaled.max() == pytest.approx(1, abs=1e-10)
+
+
 def test_layered_graph_does_not_trap_the_matching():
     # Each layer is a 2 x 2 block that also reaches the next: 2^2000 paths to a dead end.
     layers = sparse.kron(sparse.eye(2000) + sparse.eye(2000, k=1), np.ones((2, 2)), format="csr")

@@ -22,16 +22,22 @@ _FORCED = -1
 def match_rows(row_start: Indices, cols: Indices, owner: Indices, abandoned: Indices) -> int:
     """Give as many rows as possible a column each; return how many are left without.
 
-    ``owner`` starts as FREE and ends as each column's row. This is Pothen and Fan's search, with
-    look-ahead and alternating direction. A phase visits each column at most once, so it takes
-    linear time even on a layered graph with exponentially many paths.
+    ``owner`` is each column's row or FREE, and its matching is extended in place. This is Pothen
+    and Fan's search, with look-ahead and alternating direction. A phase visits each column at most
+    once, so it takes linear time even on a layered graph with exponentially many paths.
     """
     n_rows = row_start.size - 1
     waiting, path, via = filled(n_rows, 0), filled(n_rows, 0), filled(n_rows, 0)
     looked, tried, seen = filled(n_rows, 0), filled(n_rows, 0), filled(owner.size, 0)
+    for row in owner:
+        if row != FREE:
+            waiting[row] = FREE
+    n_waiting = phase = 0
     for row in range(n_rows):
-        waiting[row], looked[row] = row, row_start[row]
-    n_waiting, phase = n_rows, 0
+        looked[row] = row_start[row]
+        if waiting[row] != FREE:
+            waiting[n_waiting] = row
+            n_waiting += 1
     while True:
         phase += 1
         still_waiting = 0

@@ -18,6 +18,7 @@ from matperm._algorithms.assignment.duals import (
     run_auction,
     shortlist_of,
 )
+from matperm._algorithms.assignment.phases import augment_in_phases
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import Heap, filled, new_heap, pop, push
@@ -35,7 +36,7 @@ from matperm._problem.blocks import (
 )
 
 # Once shortest paths have read this many shortlists, and this many more for each row, an auction
-# is the cheaper way on.
+# is the cheaper way on. Paths of length 0 are counted apart, since they call for phases instead.
 _PATIENCE, _PATIENCE_PER_ROW = 40_000, 8
 
 
@@ -96,18 +97,24 @@ def _assign(
         assignment.scaling.cols[col] = (state.col_dual[col] + mirrored) / 2
 
 
-@hot
+@jitable
 def _solve(square: Square, state: PrimalDual, search: _Search, abandoned: Indices) -> None:
     size = state.col_dual.size
     for patience in (float(_PATIENCE + _PATIENCE_PER_ROW * size), np.inf):
         assign_greedily(square, state)
-        work, n_paths, length = 0, 0, 0.0
+        work, tied_work, n_paths, length = 0, 0, 0, 0.0
         for row in range(size):
             if abandoned[0]:
                 return
-            if state.col_of_row[row] == FREE and work <= patience:
-                reads, distance = _augment(square, state, search, row)
-                work, n_paths, length = work + reads, n_paths + 1, length + distance
+            if state.col_of_row[row] != FREE or work > patience:
+                continue
+            reads, distance = _augment(square, state, search, row)
+            n_paths, length = n_paths + 1, length + distance
+            if distance > TIE:
+                work += reads
+            elif (tied_work := tied_work + reads) > _PATIENCE + (square.row_start[size] >> 3):
+                augment_in_phases(square, state, search.heap, abandoned)
+                tied_work = 0
         if work <= patience:
             return
         run_auction(square, state, length / n_paths, abandoned)
