@@ -101,7 +101,7 @@ def first_use(tmp_path, monkeypatch):
     """Gives a kernel as a new process would find it, with a cache that starts empty."""
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(first_calls.policy, "may_interpret", True)
-    monkeypatch.setattr(first_calls.policy, "share", 1.0)
+    monkeypatch.setattr(first_calls.policy, "most_steps", math.inf)
     monkeypatch.setattr(first_calls, "_STEPS_PER_KERNEL", 20_000)
     monkeypatch.setattr(first_calls, "_STEPS_PER_BYTE", 0)
 

@@ -7,8 +7,9 @@ compiled, its calls go straight to machine code, and none of this runs again.
 
 import contextlib
 import functools
+import math
 import os
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any
 
 import numba
@@ -19,17 +20,25 @@ from matperm._kernels.internals import Entry, Kinds
 from matperm._kernels.interrupts import interruptibly
 
 # These were timed by hand on the package's kernels, in steps of the interpreter, so they hold on
-# fast and slow machines alike. Compiling takes about 1,200 steps for each byte of bytecode that a
+# fast and slow machines alike. Compiling takes about 2,000 steps for each byte of bytecode that a
 # kernel reaches, and a million more for any kernel at all.
-_STEPS_PER_BYTE, _STEPS_PER_KERNEL = 600, 500_000
-# A process that has had to compile has large problems, so its other kernels get only this share.
-_SHARE_AFTER_COMPILING = 0.3
+_STEPS_PER_BYTE, _STEPS_PER_KERNEL = 1000, 500_000
+# A process that has had to compile has large problems, on which a kernel that does not finish soon
+# seldom finishes at all. So each then gets at most this many steps, which take about a second.
+_MOST_STEPS_AFTER_COMPILING = 6_000_000
 # Finding the arguments' types and looking in the cache take this long.
 _STEPS_PER_CALL = 3000
 # A single pass over its arrays takes a kernel about this long.
-_STEPS_PER_ELEMENT = 50
+_STEPS_PER_ELEMENT = 30
 
-policy = SimpleNamespace(may_interpret=os.environ.get("MATPERM_INTERPRET") != "0", share=1.0)
+
+@dataclass
+class _Policy:
+    may_interpret: bool
+    most_steps: float = math.inf
+
+
+policy = _Policy(os.environ.get("MATPERM_INTERPRET") != "0")
 
 
 class _Account(interpreter.Allowance):
@@ -39,9 +48,8 @@ class _Account(interpreter.Allowance):
         reached: dict[Any, str] = {}
         self.name = cache.name_of(function, internals.widened(kinds), reached)
         size = sum(len(part.__code__.co_code) for part in reached)
-        self.in_all = _STEPS_PER_KERNEL + _STEPS_PER_BYTE * size
         steps = cache.load(f"{self.name}.steps")
-        super().__init__(self.in_all if steps is None else steps)
+        super().__init__(_STEPS_PER_KERNEL + _STEPS_PER_BYTE * size if steps is None else steps)
         self._at_start = self._saved = self.steps
 
     def save(self) -> None:
@@ -64,13 +72,13 @@ def find(entry: Entry, kinds: Kinds) -> Any:
 def _interpret_or_compile(entry: Entry, kinds: Kinds, *arguments: Any) -> Any:
     account = _account_of(entry.py_func, kinds) if policy.may_interpret else None
     if account and not build.is_cached(account.name):
-        account.steps = min(account.steps, policy.share * account.in_all) - _STEPS_PER_CALL
+        account.steps = min(account.steps, policy.most_steps) - _STEPS_PER_CALL
         if account.steps > _STEPS_PER_ELEMENT * _elements(arguments):
             with contextlib.suppress(interpreter.Unfinished):
                 result = interpreter.attempt(entry.py_func, arguments, account)
                 account.save()
                 return result
-        policy.share = _SHARE_AFTER_COMPILING
+        policy.most_steps = _MOST_STEPS_AFTER_COMPILING
     # On the main thread, Ctrl-C would often land in one of LLVM's callbacks, which swallow it.
     return interruptibly(build.install, entry, kinds)(*arguments)
 
