@@ -84,6 +84,15 @@ def asked(entries):
         ("id,no,a,b / 1,101,1,2 / 2,102,3,4", [{"skip_cols": [2]}, {"row_labels": True}]),
         ("1,2 / 3,4 / 4,6", [TOTALS]),
         ("2 2 / 1 2 / 3 4", [{"skip": 1}]),
+        ("name,Staff ID,a,b / Ann,7,1,2 / Bob,3,3,4", [{"skip_cols": [2]}]),
+        ("name,id,a,b,year / Ann,7,1,2,2024 / Bob,3,3,4,2024", [{"skip_cols": [2, 5]}]),
+        (",v,v / ,0,1 / 0,1,2 / 1,3,4", [{"skip": 1}]),
+        (",a,b / x,1,2 / y,3,4 / S,4,6 / M,2,3 / SD,1.4,1.4", [TOTALS]),
+        ("Run 3 / 1 2 / 3 4", [{"skip": 1}]),
+        ("w,j,s / Ann,1,1 / Ann,2,2 / Bob,1,3 / Bob,2,3 / Bob,2,1", [PAIRS, {"repeats": "sum"}]),
+        (",who,job,w / p,Ann,a,1 / q,Ann,b,2 / r,Bob,a,3 / s,Bob,b,4", [PAIRS, {"skip_cols": [1]}]),
+        ("Fit of 2024 / \n1 2 / 3 4", []),
+        ("Fit on day 7 / \nw id a b / p 9 1 2 / q 8 3 4", [{"skip_cols": [2]}]),
     ],
 )
 def test_the_advice_leads_to_the_matrix(asked, text, answers):
@@ -95,11 +104,62 @@ def test_a_row_that_happens_to_be_a_sum_stays_beside_the_total(asked):
     assert asked(lines(text), [TOTALS]) == [*TEN, [4, 6]]
 
 
+def test_the_question_names_all_that_would_be_left_out(entries):
+    with pytest.raises(WeightsError, match=r"line 4 and column 4 \(with all after it\) may be"):
+        entries(lines(",a,b,c,d / x,1,2,3,1 / y,1,1,2,5 / T,2,3,5,6"))
+
+
 def test_rounded_totals(asked):
     text = ",a,b,c,Yht / x,0.33,0.33,0.33,1.00 / y,0.17,0.17,0.67,1.00"
     assert asked(lines(text), [TOTALS]) == [[0.33, 0.33, 0.33], [0.17, 0.17, 0.67]]
     text = ",a,b / x,1.26,2.31 / y,3.15,4.48 / Alle,4.4,6.8"
     assert asked(lines(text), [TOTALS]) == [[1.26, 2.31], [3.15, 4.48]]
+
+
+def test_a_total_may_be_rounded_far_or_lack_its_corner(asked):
+    text = ",a,b,c,Suma / x,0.1,0.2,0.4,1 / y,0.3,0.6,0.4,1 / z,0.9,0.8,0.7,2"
+    assert asked(lines(text), [TOTALS]) == [[0.1, 0.2, 0.4], [0.3, 0.6, 0.4], [0.9, 0.8, 0.7]]
+    assert asked(lines(",a,b,S / x,1,2,3 / y,3,4,7 / S,4,6,"), [TOTALS], empty=0) == TEN
+
+
+@pytest.mark.parametrize("end", ["", " / Total,7,13"])
+@pytest.mark.parametrize("options", [{}, TOTALS])
+def test_subtotals_are_never_entries(entries, end, options):
+    text = ",a,b / x,1,2 / y,3,4 / I,4,6 / z,2,2 / w,1,5 / II,3,7" + end
+    with pytest.raises(WeightsError, match="line 4 may be a subtotal"):
+        entries(lines(text), **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "shape"),
+    [
+        ("Nr;Mo;Di;Mi / 1;3;2;5 / 2;1;4;2", {"row_labels": True}, (2, 3)),
+        ("no,a,b / 5,1,0 / 8,1,1 / 9,0,1", {"row_labels": True}, (3, 2)),
+        ("no,a,b,c / 101,1,1,0 / 205,0,1,1", {"row_labels": True}, (2, 3)),
+        (",a,b,c,Rang / x,5,2,7,2 / y,3,9,4,1 / z,1,2,2,3", {"skip_cols": [5]}, (3, 3)),
+        (",year,a,b,c / x,2020,1,2,4 / y,2020,3,4,1", {"skip_cols": [2]}, (2, 3)),
+        ("1 2 0.5 / 2 3 0.25 / 3 4 0.1 / 4 1 0.7", {"format": "edges"}, (4, 4)),
+        ("w,j,s,t / A,1,5,2 / B,3,2,2 / A,2,4,7 / B,1,1,9", {"format": "table"}, (4, 3)),
+    ],
+)
+def test_names_with_few_signs(asked, text, answer, shape):
+    assert np.shape(asked(lines(text), [answer])) == shape
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "who,job,ok / Ann,0,1 / Ann,1,0 / Bob,0,1 / Bob,1,1",
+        "0,0,1 / 0,1,0 / 1,0,1 / 1,1,1",
+        ",0,1,2 / 0,0,0,1 / 1,0,1,0 / 2,1,0,1 / 3,1,1,1",
+    ],
+)
+def test_pairs_that_hold_only_zeros_and_ones(asked, text):
+    assert asked(lines(text), [PAIRS], header=True if text[0] == "," else None) == [[1, 0], [1, 1]]
+
+
+def test_a_labelled_matrix_is_no_list_of_pairs(asked):
+    assert asked(lines(",a,b / x,1,2 / y,3,4"), [{"format": "table"}], bipartite=True) == TEN
 
 
 def test_a_list_of_pairs_that_is_square(asked):
@@ -128,6 +188,7 @@ def test_ids_that_fill_out_a_square(asked):
         np.eye(4).tolist(),
         NINE,
         NINE[:2],
+        [[1, 1, 0], [0, 1, 1]],
     ],
 )
 @pytest.mark.parametrize("labelled", [False, True])
@@ -202,6 +263,8 @@ def test_a_size_line_is_no_pair(asked):
         repr(np.array(NINE, np.float32)),
         np.array2string(np.array(NINE, float), max_line_width=12),
         "[1 2 3; 4 5 6; 7 8 10]",
+        "Float32[1 2 3; 4 5 6; 7 8 10]",
+        "(* Created with the Wolfram Language *)\n{{1, 2, 3}, {4, 5, 6}, {7, 8, 1.*^1}}",
         "A = [1, 2, 3;\n 4, 5, 6;\n 7, 8, 10];",
         "[1 2 3\n 4 5 6\n 7 8 10]",
         "[[1 2 3]; [4 5 6]; [7 8 10]]",
@@ -222,6 +285,8 @@ def test_what_other_programs_print(entries, text):
     [
         str(np.ones((50, 50))),
         "[1 2; 3 4]'",
+        "inv([1 2; 3 4])",
+        "np.exp([[1, 2], [3, 4]])",
         "011\n101\n110",
         "matrix(c(1, 2, 3, 4), nrow = 2)",
         "np.array([1, 2, 3, 4]).reshape(2, 2)",
@@ -264,6 +329,7 @@ def harwell_boeing():
     [
         (harwell_boeing(), "Harwell-Boeing"),
         (lines("c a ring / p edge 3 3 / e 1 2 / e 2 3 / e 3 1"), "DIMACS"),
+        (lines("A = /  /    1.0e+03 * /  /  1.0 2.0 /  3.0 4.0"), "common factor"),
         ("IheA@GUAo\n", "graph6"),
         (">>graph6<<EhEG\n", "graph6"),
         (lines("*Vertices 2 / 1 a / 2 b / *Edges / 1 2"), "Pajek"),
@@ -280,7 +346,12 @@ def test_foreign_formats_are_named(read, text, name, options):
 
 @pytest.mark.parametrize(
     "text",
-    ["4 4 / 2 4 / 1 3 4 / 2 / 1 2", "2 / 1 2 / 3 4 / 5 6 / 7 8", ",a,b / x,#DIV/0!,2 / y,3,4"],
+    [
+        "[1 2 3; 4 5 6]'",
+        "4 4 / 2 4 / 1 3 4 / 2 / 1 2",
+        "2 / 1 2 / 3 4 / 5 6 / 7 8",
+        ",a,b / x,#DIV/0!,2 / y,3,4",
+    ],
 )
 def test_no_advice_makes_a_matrix_of_another_format(read, text):
     with pytest.raises(WeightsError) as refusal:

@@ -21,6 +21,8 @@ PATH = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
         "from,to\nNew York,Boston\nBoston,Salem\n",
         "a b\nb c\n",
         "a b {}\nb c {}\n",
+        "(0, 0) (0, 1) {}\n(0, 1) (0, 2) {}\n",
+        "(0, 0) (0, 1)\n(0, 1) (0, 2)\n",
         "1.0e+00 2.0e+00\n2 3\n",
         "1,2,\n2,3,\n",
     ],
@@ -36,11 +38,17 @@ def test_one_direction_or_both(entries, text):
         "é e\u0301 3\né b 0.5\n",
         "Fit,,\n,,\nwho,whom,fit\na,a,3\na,b,0.5\n",
         "p;q;w\na;a;3\na;b;0,5\nb;a;0,5\n",
+        "a a {'kind': 'loop', 'weight': 3}\na b {'weight': 0.5, 'length': 7}\n",
         "a a {'weight': 3}\na b {'weight': np.float64(0.5)}\n",
     ],
 )
 def test_weights_and_loops(entries, text):
     assert entries(text, "graph.edges") == [[3, 0.5], [0.5, 0]]
+
+
+@pytest.mark.parametrize("first", ["% asym unweighted", "# Directed graph: ring.txt"])
+def test_a_graph_that_says_it_is_directed(entries, first):
+    assert entries(f"{first}\n1 2\n2 3\n3 1\n", "a.edges") == [[0, 1, 0], [0, 0, 1], [1, 0, 0]]
 
 
 def test_bipartite_pairs_keep_their_names(read):

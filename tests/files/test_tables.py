@@ -62,6 +62,13 @@ def test_the_same_matrix_however_it_is_saved(read, resave):
     assert (labelled.row_labels, labelled.col_labels) == (("Zoë", "José M", "z"), ("a", "b", "c"))
 
 
+@pytest.mark.parametrize("title", ["Weights of run 7", "Run 7 in full"])
+def test_a_title_as_wide_as_the_table(entries, title):
+    assert entries(f"{title}\n\n5 2 7 1\n3 9 4 4\n") == [[5, 2, 7, 1], [3, 9, 4, 4]]
+    with pytest.raises(WeightsError, match="line 1"):
+        entries(f"{title}\n5 2 7 1\n3 9 4 4\n")
+
+
 @pytest.mark.parametrize("label", ["gi|52", "run;7"])
 @pytest.mark.parametrize("delimiter", [",", ", ", " "])
 def test_a_bar_or_a_semicolon_in_a_label_is_no_delimiter(read, label, delimiter):

@@ -25,7 +25,7 @@ from matperm._files.contents import (
 from matperm._files.grid import Grid, Layout, Row, as_labels, read_body, read_with_points
 from matperm._files.numbers import are_whole, as_array, is_missing, is_text, parse_number
 from matperm._files.options import Options, choice
-from matperm._files.text import LIST_COMMENT, delimited_grid
+from matperm._files.text import LIST_COMMENT, TWO_TUPLES, delimited_grid
 from matperm._problem.weights import check_size
 
 Names: TypeAlias = list[str] | NDArray[np.int64]
@@ -33,63 +33,65 @@ Names: TypeAlias = list[str] | NDArray[np.int64]
 _ROWS_SEEN = 200
 # Each pattern starts with a plain character, which makes the search ten times as quick.
 _COMMENT = re.compile(r"#(?<=\S[ \t]#) .*")
-_NETWORKX_DATA = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?)?\}")
+_NETWORKX_DATA = re.compile(r"\{(?:(?:'.*?)??'weight': (?:np\.\w+\()?([^\s,(){}]+).*)?\}")
+# KONECT and SNAP say on their first line what kind of graph follows.
+_BIPARTITE, _DIRECTED = re.compile(r"%\s*bip\b"), re.compile(r"%\s*asym\b|# Directed graph")
 
 
 def read_edge_text(text: str, options: Options) -> Contents:
-    if re.match(r"%\s*bip\b", text):  # KONECT declares rows and columns in this way.
+    if _BIPARTITE.match(text):
         options = dataclasses.replace(options, bipartite=True, nodes=options.nodes or "separate")
     text = _NETWORKX_DATA.sub(r"\1", _COMMENT.sub("", text))
+    if TWO_TUPLES.match(text):
+        text, options = (
+            re.sub(r"\(.*?\)", r'"\g<0>"', text),
+            dataclasses.replace(options, delimiter=" "),
+        )
     grid = delimited_grid(text, options, LIST_COMMENT)
-    if grid.commented and grid.with_commented:
-        if options.comments is False:
-            return read_edges(grid.with_commented(), options)
+    if grid.commented and grid.with_commented and options.comments is False:
+        grid = grid.with_commented()
+    elif grid.commented:
         names = {cell for row in grid.rows() for cell in row.cells}
         for row in grid.commented:
             if (row.right > 2 and row.has_number) or row.cell(1) in names:
                 raise comment_error(row)
-    return read_edges(grid, options)
+    return read_edges(grid, options, is_directed=bool(_DIRECTED.match(text)))
 
 
-def read_edges(grid: Grid, options: Options) -> Contents:
+def read_edges(grid: Grid, options: Options, is_directed: bool = False) -> Contents:
     layout, header = _find_layout(grid, options)
     ends, weights = _ends_and_weights(grid, layout, options)
     values = weights[:, 0] if weights.size else unit_weights(len(weights), options)
     listed = Contents(values, functools.partial(grid.place, layout))
     if not options.bipartite:
-        return _adjacency(listed, ends, options)
+        return _adjacency(listed, ends, options, is_directed)
     if options.nodes == "shared":
-        return _biadjacency(_adjacency(listed, ends, options))
+        return _biadjacency(_adjacency(listed, ends, options, False))
     sources, targets, gaps = ends[::2], ends[1::2], options.gaps
     if isinstance(ends, list):
         shares_names = not set(sources).isdisjoint(targets)
     else:
         shares_names = bool(np.isin(sources, targets).any())
-    if (
-        shares_names
-        and options.nodes is None
-        and header[:1] != ["row"]
-        and _may_be_graph(ends, values)
-    ):
+    is_open = shares_names and options.nodes is None and header[:1] != ["row"]
+    if is_open and _may_be_graph(ends, values):
         raise WeightsError(
             "some names stand in both columns, so each may be one node of a graph, and not both a "
             "row and a column" + choice("nodes", "shared", "separate")
         )
     # Where the two sides share one numbering, the gaps in each are the other's names.
     gaps = gaps or (None if shares_names else "ignore")
-    (rows, row_labels), (cols, col_labels) = (
-        _index(sources, "row", gaps),
-        _index(targets, "column", gaps),
-    )
+    rows, row_labels = _index(sources, "row", gaps)
+    cols, col_labels = _index(targets, "column", gaps)
     pairs = Pairs(rows, cols, (len(row_labels), len(col_labels)))
     return listed_once(Contents(values, listed.place, pairs, row_labels, col_labels), options)
 
 
-def _adjacency(listed: Contents, ends: Names, options: Options) -> Contents:
+def _adjacency(listed: Contents, ends: Names, options: Options, is_directed: bool) -> Contents:
     nodes, labels = _index(ends, "node", options.gaps)
     pairs = Pairs(nodes[::2], nodes[1::2], (len(labels), len(labels)))
     contents = listed_once(Contents(listed.values, listed.place, pairs, labels, labels), options)
-    return mirrored(contents, np.copy, options, "say " + option(bipartite=True))
+    remedy = "say " + option(bipartite=True)
+    return contents if is_directed else mirrored(contents, np.copy, options, remedy)
 
 
 def _may_be_graph(ends: Names, values: NDArray[Any]) -> bool:
@@ -126,9 +128,8 @@ def _biadjacency(graph: Contents) -> Contents:
         raise WeightsError(
             f"the graph's sides have {half} and {size - half} nodes, so it has no perfect matching"
         )
-    index = (
-        np.where(is_row, np.cumsum(is_row, dtype=np.int64), np.cumsum(~is_row, dtype=np.int64)) - 1
-    )
+    index = np.empty(size, np.int64)
+    index[is_row] = index[~is_row] = np.arange(half)
     kept = np.flatnonzero(is_row[rows])
     pairs = Pairs(index[rows[kept]], index[cols[kept]], (half, half))
     labels = (list(itertools.compress(graph.row_labels or (), side)) for side in (is_row, ~is_row))
@@ -206,6 +207,13 @@ def _find_layout(grid: Grid, options: Options) -> tuple[Layout, list[str]]:
     counts = side in ([*range(start, start + len(side))] for start in (0, 1))
     is_extra = len(columns) == 4 or (header is not None and header.right == right - 1)
     if left in columns[:-2] and ((header and not header.cell(left)) or (counts and is_extra)):
+        if None in side and not names_pairs(header.cells[left + 1 :] if header else []):
+            raise WeightsError(
+                "it has row and column labels, so it may be a matrix; if so, say "
+                + option(format="table")
+                + "; if it lists pairs, say "
+                + options.skipping(left)
+            )
         columns = columns[1:]
     if not 2 <= len(columns) <= 3:
         raise WeightsError(

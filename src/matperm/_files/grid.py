@@ -148,10 +148,8 @@ def typed_grid(rows: list[list[Any]], skip: int, text: str = "") -> Grid:
             yield Row(number, list(map(text_of, cells)))
 
     def read_plain(layout: Layout, mark: str) -> Body | None:
-        body, is_value = (
-            rows[layout.first - 1 :],
-            np.isin(range(layout.right), layout.values).tolist(),
-        )
+        body = rows[layout.first - 1 :]
+        is_value = np.isin(range(layout.right), layout.values).tolist()
         margins = (cell for row in body for cell in row[: layout.left] + row[layout.right :])
         if min(map(len, body)) < layout.right or any(map(text_of, margins)):
             return None

@@ -87,10 +87,8 @@ def _read_header(text: str) -> _Header:
     try:
         tidied = f"%%MatrixMarket {banner[1].lower()}\n{sizes}\n".encode()
         rows, cols, entries, form, field, symmetry = mminfo(io.BytesIO(tidied))
-        if len(sizes.split()) != 2 + (form == "coordinate") or (form, field) == (
-            "array",
-            "pattern",
-        ):
+        is_sparse = form == "coordinate"
+        if len(sizes.split()) != 2 + is_sparse or (field == "pattern" and not is_sparse):
             raise ValueError("they do not fit each other")
     except (ValueError, OverflowError) as error:
         raise WeightsError(
@@ -103,7 +101,7 @@ def _read_header(text: str) -> _Header:
             raise WeightsError(f"line {line}: a {symmetry} matrix is square, not {rows} x {cols}")
         if form == "array":
             entries = rows * (rows - 1) // 2 + rows * (symmetry != "skew-symmetric")
-    return _Header(form == "coordinate", field, symmetry, (rows, cols), entries, line, top.end())
+    return _Header(is_sparse, field, symmetry, (rows, cols), entries, line, top.end())
 
 
 def _read_strictly(text: str, header: _Header) -> NDArray[Any] | None:

@@ -19,7 +19,7 @@ _LARGEST_EXACT = 2.0**53
 # Exact arithmetic on a number takes time that grows with its exponent, and long doubles end here.
 _MAX_EXPONENT = 4900
 _WORDS = {"true": 1.0, "false": 0.0, "∞": math.inf, "-∞": -math.inf}
-_MISSING = frozenset({"", "-", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none"})
+_MISSING = frozenset({"", "-", "–", "—", ".", "⋅", "?", "na", "n/a", "#n/a", "nan", "null", "none"})
 # Without a decimal mark or a sign, 1D2 is more likely a label.
 _FORTRAN_EXPONENT = re.compile(r"^([+-]?\d*[.,]\d*|[+-]?\d+(?=.[+-]))[dD](?=[+-]?\d)")
 _TINY_EXPONENT = re.compile(r"-(?<=[eE]-)0*(?:[3-9]\d\d|[1-9]\d{3})")

@@ -50,6 +50,7 @@ _FOREIGN_FORMATS = {
     "GML": (".gml", r"(Creator .*\n|Version .*\n)*+\s*graph\s*\["),
     "DOT": (".dot .gv", r"\s*(strict )?(di)?graph\b.*\{"),
     "XML or HTML": ("", r"(?i)\s*<(\?xml|!doctype|html|table|graphml)"),
+    "MATLAB's display with a common factor": ("", r"(.*=\n)?\s*1\.0+e[+-]\d+ +\*"),
     "Octave text, other than one full matrix": (
         "",
         r"(#.*\n)*?# name: .*\n# type: (?!(bool )?matrix\n# rows(?![\s\S]*\n# name: ))",

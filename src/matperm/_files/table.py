@@ -102,12 +102,15 @@ def _split_at_header(
 ) -> tuple[Row | None, list[Row]]:
     """The header is a row of words above the numbers, or else a top row with an odd corner."""
     is_labelled = is_text(rows[-1].cell(left))
+    gaps = [below.number - row.number for row, below in itertools.pairwise(rows)]
+    is_first_apart = len(gaps) > 1 and gaps[0] > gaps[-1]
 
     def is_words(row: Row) -> bool:
         """Whether this cannot be a row of the matrix, not even a faulty one."""
-        if row.has_number and (row.right == right or not is_text(row.cells[row.left])):
-            return False
         words = sum(map(is_text, filter(None, row.cells)))
+        if row.has_number and (row.right == right or not is_text(row.cells[row.left])):
+            # A title with a number in it is mostly words, and a blank line sets it apart.
+            return row is rows[0] and is_first_apart and 2 * words > row.right + is_labelled
         return words > is_labelled or (
             not row.has_number and words > 0 and row.right - row.left < max(2, right - left)
         )
@@ -226,17 +229,15 @@ def _with_marks_as_ones(grid: Grid, options: Options) -> tuple[Grid, Options]:
 def _remedy(grid: Grid, layout: Layout, options: Options, row: Row, column: int | None) -> str:
     """Name an option only where the rest of the table shows that it leaves a matrix."""
     rows = list(grid.filled_rows(layout.first))
-    if column is not None and column != layout.left and _mostly_text(_column(rows, column)):
-        skipping = "to leave that column out, say " + options.skipping(column)
+    if column and column != layout.left and len(rows) > 1 and _mostly_text(_column(rows, column)):
         is_list = len(layout.values) <= 4 - len(layout.labels)
-        return (
-            "if each line is a pair, " + ambiguity.SAY_PAIRS + "; " if is_list else ""
-        ) + skipping
+        pairs = "if each line is a pair, " + ambiguity.SAY_PAIRS + "; " if is_list else ""
+        return pairs + "to leave that column out, say " + options.skipping(column)
     if column is not None and is_missing(row.cells[column]):
         return "fill it in, or give such cells a value, as in " + option(empty=0)
-    if column == layout.left:
-        return "correct it, or say " + option(row_labels=True) + " if the column holds labels"
     below, remedy, shape = rows[1:], "correct it", (len(rows) - 1, len(layout.values))
+    if column == layout.left:
+        remedy += ", or say " + option(row_labels=True) + " if the column holds labels"
     is_regular = len({len(other.cells) for other in below}) == 1
     is_regular &= not any(is_text(other.cell(k)) for other in below for k in layout.values)
     if column is None and len(row.cells) < layout.right and not grid.is_spaced:

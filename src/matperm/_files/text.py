@@ -32,11 +32,15 @@ TABLE_COMMENT, LIST_COMMENT = r"[#%]+(?:\s|$)", "[#%]"
 _WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
 _WIDE_GAP = re.compile(r"\s{2,}")
 _OTHER_MARK = str.maketrans(".,", ",.")
+# A call other than these would make another matrix of the one in its brackets.
 _LITERAL = re.compile(
-    r"\s*+(?:[\w.]+\s*(?::?=|<-)\s*)?(?:[\w.]+\((?=\s*[\[(]))?"  # A = np.array(
+    r"\s*+(?:\(\*.*?\*\)\s*)?(?:[\w.]+\s*(?::?=|<-)\s*)?"  # (* Comment *) A =
+    r"(?:(?i:[\w.]*(?:array|matrix|tensor))\((?=\s*[\[(])|Bool|(?:Float|U?Int)\d+)?"  # np.array(
     r"([\[{(].*[\]}]|\(.*\))(?:,\s*[\w.]+=?[^()\[\]]*+)?\)?\s*;?\s*",  # [...], dtype=float)
     re.DOTALL,
 )
+# NetworkX writes the nodes of a grid as tuples.
+TWO_TUPLES = re.compile(r"\([^()\n]*\) \([^()\n]*\)( .*)?\n")
 
 
 def decode(data: bytes, encoding: str | None) -> str:
@@ -193,16 +197,16 @@ def _read_plain(
 
 def literal_grid(text: str, options: Options) -> Grid | None:
     """Numbers in brackets, as Python, NumPy, MATLAB, Julia and Mathematica write a matrix."""
-    if not (literal := _LITERAL.fullmatch(text)):
+    if TWO_TUPLES.match(text) or not (literal := _LITERAL.fullmatch(text)):
         return None
-    inside = literal[1].translate(str.maketrans("{(}),", "[[]] "))
+    inside = literal[1].translate(str.maketrans("{(}),", "[[]] ")).replace("*^", "e")
     depths = list(itertools.accumulate(1 if c == "[" else -1 for c in re.findall(r"[][]", inside)))
     if depths[-1] or max(depths) > 2:
         return None
     # NumPy wraps long rows, so a line break ends a row only where no brackets do.
     rows = re.split(r"\[|\]\s*;?" if len(depths) > 2 else r"[][;\n]", inside)
     lines = [" ".join(cells) for cells in map(str.split, rows) if cells]
-    if not lines or not is_number(lines[0].partition(" ")[0]):
+    if not lines or is_text(lines[0].partition(" ")[0]):
         return None
     grid = delimited_grid("\n".join(lines), Options(delimiter=" ", skip=options.skip))
     return grid._replace(unit="row")
