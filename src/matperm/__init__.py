@@ -8,6 +8,8 @@ from matperm._planning.methods import METHODS as _METHODS
 from matperm._version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from matperm._api.best import Best as Best
+    from matperm._api.best import best as best
     from matperm._api.bounds import Bounds as Bounds
     from matperm._api.bounds import bounds as bounds
     from matperm._api.count import count as count
@@ -28,11 +30,13 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that importing the package, and --help, need not wait for Numba.
 _HOMES = {
+    "Best": "_api.best",
     "Bounds": "_api.bounds",
     "Plan": "_api.plan",
     "Result": "_api.result",
     "Samples": "_api.sample",
     "Weights": "_problem.weights",
+    "best": "_api.best",
     "bounds": "_api.bounds",
     "count": "_api.count",
     "permanent": "_api.permanent",

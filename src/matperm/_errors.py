@@ -56,7 +56,7 @@ class WeightsError(ValueError):
 
 
 class InfeasibleError(ValueError):
-    """Marginals or samples were asked for, but no assignment exists."""
+    """Marginals or assignments were asked for, but no assignment exists."""
 
 
 class ConvergenceError(RuntimeError):

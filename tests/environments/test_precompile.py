@@ -53,6 +53,7 @@ def call_everything():
                 matperm.permanent(weights, method, workers=few)
             matperm.permanent(weights, methods[0], marginals=np.True_)
             matperm.bounds(weights)
+            matperm.best(weights, few)
             matperm.plan(weights, methods[0])
             matperm.sample(weights, few, rng=few)
         for weights in forms_of(matrix) if size < 20 else ():

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from matperm._api.best import best
 from matperm._api.bounds import bounds
 from matperm._api.count import count
 from matperm._api.permanent import permanent
@@ -137,5 +138,9 @@ def _counts() -> None:
         count(np.ceil(9 * weights), workers=1)
 
 
+def _best() -> None:
+    best(_dense(4, 4), 2)
+
+
 # The longest come first, so that the processes finish together.
-_SCENARIOS = (_bethe, _dense_exact, _estimates, _sparse_exact, _counts)
+_SCENARIOS = (_bethe, _dense_exact, _estimates, _sparse_exact, _counts, _best)

@@ -3,29 +3,32 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.interface import DRAWS, Goal, OpenBlock
 from matperm._algorithms.split import split
+from matperm._api.columns import placed_columns, shaped_columns
+from matperm._api.frames import Layout, assignments_frame, layout_of
 from matperm._api.pipeline import Outcomes, execute
 from matperm._errors import option
 from matperm._kernels.arrays import Indices
-from matperm._kernels.compile import hot_kernel
 from matperm._kernels.random import Seed, draw_seeds, generator_for
 from matperm._planning.methods import Method, as_method
 from matperm._planning.planner import new_call
 from matperm._planning.quick import draw_quickly
 from matperm._planning.steps import Call, Cost
 from matperm._planning.table import serves
-from matperm._problem.blocks import FREE, Blocks
-from matperm._problem.infeasible import infeasible_error
+from matperm._problem.infeasible import check_feasible
 from matperm._problem.problem import Problem, problem_of
 from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.machine import describe_bytes, usable_bytes
 from matperm._runtime.work import Workers, runner_for
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _BYTES_PER_CHOICE = 13
 
@@ -44,6 +47,15 @@ class Samples:
 
     columns: NDArray[np.int32]
     kind: str
+    _layout: Layout
+
+    def to_frame(self, *, long: bool | None = None) -> "DataFrame":
+        """A line for each draw, with each row's column by its label.
+
+        Args:
+            long: Give a line for each row of each draw instead. Sparse weights do so by default.
+        """
+        return assignments_frame(self.columns, self._layout, "draw", long)
 
     def __repr__(self) -> str:
         *stack, size, n_rows = self.columns.shape
@@ -84,19 +96,8 @@ def sample(  # noqa: PLR0913
     execute(
         draws := _Draws(weights, new_call(method, problem, Goal(DRAWS, size), runner), generator)
     )
-    placed = np.full((len(problem.values), size, problem.n_rows), FREE, np.int32)
-    _place(problem, draws.blocks, draws.columns, placed)
-    shaped: Any = placed.reshape(*weights.shape[:-2], size, problem.n_rows)
-    if weights.unmatched_rows is not None or problem.n_rows > problem.n_cols:
-        shaped = mask_unassigned(shaped)
-    return Samples(shaped, draws.kind)
-
-
-def mask_unassigned(columns: Indices) -> "np.ma.MaskedArray[Any, Any]":
-    """Mask unassigned rows in place. Indexing ignores a mask, and would read -1 as a column."""
-    is_unassigned = columns == FREE
-    np.putmask(columns, is_unassigned, np.iinfo(columns.dtype).max)
-    return np.ma.MaskedArray(columns, is_unassigned, fill_value=FREE)
+    columns = shaped_columns(weights, placed_columns(problem, draws.blocks, draws.columns))
+    return Samples(columns, draws.kind, layout_of(weights))
 
 
 def _drawing_method(method: str | Method) -> Method:
@@ -129,8 +130,7 @@ class _Draws(Outcomes):
 
     def begin(self) -> list[int]:
         self.blocks = split(self.call.problem)
-        if np.count_nonzero(is_feasible := self.blocks.members["feasible"]) < is_feasible.size:
-            raise infeasible_error(self.weights, int(is_feasible.argmin()))
+        check_feasible(self.weights, self.blocks)
         is_drawn, self.columns = draw_quickly(self.call, self.blocks, self._rng)
         are_all = np.count_nonzero(is_drawn) == is_drawn.size
         return [] if are_all else np.flatnonzero(~is_drawn).tolist()
@@ -146,34 +146,3 @@ class _Draws(Outcomes):
         self.columns[:, first : first + outcome.shape[1]] = outcome
         if cost.method != "exact":
             self.kind = "approximation"
-
-
-@hot_kernel
-def _place(problem: Problem, blocks: Blocks, local: Indices, placed: Indices) -> None:
-    """Write the blocks' draws, and the forced pairs, under the input's own rows and columns."""
-    stored, positions = problem.values.shape[1], blocks.positions
-    first_col = stored + problem.n_rows
-    for index in range(blocks.spans.size):
-        span = blocks.spans[index]
-        member, first_row = span["member"], span["row"]
-        rows_slot = span["slot"] + span["n_entries"]
-        cols_slot = rows_slot + span["n_rows"]
-        for draw in range(len(local)):
-            for line in range(span["n_rows"]):
-                chosen, row = local[draw, first_row + line], positions[rows_slot + line] - stored
-                if chosen != FREE:
-                    placed[member, draw, row] = positions[cols_slot + chosen] - first_col
-    for member in range(blocks.members.size):
-        record, row = blocks.members[member], 0
-        # Forced slots are in the order of their rows.
-        for position in positions[record["forced_start"] : record["forced_stop"]]:
-            if position >= stored:
-                continue
-            if problem.row_start.size:
-                while problem.row_start[row + 1] <= position:
-                    row += 1
-                col = problem.cols[position]
-            else:
-                row, col = position // problem.n_cols, position % problem.n_cols
-            for draw in range(len(local)):
-                placed[member, draw, row] = col

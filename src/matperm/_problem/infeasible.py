@@ -7,12 +7,17 @@ from numpy.typing import NDArray
 
 from matperm._errors import InfeasibleError, option
 from matperm._kernels.interrupts import watching_flag
-from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE, Blocks
 from matperm._problem.dulmage_mendelsohn import match_rows
 from matperm._problem.problem import MAX_LOG, member_name, problem_of
 from matperm._problem.weights import Weights
 
 _MOST_NAMED = 12
+
+
+def check_feasible(weights: Weights, blocks: Blocks) -> None:
+    if np.count_nonzero(is_feasible := blocks.members["feasible"]) < is_feasible.size:
+        raise infeasible_error(weights, int(is_feasible.argmin()))
 
 
 def infeasible_error(weights: Weights, member: int) -> InfeasibleError:

@@ -1,1 +1,1 @@
-"""The maximum-weight assignment of a block, and the scaling that its duals give."""
+"""The heaviest assignments of a block, and the scaling that the duals of the best one give."""

@@ -1,0 +1,204 @@
+"""The residual graph of an assignment, whose cycles are the ways to change it.
+
+An arc leads from a row to the holder of a column that the row could take instead. One more node,
+the *hub*, holds the free columns and the choice of no column. An arc from the hub to a row frees
+that row's column. Costs are reduced by the best assignment's duals, so none is negative, and an
+assignment's *gap* below the best is the sum of its choices' costs.
+
+Rows are known by their *places*, from 1 up. A search leaves the rows above its root as they are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.assignment.best import Assignment
+from matperm._kernels.arrays import EPSILON, Floats, Indices
+from matperm._kernels.compile import hot, jitable
+from matperm._kernels.containers import Heap, filled, new_heap, pop, push
+from matperm._problem.blocks import FREE, Block
+
+HUB = 0
+# A cost below this share of its duals is rounding. Ties must cost exactly 0 to end a search.
+_ROUNDING = 8 * EPSILON
+
+
+class Residual(NamedTuple):
+    """The column past the last stands for no column."""
+
+    choices: Indices  # Each row's columns, in no order
+    costs: Floats
+    # These are by place.
+    first: Indices  # The range of the row's choices, which shrinks as some become too costly
+    past: Indices
+    col: Indices
+    paid: Floats  # The cost of that column
+    potential: Floats  # These keep the arcs nonnegative once the assignment has changed.
+    # These are by column.
+    free_cost: Floats
+    holder: Indices
+    holder_paid: Floats
+    barred_for: Indices  # The place that may not take this column, or HUB for none
+
+
+class Search(NamedTuple):
+    """Dijkstra's state, and the arc by which it reached each place."""
+
+    heap: Heap
+    touched: Indices
+    came_from: Indices
+    via_col: Indices
+    via_cost: Floats
+
+
+class Limits(NamedTuple):
+    length: float  # Only shorter cycles are wanted.
+    cost: float  # No wanted assignment has a costlier choice.
+    from_hub: float  # No path from the hub to the root is shorter.
+
+
+@jitable
+def new_graph(block: Block) -> tuple[Residual, Search]:
+    places, cols = block.row_unmatched.size + 1, block.col_unmatched.size + 1
+    graph = Residual(
+        np.empty(block.logs.size + places, np.int32),
+        np.empty(block.logs.size + places, np.float64),
+        filled(places, 0),
+        filled(places, 0),
+        filled(places, 0),
+        np.empty(places, np.float64),
+        np.empty(places, np.float64),
+        np.empty(cols, np.float64),
+        filled(cols, HUB),
+        np.empty(cols, np.float64),
+        filled(cols, HUB),
+    )
+    search = Search(
+        new_heap(places),
+        filled(places, 0),
+        filled(places, 0),
+        filled(places, 0),
+        np.empty(places, np.float64),
+    )
+    return graph, search
+
+
+@hot
+def _reduced(row_dual: float, col_dual: float, log: float) -> float:
+    cost = row_dual + col_dual - log
+    return cost if cost > _ROUNDING * (abs(row_dual) + abs(col_dual)) else 0.0
+
+
+@hot
+def start_at_best(graph: Residual, block: Block, best: Assignment, row_at: Indices) -> None:
+    """Put the rows at these places, with the columns of the best assignment."""
+    no_col, (row_duals, col_duals) = block.col_unmatched.size, best.scaling
+    for col in range(no_col):
+        graph.free_cost[col] = _reduced(0.0, col_duals[col], block.col_unmatched[col])
+    graph.free_cost[no_col] = graph.paid[HUB] = graph.potential[HUB] = 0.0
+    count = 0
+    for place in range(1, row_at.size):
+        row = row_at[place]
+        graph.first[place], dual = count, row_duals[row]
+        chosen = no_col if best.col_of_row[row] == FREE else best.col_of_row[row]
+        for entry in range(block.row_start[row], block.row_start[row + 1]):
+            col = graph.choices[count] = block.cols[entry]
+            cost = _reduced(dual, col_duals[col], block.logs[entry])
+            graph.costs[count] = 0.0 if col == chosen else cost
+            count += 1
+        cost = 0.0 if chosen == no_col else _reduced(dual, 0.0, block.row_unmatched[row])
+        graph.choices[count], graph.costs[count] = no_col, cost
+        count += cost < np.inf
+        graph.past[place], graph.potential[place] = count, 0.0
+        take(graph, place, chosen, 0.0)
+    for col in range(no_col + 1):
+        if graph.holder[col] == HUB:
+            graph.free_cost[col] = graph.holder_paid[col] = 0.0
+
+
+@hot
+def take(graph: Residual, place: int, col: int, cost: float) -> None:
+    graph.col[place], graph.paid[place] = col, cost
+    if col < graph.holder.size - 1:
+        graph.holder[col], graph.holder_paid[col] = place, cost
+
+
+@hot
+def release(graph: Residual, col: int) -> None:
+    graph.holder[col], graph.holder_paid[col] = HUB, graph.free_cost[col]
+
+
+@hot
+def shortest_cycle(graph: Residual, search: Search, root: int, limits: Limits) -> tuple[float, int]:
+    """Return its length, or the limit if there is none, and the count to give to ``forget``.
+
+    A search from the hub closes no cycle, and so finds the distance to every row.
+    """
+    heap, distance, potential = search.heap, search.heap.key, graph.potential
+    top, target = (root, root) if root != HUB else (potential.size - 1, FREE)
+    place, reached, length = root, 0.0, limits.length
+    n_queued = n_touched = 0
+    while True:
+        base = reached - potential[place]
+        if place != HUB:
+            step, stop = np.int64(graph.first[place]), np.int64(graph.past[place])
+        else:
+            step, stop = np.int64(0), np.int64(top if reached + limits.from_hub < length else 0)
+        while step < stop:
+            if place == HUB:
+                to = top - step
+                col, cost = FREE, graph.free_cost[np.uint32(graph.col[np.uint32(to)])]
+                through = base + cost - graph.paid[np.uint32(to)]
+            else:
+                col, cost = graph.choices[np.uint32(step)], graph.costs[np.uint32(step)]
+                if cost > limits.cost:
+                    stop = graph.past[place] = stop - 1
+                    graph.choices[step], graph.costs[step] = graph.choices[stop], graph.costs[stop]
+                    continue
+                to = graph.holder[np.uint32(col)]
+                through = base + cost - graph.holder_paid[np.uint32(col)]
+            step += 1
+            through = max(reached, through + potential[np.uint32(to)])
+            if not ((through < min(length, distance[np.uint32(to)])) & (to <= top)):
+                continue
+            if col == graph.col[place] or (place == target and graph.barred_for[col] == place):
+                continue
+            search.came_from[to], search.via_col[to], search.via_cost[to] = place, col, cost
+            if to == target:
+                length = through
+            elif to != root:
+                if distance[to] == np.inf:
+                    search.touched[n_touched] = to
+                    n_touched += 1
+                n_queued = push(heap, n_queued, to, through)
+        if n_queued == 0 or distance[heap.items[0]] >= length:
+            return length, n_touched
+        place = pop(heap, n_queued)
+        n_queued -= 1
+        reached = distance[place]
+
+
+@hot
+def forget(search: Search, n_touched: int) -> None:
+    for index in range(n_touched):
+        search.heap.key[search.touched[index]] = np.inf
+
+
+@hot
+def follow_cycle(graph: Residual, search: Search, root: int, length: float, n_touched: int) -> None:
+    """Change the assignment along the cycle that the last search found."""
+    graph.potential[root] += length
+    for index in range(n_touched):
+        place = search.touched[index]
+        graph.potential[place] += max(0.0, length - search.heap.key[place])
+    place, old_col = root, graph.col[root]
+    while True:
+        taker = search.came_from[place]
+        if taker == HUB:
+            release(graph, old_col)
+        else:
+            old_col = graph.col[taker]
+            take(graph, taker, search.via_col[place], search.via_cost[place])
+        if taker == root:
+            return
+        place = taker

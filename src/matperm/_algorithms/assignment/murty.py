@@ -1,0 +1,282 @@
+"""A block's heaviest assignments in order, by Murty's method.
+
+Each assignment that is found has a *pivot*, and a subproblem for each place up to that: the rows
+above the place keep their columns, and its own row must take a new one. A subproblem's best lies
+one shortest cycle away. The rows in cheap cycles get the lowest places, so that nearly all
+subproblems have few rows, however large the block is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.assignment.best import Assignment
+from matperm._algorithms.assignment.cycles import (
+    HUB,
+    Limits,
+    Residual,
+    Search,
+    follow_cycle,
+    forget,
+    new_graph,
+    release,
+    shortest_cycle,
+    start_at_best,
+    take,
+)
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot, jitable, kernel
+from matperm._kernels.containers import Heap, filled, new_heap, pop, push
+from matperm._kernels.random import random_bits, uniform
+from matperm._problem.blocks import FREE, Block
+
+# The best assignment's duals make about two entries of each row free of cost. Gaps are sums of
+# several costs, so the cutoff is seldom above the cost of the next few.
+_ENTRIES_PER_ROW, _SAMPLE = 4, 512
+
+
+class Ranked(NamedTuple):
+    """Assignments in order. Each is stored up to its *extent*, and above that equals the first."""
+
+    gaps: Floats  # It has room for as many as are wanted.
+    cols: Indices  # [assignment, place], flat; the hub's place holds the extent
+    row_at: Indices
+
+
+class _Queue(NamedTuple):
+    """The best subproblems so far, in as many slots as there are assignments still wanted."""
+
+    waiting: Heap  # By gap
+    worst: Heap  # By minus the gap, and with the ones that have been taken
+    parent: Indices
+    pivot: Indices
+    lengths: Indices  # Of the two heaps
+    cutoff: Floats  # Its one item is the gap that a subproblem must be below.
+
+
+class _Tree(NamedTuple):
+    """What a search from a found assignment needs, besides its columns."""
+
+    parent: Indices
+    pivot: Indices
+    paid: Floats  # Laid out as ``Ranked.cols``
+    potential: Floats
+
+
+class _Murty(NamedTuple):
+    graph: Residual
+    search: Search
+    queue: _Queue
+    from_hub: Floats  # Each place's distance from the hub, under the best assignment
+
+
+@jitable
+def rank_block(
+    block: Block, best: Assignment, cutoff: float, ranked: Ranked, abandoned: Indices
+) -> int:
+    """List the assignments whose gaps are below ``cutoff``, and return how many there are.
+
+    Until it has a cutoff, a search reads whole rows. So a dense block first tries a guess.
+    """
+    guess = _guess_cutoff(block, best, ranked.gaps.size) if cutoff == np.inf else cutoff
+    count = _rank_below(block, best, guess, ranked, abandoned)
+    if count < ranked.gaps.size and guess < cutoff:
+        return _rank_below(block, best, cutoff, ranked, abandoned)
+    return count
+
+
+@jitable
+def _guess_cutoff(block: Block, best: Assignment, wanted: int) -> float:
+    """A cost that only a few entries of each row are below, judging by a sample."""
+    n_rows, n_entries = block.row_unmatched.size, block.logs.size
+    rank = _SAMPLE * (_ENTRIES_PER_ROW * n_rows + wanted) // n_entries
+    if 2 * rank >= _SAMPLE:
+        return np.inf
+    heap, row = new_heap(_SAMPLE), 0
+    for item in range(_SAMPLE):
+        entry = int((item + uniform(random_bits(0, item))) * (n_entries - 1) / _SAMPLE)
+        while block.row_start[row + 1] <= entry:
+            row += 1
+        dual = best.scaling.rows[row] + best.scaling.cols[block.cols[entry]]
+        push(heap, item, item, max(0.0, dual - block.logs[entry]))
+    for taken in range(rank):
+        pop(heap, _SAMPLE - taken)
+    return _just_above(heap.key[heap.items[0]])
+
+
+@kernel
+def _rank_below(
+    block: Block, best: Assignment, cutoff: float, ranked: Ranked, abandoned: Indices
+) -> int:
+    (graph, search), wanted, places = new_graph(block), ranked.gaps.size, ranked.row_at.size
+    queue = _Queue(
+        new_heap(wanted - 1),
+        new_heap(wanted - 1),
+        np.empty(wanted - 1, np.int32),
+        np.empty(wanted - 1, np.int32),
+        filled(2, 0),
+        np.empty(1, np.float64),
+    )
+    murty = _Murty(graph, search, queue, np.empty(places, np.float64))
+    queue.cutoff[0] = cutoff
+    # In a random order searches stay short, even on a long ring.
+    for place in range(places):
+        other = 1 + np.int64(random_bits(0, place) >> np.uint64(1)) % place if place else HUB
+        ranked.row_at[place] = place - 1
+        ranked.row_at[place], ranked.row_at[other] = ranked.row_at[other], place - 1
+    start_at_best(graph, block, best, ranked.row_at)
+    shortest = np.empty(places, np.float64)
+    _find_short_cycles(murty, shortest, abandoned)
+    if queue.lengths[0] == 0:
+        return 1
+    _reorder(murty, shortest, ranked.row_at)
+    # The subproblems found so far belong to the old order, but their cutoff holds.
+    queue.cutoff[0] = min(cutoff, _just_above(queue.cutoff[0]))
+    for slot in range(queue.lengths[1]):
+        queue.waiting.key[slot] = queue.worst.key[slot] = np.inf
+    queue.lengths[0] = queue.lengths[1] = 0
+    tree = _Tree(
+        np.empty(wanted, np.int32),
+        np.empty(wanted, np.int32),
+        np.empty(wanted * places, np.float64),
+        np.empty(wanted * places, np.float64),
+    )
+    return _enumerate(murty, tree, ranked, abandoned)
+
+
+@hot
+def _just_above(gap: float) -> float:
+    """Two ways of adding up one gap differ by less than this."""
+    return gap * (1 + 1e-9) + 1e-300
+
+
+@hot
+def _branch(murty: _Murty, parent: int, gap: float, place: int) -> float:
+    """Solve a subproblem of the present assignment, and queue it if it is wanted.
+
+    Return its cycle's length, or infinity if it is not.
+    """
+    queue = murty.queue
+    cutoff, waiting, worst = queue.cutoff[0], queue.waiting, queue.worst
+    limits = Limits(cutoff - gap, _just_above(cutoff), 0.0 if parent else murty.from_hub[place])
+    length, n_touched = shortest_cycle(murty.graph, murty.search, place, limits)
+    forget(murty.search, n_touched)
+    if not (length < limits.length and gap + length < cutoff):
+        return np.inf
+    slot = n_filled = np.int64(queue.lengths[1])
+    if n_filled == queue.parent.size:
+        slot = pop(worst, n_filled)
+        worst.key[slot], n_filled = np.inf, n_filled - 1
+    queue.parent[slot], queue.pivot[slot] = parent, place
+    queue.lengths[0] = push(waiting, queue.lengths[0], slot, gap + length)
+    queue.lengths[1] = push(worst, n_filled, slot, -(gap + length))
+    if queue.lengths[1] == queue.parent.size:
+        queue.cutoff[0] = -worst.key[worst.items[0]]
+    return length
+
+
+@hot
+def _find_short_cycles(murty: _Murty, shortest: Floats, abandoned: Indices) -> None:
+    """Write for each place the length of the shortest cycle that it is seen in."""
+    search, cutoff = murty.search, murty.queue.cutoff
+    _, n_touched = shortest_cycle(murty.graph, search, HUB, Limits(cutoff[0], cutoff[0], 0.0))
+    for place in range(murty.from_hub.size):
+        murty.from_hub[place], shortest[place] = search.heap.key[place], np.inf
+    forget(search, n_touched)
+    for root in range(1, murty.from_hub.size):
+        if abandoned[0] or cutoff[0] == 0:
+            break
+        length = _branch(murty, 0, 0.0, root)
+        if length < np.inf:
+            _mark_cycle(search, shortest, root, length)
+
+
+@hot
+def _mark_cycle(search: Search, shortest: Floats, root: int, length: float) -> None:
+    place = root
+    while True:
+        shortest[place] = min(shortest[place], length)
+        place = np.int64(search.came_from[place])
+        if place == root:
+            return
+
+
+@jitable
+def _reorder(murty: _Murty, shortest: Floats, row_at: Indices) -> None:
+    """Give the rows of the shortest cycles the lowest places. The others keep their order."""
+    graph, old_place = murty.graph, filled(row_at.size, HUB)
+    heap, count = new_heap(row_at.size), 0
+    for place in range(1, row_at.size):
+        if shortest[place] < np.inf:
+            count = push(heap, count, place, shortest[place])
+    for taken in range(count):
+        old_place[1 + taken] = pop(heap, count - taken)
+    for place in range(1, row_at.size):
+        if shortest[place] == np.inf:
+            count += 1
+            old_place[count] = place
+    for by_place in (row_at, graph.first, graph.past, graph.col):
+        old = by_place.copy()
+        for place in range(row_at.size):
+            by_place[place] = old[old_place[place]]
+    from_hub = murty.from_hub.copy()
+    for place in range(1, row_at.size):
+        murty.from_hub[place] = from_hub[old_place[place]]
+        take(graph, place, graph.col[place], 0.0)
+
+
+@hot
+def _enumerate(murty: _Murty, tree: _Tree, ranked: Ranked, abandoned: Indices) -> int:
+    graph, queue, places = murty.graph, murty.queue, ranked.row_at.size
+    found, parent, pivot, gap, extent = 0, FREE, places - 1, 0.0, places - 1
+    while True:
+        ranked.gaps[found], tree.parent[found], tree.pivot[found] = gap, parent, pivot
+        for place in range(extent + 1):
+            at = found * places + place
+            ranked.cols[at], tree.paid[at] = graph.col[place], graph.paid[place]
+            tree.potential[at] = graph.potential[place]
+        extent = ranked.cols[found * places] = extent if found else 0
+        for place in range(1, pivot + 1):
+            if gap >= queue.cutoff[0] or abandoned[0]:
+                break
+            _branch(murty, found, gap, place)
+        for choice in range(graph.first[pivot], graph.past[pivot]):
+            graph.barred_for[graph.choices[choice]] = HUB
+        found += 1
+        if queue.lengths[0] == 0 or abandoned[0]:
+            return found
+        slot = pop(queue.waiting, queue.lengths[0])
+        queue.lengths[0] -= 1
+        parent, pivot = np.int64(queue.parent[slot]), np.int64(queue.pivot[slot])
+        gap = queue.waiting.key[slot]
+        _restore(graph, tree, ranked, parent, extent)
+        extent = max(pivot, ranked.cols[parent * places])
+        _bar_earlier_cols(graph, tree, ranked, parent, pivot)
+        limits = Limits(_just_above(gap) - ranked.gaps[parent], np.inf, 0.0)
+        length, n_touched = shortest_cycle(graph, murty.search, pivot, limits)
+        follow_cycle(graph, murty.search, pivot, length, n_touched)
+        forget(murty.search, n_touched)
+
+
+@hot
+def _restore(graph: Residual, tree: _Tree, ranked: Ranked, index: int, present_extent: int) -> None:
+    """Go back to an assignment that was found earlier."""
+    start = index * ranked.row_at.size
+    extent = ranked.cols[start]
+    for place in range(1, max(extent, present_extent) + 1):
+        release(graph, graph.col[place])
+    graph.potential[HUB] = tree.potential[start]
+    for place in range(1, max(extent, present_extent) + 1):
+        at = start + place if place <= extent else place
+        take(graph, place, ranked.cols[at], tree.paid[at])
+        graph.potential[place] = tree.potential[at]
+
+
+@hot
+def _bar_earlier_cols(graph: Residual, tree: _Tree, ranked: Ranked, index: int, pivot: int) -> None:
+    """Bar the pivot's row from its column in this assignment, and from those that it left."""
+    while True:
+        graph.barred_for[ranked.cols[index * ranked.row_at.size + pivot]] = pivot
+        if index == 0 or tree.pivot[index] != pivot:
+            return
+        index = tree.parent[index]

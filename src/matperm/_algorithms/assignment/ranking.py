@@ -1,0 +1,195 @@
+"""The heaviest assignments of each member of a stack, from those of its blocks."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.assignment.best import Assignment, Scaling, find_assignment
+from matperm._algorithms.assignment.murty import Ranked, rank_block
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot, jitable, kernel
+from matperm._kernels.containers import Heap, filled, new_heap, pop, push
+from matperm._kernels.elementary import add_exactly
+from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_range
+
+# This is the most that one row of one assignment takes, with the tables of its search.
+BYTES_PER_CHOICE = 40
+
+
+class Ranking(NamedTuple):
+    log_weights: Floats  # [member, rank]; -inf past a member's last assignment
+    local: Indices  # [rank, row of the blocks]: a column of the block, or FREE
+    duals: Floats  # In the slots of the blocks' lines
+
+
+class _Merges(NamedTuple):
+    """Each block's list is merged with the list for all the blocks before it in its member."""
+
+    cols: Indices  # The blocks' ``Ranked.cols``, end to end
+    row_at: Indices
+    counts: Indices  # The length of each block's own list
+    own: Indices  # [block, rank]: the rank in the block's own list
+    earlier: Indices  # [block, rank]: the rank in the list for the blocks before it
+
+
+def new_ranking(blocks: Blocks, size: int) -> Ranking:
+    return Ranking(
+        np.empty((blocks.members.size, size)),
+        np.empty((size, blocks.row_start.size), np.int32),
+        np.empty(blocks.logs.size),
+    )
+
+
+@jitable
+def _best_of(blocks: Blocks, ranking: Ranking, index: int) -> Assignment:
+    span, past = blocks.spans[index], slot_range(blocks, index)[1]
+    duals = ranking.duals[span["slot"] + span["n_entries"] : past]
+    scaling = Scaling(duals[: span["n_rows"]], duals[span["n_rows"] :])
+    return Assignment(ranking.local[0, span["row"] : span["row"] + span["n_rows"]], scaling)
+
+
+@kernel
+def find_first(blocks: Blocks, ranking: Ranking, abandoned: Indices) -> None:
+    """Write each member's best assignment, its log weight and its duals."""
+    index = 0
+    for member in range(blocks.members.size):
+        record = blocks.members[member]
+        total, lost = record["offset"], 0.0
+        for slot in range(record["forced_start"], record["forced_stop"]):
+            total, lost = add_exactly(total, lost, blocks.logs[slot])
+        while index < blocks.spans.size and blocks.spans[index]["member"] == member:
+            first, past = slot_range(blocks, index)
+            block, best = block_at(blocks, index), _best_of(blocks, ranking, index)
+            _solve(block, blocks.logs[first:past], best, abandoned)
+            total, lost = add_exactly(total, lost, log_weight(block, best.col_of_row))
+            index += 1
+        ranking.log_weights[member, 0] = total + lost
+
+
+@jitable
+def _solve(block: Block, logs: Floats, best: Assignment, abandoned: Indices) -> None:
+    """The solver's ties have a fixed width, so tiny logs are magnified for it, which is exact."""
+    size = 1e-300
+    for log in logs:
+        size = max(size, abs(log) if log > -np.inf else 0.0)
+        if size >= 1:
+            break
+    factor = 2.0 ** max(0, -int(math.log2(size)))
+    magnified = logs if factor > 1 else logs[:0]
+    _multiply(magnified, factor, magnified)
+    found = find_assignment(block, abandoned)
+    _multiply(magnified, 1 / factor, magnified)
+    for row in range(best.col_of_row.size):
+        best.col_of_row[row] = found.col_of_row[row]
+    _multiply(found.scaling.rows, 1 / factor, best.scaling.rows)
+    _multiply(found.scaling.cols, 1 / factor, best.scaling.cols)
+
+
+@hot
+def _multiply(values: Floats, factor: float, products: Floats) -> None:
+    for index in range(values.size):
+        products[index] = factor * values[index]
+
+
+@jitable
+def log_weight(block: Block, col_of_row: Indices) -> float:
+    is_free, total, lost = filled(block.col_unmatched.size, True), 0.0, 0.0
+    for row in range(col_of_row.size):
+        log, col = block.row_unmatched[row], col_of_row[row]
+        if col != FREE:
+            # Columns ascend, so in a dense row this starts at the entry itself.
+            entry = min(block.row_start[row] + col, block.row_start[row + 1] - 1)
+            while block.cols[entry] != col:
+                entry -= 1
+            log, is_free[col] = block.logs[entry], False
+        total, lost = add_exactly(total, lost, log)
+    for col in range(is_free.size):
+        if is_free[col]:
+            total, lost = add_exactly(total, lost, block.col_unmatched[col])
+    return total + lost
+
+
+@kernel
+def find_others(blocks: Blocks, ranking: Ranking, abandoned: Indices) -> int:
+    """Go on from ``find_first``. Return the most assignments that any member got."""
+    size, n_rows = ranking.local.shape
+    merges = _Merges(
+        np.empty(size * n_rows, np.int32),
+        np.empty(n_rows, np.int32),
+        filled(blocks.spans.size, 1),
+        np.empty((blocks.spans.size, size), np.int32),
+        np.empty((blocks.spans.size, size), np.int32),
+    )
+    gaps, ranks, heap = np.empty((3, size), np.float64), filled(size, 0), new_heap(size)
+    index = most = 0
+    for member in range(blocks.members.size):
+        first, count, gaps[0, 0] = index, 1, 0.0
+        while index < blocks.spans.size and blocks.spans[index]["member"] == member:
+            cutoff = gaps[0, size - 1] if count == size else np.inf
+            if cutoff > 0 and not abandoned[0]:
+                block, best = block_at(blocks, index), _best_of(blocks, ranking, index)
+                ranked = _ranked_of(blocks, merges, index, gaps[1])
+                merges.counts[index] = rank_block(block, best, cutoff, ranked, abandoned)
+            if merges.counts[index] > 1:
+                count = _merge(gaps, count, merges, index, (heap, ranks))
+            index += 1
+        for rank in range(1, size):
+            gap = gaps[0, rank] if rank < count else np.inf
+            ranking.log_weights[member, rank] = ranking.log_weights[member, 0] - gap
+            ranks[rank] = rank if rank < count else 0
+        for later in range(index - 1, first - 1, -1):
+            _write_block(blocks, merges, later, ranks, ranking.local)
+        most = max(most, count)
+    return most
+
+
+@jitable
+def _ranked_of(blocks: Blocks, merges: _Merges, index: int, gaps: Floats) -> Ranked:
+    span, size = blocks.spans[index], merges.own.shape[1]
+    first, past = span["row"], span["row"] + span["n_rows"] + 1
+    return Ranked(gaps, merges.cols[size * first : size * past], merges.row_at[first:past])
+
+
+@hot
+def _merge(
+    gaps: Floats, count: int, merges: _Merges, index: int, scratch: tuple[Heap, Indices]
+) -> int:
+    """Replace the ``count`` gaps in ``gaps[0]`` by their least sums with those in ``gaps[1]``."""
+    (heap, partner), n_own = scratch, merges.counts[index]
+    n_sums, n_queued, partner[0] = min(gaps.shape[1], count * n_own), push(heap, 0, 0, 0.0), 0
+    for rank in range(n_sums):
+        own = pop(heap, n_queued)
+        n_queued -= 1
+        gaps[2, rank], heap.key[own] = heap.key[own], np.inf
+        merges.own[index, rank], merges.earlier[index, rank] = own, partner[own]
+        if partner[own] == 0 and own + 1 < n_own:
+            partner[own + 1] = 0
+            n_queued = push(heap, n_queued, own + 1, gaps[1, own + 1])
+        partner[own] += 1
+        if partner[own] < count:
+            n_queued = push(heap, n_queued, own, gaps[1, own] + gaps[0, partner[own]])
+    for place in range(n_queued):
+        heap.key[heap.items[place]] = np.inf
+    for rank in range(n_sums):
+        gaps[0, rank] = gaps[2, rank]
+    return int(n_sums)
+
+
+@hot
+def _write_block(
+    blocks: Blocks, merges: _Merges, index: int, ranks: Indices, local: Indices
+) -> None:
+    """``ranks`` points into this block's merged list, and is left pointing into the one before."""
+    span = blocks.spans[index]
+    first, places = span["row"], span["n_rows"] + 1
+    best, row_at = local[0, first : first + span["n_rows"]], merges.row_at[first:]
+    for rank in range(1, ranks.size):
+        cols = local[rank, first:]
+        for row in range(best.size):
+            cols[row] = best[row]
+        if merges.counts[index] > 1:
+            stored = merges.cols[ranks.size * first + merges.own[index, ranks[rank]] * places :]
+            for place in range(1, stored[0] + 1):
+                cols[row_at[place]] = stored[place] if stored[place] < span["n_cols"] else FREE
+            ranks[rank] = merges.earlier[index, ranks[rank]]
