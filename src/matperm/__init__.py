@@ -10,6 +10,7 @@ from matperm._version import __version__ as __version__
 if TYPE_CHECKING:
     from matperm._api.best import Best as Best
     from matperm._api.best import best as best
+    from matperm._api.blocks import Blocks as Blocks
     from matperm._api.bounds import Bounds as Bounds
     from matperm._api.bounds import bounds as bounds
     from matperm._api.count import count as count
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that importing the package, and --help, need not wait for Numba.
 _HOMES = {
     "Best": "_api.best",
+    "Blocks": "_api.blocks",
     "Bounds": "_api.bounds",
     "Plan": "_api.plan",
     "Result": "_api.result",

@@ -14,7 +14,6 @@ from scipy import sparse
 from matperm import Weights, WeightsError, count, permanent
 from tests.brute_force import enumerate_weights
 
-GRID = nx.grid_2d_graph(4, 4)
 FRAME = pd.DataFrame([[9, 1], [1, 1]], index=["b", "a"], columns=["x", "y"])
 CUBE = xr.DataArray(FRAME, dims=["track", "detection"])
 MISSES = pd.Series({"a": 100, "b": 0.01})
@@ -25,7 +24,6 @@ LONG = pd.DataFrame({"worker": [0, 0, 1, 1], "job": [0, 1, 0, 1], "score": [1, 2
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (GRID, "biadjacency_matrix"),
         ([nx.path_graph(2), nx.path_graph(2)], r"matrix\[0\] is of type Graph"),
         (nx.cycle_graph(4).edges, "EdgeView"),
         (nx.cycle_graph(4).degree, "DegreeView"),
@@ -54,13 +52,6 @@ LONG = pd.DataFrame({"worker": [0, 0, 1, 1], "job": [0, 1, 0, 1], "score": [1, 2
 def test_what_is_not_a_matrix_is_refused(given, message):
     with pytest.raises(WeightsError, match=message):
         count(given)
-
-
-@pytest.mark.parametrize(("sides", "matchings"), [((4, 4), 36), ((3, 3), 0)])
-def test_the_advice_for_a_graph_counts_its_perfect_matchings(sides, matchings):
-    graph = nx.grid_2d_graph(*sides)
-    matrix = nx.bipartite.biadjacency_matrix(graph, [n for n in graph if sum(n) % 2])
-    assert count(Weights(matrix, unmatched_rows=0, unmatched_cols=0)) == matchings
 
 
 @pytest.mark.parametrize(

@@ -35,9 +35,13 @@ _BITS_PER_PASS = 28
 def split(problem: Problem, keep_diagonal: bool = False) -> Blocks:
     """With ``keep_diagonal``, blocks are merged until row i and column i share one."""
     blocks = find_blocks(problem, keep_diagonal)
-    if problem.log and (_has_huge(problem.values) or _has_huge(problem.unmatched)):
+    if has_huge_logs(problem):
         watching_flag(blocks.logs.size >= FEWEST_SLOTS_FOR_LONG_STEPS, _take_out_huge_logs, blocks)
     return blocks
+
+
+def has_huge_logs(problem: Problem) -> bool:
+    return problem.log and (_has_huge(problem.values) or _has_huge(problem.unmatched))
 
 
 def split_block(block: Block, logs: Floats) -> Blocks:

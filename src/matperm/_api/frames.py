@@ -39,9 +39,11 @@ def _pandas() -> Any:
 
 def _named(labels: Sequence[object] | None, lines: NDArray[Any]) -> NDArray[Any]:
     """Each line's label or position, and None for FREE. Integers must not turn into floats."""
-    if labels is None:
-        return np.where(lines == FREE, np.array(None), lines) if (lines == FREE).any() else lines
-    return np.fromiter([*labels, None], object, len(labels) + 1)[lines]
+    named, is_full = lines, FREE not in lines
+    if labels:
+        names = np.fromiter(labels, object, len(labels))
+        named = (_pandas().Series(names).infer_objects().to_numpy() if is_full else names)[lines]
+    return named if is_full else np.where(lines == FREE, np.array(None), named)
 
 
 def _index(stack: Sequence[int], last: Any, name: str | None) -> Any:
@@ -60,13 +62,26 @@ def _members(stack: Sequence[int], members: NDArray[Any]) -> dict[str, NDArray[A
 
 
 def table(columns: dict[str, Any]) -> "DataFrame":
-    return _pandas().DataFrame(columns).infer_objects()
+    return _pandas().DataFrame(columns)
 
 
 def members_frame(fields: dict[str, Any], stack: Sequence[int]) -> "DataFrame":
     """A line for each member."""
     flat = {name: np.broadcast_to(value, stack).ravel() for name, value in fields.items()}
     return table(_members(stack, np.arange(math.prod(stack))) | flat)
+
+
+def line_columns(by_row: NDArray[Any], by_col: NDArray[Any], layout: Layout) -> dict[str, Any]:
+    """The columns of a frame with a line for each row and each column, and their blocks."""
+    *stack, n_rows = by_row.shape
+    n_cols, count = by_col.shape[-1], math.prod(stack)
+    sides = layout.row_labels or range(n_rows), layout.col_labels or range(n_cols)
+    lines = np.tile(np.arange(n_rows + n_cols), count)
+    return _members(stack, np.arange(count).repeat(n_rows + n_cols)) | {
+        "side": np.where(lines < n_rows, "row", "column"),
+        "label": _named([*sides[0], *sides[1]], lines),
+        "block": np.concatenate([by_row, by_col], axis=-1).ravel(),
+    }
 
 
 def assignments_frame(
@@ -79,7 +94,7 @@ def assignments_frame(
     cols = _named(layout.col_labels, filled[kept])
     if not (layout.is_sparse if long is None else long):
         index, rows = _index(stack, range(size), name)[kept], layout.row_labels
-        return _pandas().DataFrame(cols, index, rows and list(rows)).infer_objects()
+        return _pandas().DataFrame(cols, index, rows and list(rows))
     assignment = kept.repeat(n_rows)
     fields = _members(stack, assignment // size) | {
         name: assignment % size,

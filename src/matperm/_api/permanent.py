@@ -7,9 +7,10 @@ import numpy as np
 
 from matperm._algorithms.answers import Kind
 from matperm._algorithms.interface import MARGINALS, VALUE, Goal
+from matperm._api.frames import layout_of
 from matperm._api.pipeline import execute
 from matperm._api.result import Marginals, Result
-from matperm._api.values import Totals, Values
+from matperm._api.values import WEAKEST, Totals, Values, WholeValues
 from matperm._errors import ConvergenceError, option
 from matperm._planning.methods import Method, as_method
 from matperm._planning.planner import new_call
@@ -18,8 +19,6 @@ from matperm._problem.problem import Problem, member_name, problem_of
 from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.work import Workers, runner_for
 
-# A result's kind goes by the highest bit among its blocks'. With no blocks, it is exact.
-_WEAKEST = ["exact", *(str(kind.name).lower() for kind in Kind)]
 # Where blocks may differ, the result names the method behind each kind among them.
 _METHOD_OF = {Kind.EXACT: "exact", Kind.ESTIMATE: "estimate", Kind.APPROXIMATION: "modified_bethe"}
 _SOURCES = ["+".join(map(_METHOD_OF.__getitem__, Kind(bits))) or "exact" for bits in range(8)]
@@ -27,11 +26,12 @@ _GOALS = Goal(VALUE), Goal(MARGINALS)
 _ESTIMATED = Kind.ESTIMATE.value
 
 
-def permanent(
+def permanent(  # noqa: PLR0913
     weights: WeightsLike,
     method: str | Method = "auto",
     *,
     marginals: bool = False,
+    blocks: bool = False,
     workers: Workers = None,
     progress: bool = False,
 ) -> Result:
@@ -42,19 +42,20 @@ def permanent(
             ``Weights``, for logs and partial assignments.
         method: A name, or a settings object such as ``ModifiedBethe(tol=1e-6)``.
         marginals: Whether to compute each pair's probability too.
+        blocks: Whether to keep each line's block, and each block's value and kind.
         workers: A thread count, all usable cores by default, or an ``Executor``.
         progress: Whether long work shows a progress bar.
 
     Raises:
         WeightsError: An entry or a shape is wrong.
-        InfeasibleError: Marginals are asked for, and no assignment exists.
+        InfeasibleError: Marginals or blocks are asked for, and no assignment exists.
         ConvergenceError: A Bethe method ran out of sweeps.
         BudgetError: An exact answer would take too much time or memory.
     """
     weights, method = as_weights(weights), as_method(method)
     problem = problem_of(weights)
     call = new_call(method, problem, _GOALS[bool(marginals)], runner_for(workers, progress))
-    execute(values := Values(weights, call))
+    execute(values := (WholeValues if blocks else Values)(weights, call))
     totals = values.totals()
     records: Any = totals.records
     stack = weights.matrix.shape[:-2]
@@ -65,17 +66,19 @@ def permanent(
         kinds, unconverged = int(np.bitwise_or.reduce(kinds, axis=None)), unconverged.any()
     else:
         log_value, kinds, below, above, sweeps, unconverged = records.item()
-    if marginals and (log_value.min(initial=0) if stack else log_value) == -np.inf:
+    if (marginals or blocks) and (log_value.min(initial=0) if stack else log_value) == -np.inf:
         raise infeasible_error(weights, int(records["log_value"].argmin()))
     has_interval = method.kind != "approximation"
     result = Result(
         log_value=log_value,
-        kind=method.kind or _WEAKEST[kinds.bit_length()],
+        kind=method.kind or WEAKEST[kinds.bit_length()],
         method=method.name if method.kind else _SOURCES[kinds],
         log_interval=(log_value - below, log_value + above) if has_interval else None,
         confidence=(0.95 if kinds & _ESTIMATED else 1.0) if has_interval else None,
         sweeps=sweeps,
         _marginals=_shaped_marginals(weights, problem, totals) if marginals else None,
+        _blocks=_described_blocks(values) if blocks else None,
+        _layout=layout_of(weights),
     )
     if unconverged:
         member = int(records["unconverged"].argmax())
@@ -90,6 +93,12 @@ def permanent(
         error.result = result
         raise error
     return result
+
+
+def _described_blocks(values: Values) -> Any:
+    from matperm._api.blocks import describe_blocks  # Most calls need not wait for this import.
+
+    return describe_blocks(values)
 
 
 def _shaped_marginals(weights: Weights, problem: Problem, totals: Totals) -> Marginals:

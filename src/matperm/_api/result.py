@@ -4,11 +4,17 @@ import decimal
 import functools
 import math
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from matperm._api.frames import Layout, marginals_frame, members_frame
 from matperm._kernels.arrays import Floats
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from matperm._api.blocks import Blocks
 
 _LOG_LARGEST = math.log(sys.float_info.max)
 _LOG_SMALLEST = math.log(sys.float_info.min)
@@ -42,6 +48,8 @@ class Result:
     confidence: float | None
     sweeps: Any
     _marginals: Marginals | None
+    _blocks: "Blocks | None"
+    _layout: Layout
 
     def __init__(self, **fields: Any) -> None:
         # A frozen dataclass would spend a microsecond here, a tenth of a small call.
@@ -84,6 +92,26 @@ class Result:
     def unmatched_cols(self) -> Floats:
         """Each column's probability of staying unassigned."""
         return self._asked_marginals().cols
+
+    @property
+    def blocks(self) -> "Blocks":
+        """Each line's block, and each block's value and kind."""
+        if self._blocks is None:
+            raise AttributeError("the blocks were not kept; call permanent(..., blocks=True)")
+        return self._blocks
+
+    def to_frame(self, *, long: bool | None = None) -> "DataFrame":
+        """The marginals under their labels. If there are none, a line for each member's value.
+
+        Args:
+            long: Give a line for each pair, and for each line that may stay unassigned, in place of
+                a matrix. Sparse weights do so by default.
+        """
+        if (marginals := self._marginals) is not None:
+            return marginals_frame(marginals[:3], None, self._layout, long)
+        low, high = self.log_interval or (math.nan, math.nan)
+        fields = {"log_value": self.log_value, "log_low": low, "log_high": high, "kind": self.kind}
+        return members_frame(fields, np.shape(self.log_value))
 
     def _asked_marginals(self) -> Marginals:
         if self._marginals is None:

@@ -11,6 +11,7 @@ from matperm._algorithms.answers import (
     ANSWER,
     Answer,
     Answers,
+    Kind,
     new_answers,
     open_indices,
     put_answer,
@@ -33,6 +34,8 @@ from matperm._runtime.work import SERIAL, Runner
 _ROUNDING = 2 * EPSILON
 _FEWEST_SLOTS_PER_CHUNK = 512
 _NO_MARGINALS = np.empty((0, 0))
+# A kind's name goes by its highest bit. With no blocks, an answer is exact.
+WEAKEST = ["exact", *(str(kind.name).lower() for kind in Kind)]
 
 
 class Totals(NamedTuple):
@@ -54,14 +57,17 @@ class Values(Outcomes):
     _pieces: list[Totals | int] | None = None  # An unfinished piece is its number of members.
 
     def begin(self) -> list[int]:
-        method, problem, goal, runner, _ = self.call
+        method, problem, _, _, _ = self.call
         quick, (members, stored) = quick_pass(self.call), problem.values.shape
         if members > 1:
             step = _slots_per_chunk(quick) // (stored + problem.n_rows + problem.n_cols + 1) or 1
             if members > step:
                 return self._begin_in_pieces(quick, step)
-        self.blocks = split(problem, method.keeps_diagonal)
-        self.answers = _answer_quickly(quick, self.blocks, goal.marginals, runner)
+        return self.begin_with(quick, split(problem, method.keeps_diagonal))
+
+    def begin_with(self, quick: QuickPass, blocks: Blocks) -> list[int]:
+        _, _, goal, runner, _ = self.call
+        self.blocks, self.answers = blocks, _answer_quickly(quick, blocks, goal.marginals, runner)
         return open_indices(self.answers)
 
     def _begin_in_pieces(self, quick: QuickPass, step: int) -> list[int]:
@@ -100,6 +106,14 @@ class Values(Outcomes):
             own, first = slice(first, first + piece), first + piece
             parts.append(Totals(late.records[own], late.marginals[own]))
         return Totals(*concatenated(parts))
+
+
+class WholeValues(Values):
+    """This keeps the blocks and the answers of the whole stack."""
+
+    def begin(self) -> list[int]:
+        blocks = split(self.call.problem, self.call.method.keeps_diagonal)
+        return self.begin_with(quick_pass(self.call), blocks)
 
 
 def _slots_per_chunk(quick: QuickPass) -> int:

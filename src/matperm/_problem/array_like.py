@@ -6,14 +6,17 @@ if it says so, or is a sequence of numbers or of arrays.
 
 import contextlib
 import itertools
+import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from matperm._errors import WeightsError
+from matperm._kernels.arrays import Floats
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 _SCALARS = (int, float, np.generic, numbers.Number)
@@ -43,7 +46,7 @@ def real_array(values: Any, name: str, log: bool) -> LabelledArray:
     if array.dtype.names:
         raise WeightsError(
             f"{name} is a structured array, whose items are records; for records of a row, a "
-            "column and a weight, use Weights.from_pairs"
+            "column and a weight, use Weights.from_frame"
         )
     if array.dtype.kind != "O":
         raise WeightsError(f"{name} must hold numbers, not {array.dtype.name}")
@@ -55,6 +58,20 @@ def real_array(values: Any, name: str, log: bool) -> LabelledArray:
                 + "; move labels out of the cells with set_index or pivot" * is_label
             )
     return array, axes
+
+
+def float_logs(values: NDArray[Any]) -> Floats:
+    def log_of(number: Any) -> float:
+        if number != number or not 0 < number < math.inf:
+            return -math.inf if number == 0 else math.nan
+        ratio = Fraction(*getattr(number, "as_integer_ratio", lambda: (int(number), 1))())
+        doublings = ratio.numerator.bit_length() - ratio.denominator.bit_length()
+        return math.log(ratio / Fraction(2) ** doublings) + doublings * math.log(2)
+
+    if values.dtype.kind == "O":
+        return np.array([log_of(number) for number in values.flat]).reshape(values.shape)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(values.astype(np.longdouble)).astype(np.float64)
 
 
 def index_array(values: Any, name: str) -> LabelledArray:
@@ -150,9 +167,8 @@ def _ragged_error(name: str) -> WeightsError:
 def _remedy(values: Any) -> str:
     if hasattr(values, "edges"):
         return (
-            "for a bipartite graph's perfect matchings, pass Weights(networkx.bipartite."
-            "biadjacency_matrix(graph, nodes_of_one_side), unmatched_rows=0, unmatched_cols=0), "
-            "and for the permanent of its adjacency matrix, networkx.adjacency_matrix(graph)"
+            "for a bipartite graph's matchings, use Weights.from_graph, and for the permanent of "
+            "its adjacency matrix, networkx.adjacency_matrix(graph)"
         )
     if hasattr(values, "tocsr"):
         return "only a whole matrix may be sparse, so call .toarray()"
@@ -236,7 +252,7 @@ def check_frame_is_matrix(frame: Any, table: LabelledArray) -> None:
     if len(cols) == 1 and getattr(index, "nlevels", 1) == 2:
         cause = "lists pairs, in its two-level index; use unstack"
     elif is_numbered and _lists_pairs(frame, len(cells), cols):
-        cause = "lists pairs, a different one on each line; use pivot or Weights.from_pairs"
+        cause = "lists pairs, a different one on each line; use Weights.from_frame"
     elif is_numbered and _starts_with_labels(cells, cols[0]):
         cause = f"holds row labels in its column {cols[0]!r}; use set_index"
     elif rows is not None and rows[-1] == cols[-1] and _ends_with_totals(cells):

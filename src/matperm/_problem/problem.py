@@ -1,7 +1,6 @@
 """The one form that all weights take for the kernels: a stack of rows of floats."""
 
 import math
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from matperm._errors import WeightsError, option
 from matperm._kernels.arrays import Floats, Indices
+from matperm._problem.array_like import float_logs
 from matperm._problem.weights import Weights
 
 # Sums of larger logs could overflow. A log below -MAX_LOG forbids its pair, since users write the
@@ -58,7 +58,7 @@ def problem_of(weights: Weights) -> Problem:
         lines = np.concatenate((weights.unmatched_rows, weights.unmatched_cols), axis=-1)
         unmatched = lines.reshape(members, n_rows + n_cols)
     if not log and (_may_exceed_float(values) or _may_exceed_float(unmatched)):
-        values, unmatched, log = _float_logs(values), _float_logs(unmatched), True
+        values, unmatched, log = float_logs(values), float_logs(unmatched), True
     elif _may_exceed_float(values):
         values = np.where(values < -MAX_LOG, -np.inf, np.where(values > MAX_LOG, np.inf, values))
     values = np.ascontiguousarray(values, np.float64)
@@ -70,20 +70,6 @@ def problem_of(weights: Weights) -> Problem:
 def _may_exceed_float(values: NDArray[Any]) -> bool:
     """Python's numbers and long doubles can lie outside the range of a float."""
     return values.dtype.char in "Og"
-
-
-def _float_logs(values: NDArray[Any]) -> Floats:
-    def log_of(number: Any) -> float:
-        if number != number or not 0 < number < math.inf:
-            return -math.inf if number == 0 else math.nan
-        ratio = Fraction(*getattr(number, "as_integer_ratio", lambda: (int(number), 1))())
-        doublings = ratio.numerator.bit_length() - ratio.denominator.bit_length()
-        return math.log(ratio / Fraction(2) ** doublings) + doublings * math.log(2)
-
-    if values.dtype.kind == "O":
-        return np.array([log_of(number) for number in values.flat]).reshape(values.shape)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.log(values.astype(np.longdouble)).astype(np.float64)
 
 
 def member_name(weights: Weights, member: int) -> str:

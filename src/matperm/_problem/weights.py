@@ -1,7 +1,7 @@
 """Weights as users give them, checked for type and shape."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,14 @@ from matperm._problem.array_like import (
     match,
     match_each_other,
     real_array,
+)
+from matperm._problem.derived import Parts, conditioned, padded
+from matperm._problem.pair_lists import (
+    PairList,
+    is_graph,
+    pairs_of_frame,
+    pairs_of_graph,
+    pairs_of_points,
 )
 
 if TYPE_CHECKING:
@@ -110,6 +118,133 @@ class Weights:
             col_labels=col_labels,
         )
 
+    @classmethod
+    def from_graph(  # noqa: PLR0913
+        cls,
+        graph: Any,
+        weight: Hashable = "weight",
+        rows: Iterable[object] | None = None,
+        *,
+        log: bool = False,
+        unmatched_rows: PerLine = None,
+        unmatched_cols: PerLine = None,
+    ) -> "Weights":
+        """The perfect matchings of a bipartite networkx graph, with its nodes as labels.
+
+        With unequal sides there are none, unless unmatched weights let nodes stay alone.
+
+        Args:
+            graph: Parallel edges add up. A directed graph's edges must lead from one side.
+            weight: The edges' attribute. An edge without it has weight 1, as all do with None.
+            rows: The nodes of one side. By default they are those whose attribute ``bipartite`` is
+                0, or else those on the side of each component's first node.
+        """
+        if unmatched_rows is None and unmatched_cols is None:
+            unmatched_rows = unmatched_cols = -np.inf if log else 0
+        pairs = pairs_of_graph(graph, weight, rows, log)
+        return cls._from_list(pairs, log, unmatched_rows, unmatched_cols)
+
+    @classmethod
+    def from_frame(  # noqa: PLR0913
+        cls,
+        frame: Any,
+        row: Hashable,
+        col: Hashable,
+        weight: Hashable = None,
+        *,
+        log: bool = False,
+        unmatched_rows: PerLine = None,
+        unmatched_cols: PerLine = None,
+        row_labels: Sequence[object] | None = None,
+        col_labels: Sequence[object] | None = None,
+    ) -> "Weights":
+        """Sparse weights from a table with a line for each allowed pair.
+
+        Args:
+            frame: A DataFrame, a dict of columns or a structured array.
+            row: The heading of the column, or index level, that names each pair's row.
+            col: The same for its column.
+            weight: The same for its weight; None for weights of 1.
+            row_labels: All the rows in order, with any that have no pair. By default they are
+                those in the table, as they first appear.
+            col_labels: The same for the columns.
+        """
+        pairs = pairs_of_frame(frame, (row, col, weight), (row_labels, col_labels), log)
+        return cls._from_list(pairs, log, unmatched_rows, unmatched_cols)
+
+    @classmethod
+    def from_points(  # noqa: PLR0913
+        cls,
+        before: ArrayLike,
+        after: ArrayLike,
+        sigma: ArrayLike,
+        *,
+        reach: float = 6.0,
+        log_unmatched_rows: PerLine = None,
+        log_unmatched_cols: PerLine = None,
+    ) -> "Weights":
+        """Sparse log weights: the Gaussian density of each move from one set of points to another.
+
+        Args:
+            before: The rows' points, of shape ``(m, d)``, or ``(m,)`` on a line.
+            after: The columns' points.
+            sigma: The standard deviation of a move along each axis: one number, or d of them.
+            reach: Moves longer than this many standard deviations are forbidden.
+            log_unmatched_rows: The log of the odds that a point vanishes.
+            log_unmatched_cols: The log of the density of new points. Give both or neither.
+        """
+        check_both_or_neither(log_unmatched_rows, log_unmatched_cols)
+        pairs = pairs_of_points(before, after, sigma, reach)
+        return cls._from_list(pairs, True, log_unmatched_rows, log_unmatched_cols)
+
+    @classmethod
+    def _from_list(cls, pairs: PairList, log: bool, rows: PerLine, cols: PerLine) -> "Weights":
+        unmatched: dict[str, Any] = {"unmatched_rows": rows, "unmatched_cols": cols}
+        return cls.from_pairs(**pairs._asdict(), log=log, **unmatched)
+
+    @classmethod
+    def stack(cls, members: Iterable["WeightsLike"]) -> "Weights":
+        """Problems of any sizes as one dense stack, in which each keeps its value and marginals.
+
+        Each is padded at the end with lines that stay unassigned. A side keeps its labels if all
+        members have the same ones.
+        """
+        given = [as_weights(member) for member in members]
+        if not given or any(len(member.shape) != 2 for member in given):
+            raise WeightsError("a stack needs one or more members, each of them a single matrix")
+        n_rows, n_cols = (max(member.shape[axis] for member in given) for axis in (0, 1))
+        check_size((n_rows, n_cols), n_rows * n_cols)
+        log = any(member.log for member in given)
+        labels = [{member.row_labels for member in given}, {member.col_labels for member in given}]
+        return cls._from_parts(
+            padded([member._parts.as_logs() if log else member._parts for member in given]),
+            [side.pop() if len(side) == 1 else None for side in labels],
+        )
+
+    def given(self, pairs: Iterable[Any] = (), *, forbid: Iterable[Any] = ()) -> "Weights":
+        """Weights of the same shape, with only the assignments that meet these conditions.
+
+        Those keep their weights, so the ratio of the two permanents is the conditions' probability.
+
+        Args:
+            pairs: Each ``(row, column)`` that an assignment must have, or a dict of them. Lines go
+                by label, or by position if no label is a number. A partner of None stands for
+                staying unassigned.
+            forbid: The same for those that it must not have.
+        """
+        labels = self.row_labels, self.col_labels
+        return self._from_parts(conditioned(self._parts, labels, pairs, forbid), labels)
+
+    @property
+    def _parts(self) -> Parts:
+        return Parts(self.matrix, self.unmatched_rows, self.unmatched_cols, self.log)
+
+    @classmethod
+    def _from_parts(cls, parts: Parts, labels: Sequence[Sequence[object] | None]) -> "Weights":
+        if not isinstance(parts.matrix, np.ndarray):
+            parts = parts._replace(matrix=_Pairs(parts.matrix))
+        return cls(**parts._asdict(), row_labels=labels[0], col_labels=labels[1])
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The matrix's shape, with the stack's leading axes if any."""
@@ -126,7 +261,18 @@ WeightsLike: TypeAlias = "Weights | Matrix"
 
 
 def as_weights(weights: WeightsLike) -> Weights:
-    return weights if isinstance(weights, Weights) else Weights(weights)
+    if isinstance(weights, Weights):
+        return weights
+    is_plain = type(weights) is np.ndarray or not is_graph(weights)
+    return Weights(weights) if is_plain else Weights.from_graph(weights)
+
+
+def check_both_or_neither(log_unmatched_rows: object, log_unmatched_cols: object) -> None:
+    if (log_unmatched_rows is None) != (log_unmatched_cols is None):
+        raise WeightsError(
+            "give both log_unmatched_rows and log_unmatched_cols, or neither; a side that must be "
+            "assigned in full has -inf"
+        )
 
 
 class _Pairs:
