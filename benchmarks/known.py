@@ -10,7 +10,7 @@ from scipy.sparse import linalg
 
 from benchmarks.families import Dense
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.mcmc.chain import NEAR_BETHE
+from matperm._algorithms.scaling.beliefs import NEAR_BETHE
 from matperm._algorithms.scaling.padded import scaled_logs
 from matperm._algorithms.split import split
 from matperm._problem.blocks import Block

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from scipy.sparse.linalg import SuperLU
 
 
-class _Lists(NamedTuple):
+class Lists(NamedTuple):
     """List k is ``items[start[k] : start[k + 1]]``."""
 
     start: Integers
@@ -33,7 +33,7 @@ class _Lists(NamedTuple):
 class _Factor(NamedTuple):
     """The columns of L, or the rows of U."""
 
-    pattern: _Lists
+    pattern: Lists
     terms: Floats
 
 
@@ -41,8 +41,8 @@ class _Tree(NamedTuple):
     """A supernode's front is its own pivots, followed by its border."""
 
     first: Integers  # By supernode, with one more at the end: its first pivot
-    border: _Lists
-    children: _Lists  # The roots are the last list.
+    border: Lists
+    children: Lists  # The roots are the last list.
     order: Indices  # Depth first, and the last child first
     offset: Integers  # Where the inverse on its border waits on the stack
 
@@ -50,7 +50,7 @@ class _Tree(NamedTuple):
 class _Wanted(NamedTuple):
     rows: Indices
     cols: Indices
-    by_pivot: _Lists  # The entries, by the earlier of their two pivots
+    by_pivot: Lists  # The entries, by the earlier of their two pivots
     inverse: Floats
 
 
@@ -79,8 +79,8 @@ def _selected_inverse(
 ) -> Floats:
     size = factors.shape[0]
     rows, cols = factors.perm_r[rows].astype(np.int32), factors.perm_c[cols].astype(np.int32)
-    earlier, by_later = np.minimum(rows, cols), _grouped(np.maximum(rows, cols), size)
-    tree = _tree_of(_Lists(by_later.start, earlier[by_later.items]))
+    earlier, by_later = np.minimum(rows, cols), grouped(np.maximum(rows, cols), size)
+    tree = _tree_of(Lists(by_later.start, earlier[by_later.items]))
     borders = np.diff(tree.border.start)
     widest = int((np.diff(tree.first) + borders).max()) + WIDTH
     space = _Workspace(
@@ -91,41 +91,41 @@ def _selected_inverse(
         np.empty(widest),
     )
     lower, upper = (
-        _Factor(_Lists(part.indptr.astype(np.int64), part.indices.astype(np.int32)), part.data)
+        _Factor(Lists(part.indptr.astype(np.int64), part.indices.astype(np.int32)), part.data)
         for part in (factors.L, factors.U.tocsr())
     )
-    wanted = _Wanted(rows, cols, _grouped(earlier, size), np.empty(rows.size))
+    wanted = _Wanted(rows, cols, grouped(earlier, size), np.empty(rows.size))
     _invert(tree, lower, upper, wanted, space)
     return wanted.inverse
 
 
-def _grouped(keys: NDArray[Any], n_keys: int) -> _Lists:
+def grouped(keys: NDArray[Any], n_keys: int) -> Lists:
     """The positions of each key, in increasing order."""
     start = np.append(0, np.cumsum(np.bincount(keys, minlength=n_keys)))
-    return _Lists(start, np.argsort(keys, kind="stable").astype(np.int32))
+    return Lists(start, np.argsort(keys, kind="stable").astype(np.int32))
 
 
-def _tree_of(earlier: _Lists) -> _Tree:
+def _tree_of(earlier: Lists) -> _Tree:
     """Analyse the pattern in which each pivot is linked to these earlier ones."""
     size = earlier.start.size - 1
     parent, counts = np.full(size, FREE, np.int32), np.zeros(size, np.int64)
-    _count_fill(earlier, parent, counts, np.empty(size, np.int32))
+    count_fill(earlier, parent, counts, np.empty(size, np.int32))
     is_continued = (parent[:-1] == np.arange(1, size)) & (counts[:-1] == counts[1:] + 1)
     first = np.flatnonzero(np.r_[True, ~is_continued, True])
     last, n_supernodes = first[1:] - 1, first.size - 1
     # A root's parent is FREE, which picks the extra supernode at the end.
     supernode = np.repeat(np.arange(first.size, dtype=np.int32), np.append(np.diff(first), 1))
     above, start = supernode[parent[last]], np.append(0, np.cumsum(counts[last]))
-    border = _Lists(start, np.empty(start[-1], np.int32))
+    border = Lists(start, np.empty(start[-1], np.int32))
     _list_borders(earlier, supernode, above, border, start[:-1].copy())
     order, offset = np.empty(n_supernodes, np.int32), np.empty(n_supernodes, np.int64)
-    tree = _Tree(first, border, _grouped(above, n_supernodes + 1), order, offset)
+    tree = _Tree(first, border, grouped(above, n_supernodes + 1), order, offset)
     _plan_stack(tree, np.empty(n_supernodes, np.int32))
     return tree
 
 
 @hot_kernel
-def _count_fill(earlier: _Lists, parent: Indices, counts: Integers, seen: Indices) -> None:
+def count_fill(earlier: Lists, parent: Indices, counts: Integers, seen: Indices) -> None:
     """Find the elimination tree, and how many entries each column has below the diagonal."""
     for row in range(parent.size):
         seen[row] = row
@@ -141,7 +141,7 @@ def _count_fill(earlier: _Lists, parent: Indices, counts: Integers, seen: Indice
 
 @hot_kernel
 def _list_borders(
-    earlier: _Lists, supernode: Indices, above: Indices, border: _Lists, cursor: Integers
+    earlier: Lists, supernode: Indices, above: Indices, border: Lists, cursor: Integers
 ) -> None:
     for row in range(earlier.start.size - 1):
         for index in range(earlier.start[row], earlier.start[row + 1]):

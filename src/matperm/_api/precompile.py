@@ -133,6 +133,15 @@ def _sparse_exact() -> None:
     sample(_band(60, 2), 2, rng=0, workers=1)
 
 
+def _planar_and_rooks() -> None:
+    path = _band(24, 1) - _band(24, 0)
+    grid = np.kron(path, np.eye(24)) + np.kron(np.eye(24), path) > 0
+    for weights in (grid, _band(40, 1) == 0):
+        permanent(weights, "exact", marginals=True, workers=1)
+    count(grid, workers=1)
+    sample(grid, 1, "exact", rng=0, workers=1)
+
+
 def _counts() -> None:
     for weights in (_dense(13, 13), _dense(21, 21), _dense(14, 40), _band(60, 2)):
         count(np.ceil(9 * weights), workers=1)
@@ -143,4 +152,4 @@ def _best() -> None:
 
 
 # The longest come first, so that the processes finish together.
-_SCENARIOS = (_bethe, _dense_exact, _estimates, _sparse_exact, _counts, _best)
+_SCENARIOS = (_bethe, _dense_exact, _estimates, _sparse_exact, _planar_and_rooks, _counts, _best)

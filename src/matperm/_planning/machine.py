@@ -25,6 +25,17 @@ SECONDS_PER = {
     "subset scalar update": 5e-10,
     "subset residue update": 6e-10,
     "tree step": 5e-10,
+    # Kasteleyn's method: calling SciPy, the passes over an entry, the factors and the inverse, a
+    # step of a factorisation modulo primes, and one row in one stage of a draw.
+    "planar setup": 1e-3,
+    "planar entry": 1e-6,
+    "planar update": 2.5e-8,
+    "planar residue update": 5e-9,
+    "planar staged row": 1.2e-6,
+    # Rook numbers: one product of polynomials, one of their coefficients, and one for marginals.
+    "rook gate": 2e-6,
+    "rook coefficient": 5e-8,
+    "rook marginal gate": 5e-8,
     # A whole run of belief propagation, with the usual few dozen sweeps, for each slot.
     "propagated slot": 3e-7,
     # The same for small blocks in the compiled loop, without and with their proven bounds.

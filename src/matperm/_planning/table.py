@@ -32,6 +32,8 @@ ALGORITHMS = (
     Algorithm("glynn", _ALL, "_algorithms.exact.glynn.candidate:square_candidate"),
     Algorithm("partial glynn", _VALUES, "_algorithms.exact.glynn.candidate:partial_candidate"),
     Algorithm("subsets", _ALL, "_algorithms.exact.subsets.candidate:subsets_candidate"),
+    Algorithm("planar", _ALL, "_algorithms.exact.planar.candidate:planar_candidate"),
+    Algorithm("rooks", (*_VALUES, COUNT), "_algorithms.exact.rooks.candidate:rooks_candidate"),
     Algorithm("rescaled", _UNCOUNTED, "_algorithms.exact.simplify:rescaled_candidate"),
     Algorithm("pruned", _UNCOUNTED, "_algorithms.exact.simplify:pruned_candidate"),
     Algorithm("tree", _ALL, "_algorithms.exact.tree.candidate:tree_candidate"),

@@ -178,6 +178,10 @@ def _append(square: Square, row: int, col: int, log: float) -> None:
         square.row_start[row + 1] = entry + 1
 
 
+def rows_of_entries(block: Block) -> Indices:
+    return np.arange(block.row_unmatched.size, dtype=np.int32).repeat(np.diff(block.row_start))
+
+
 def slot_logs(block: Block) -> Floats:
     return np.concatenate([block.logs, block.row_unmatched, block.col_unmatched])
 

@@ -3,6 +3,8 @@
 - ``glynn`` is a signed sum, for dense blocks.
 - ``subsets`` is dynamic programming over all sets of columns, for blocks with one short side.
 - ``tree`` is dynamic programming over the reachable sets, for sparse blocks and repeated lines.
+- ``planar`` is Kasteleyn's determinant, for blocks that can be drawn in the plane.
+- ``rooks`` is inclusion and exclusion, for equal weights with few forbidden pairs.
 - ``simplify`` changes weights within rounding, so that a block falls into easier pieces.
 
 The first two work on a scaled ``dense`` matrix, and ``quick`` runs them on many small blocks in one

@@ -15,7 +15,7 @@ import numpy as np
 
 from matperm._algorithms.assignment.best import Scaling
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.scaling.beliefs import Discount
+from matperm._algorithms.scaling.beliefs import NEAR_BETHE
 from matperm._algorithms.scaling.padded import scaled_logs
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel
@@ -24,8 +24,6 @@ from matperm._kernels.random import draw_seeds, random_bits, uniform
 
 # A round is about this many picks for each column.
 STEPS_PER_ROUND = 5
-# At the Bethe optimum itself, the scales of rows that are sure of their column diverge.
-NEAR_BETHE = Discount(0.99)
 _TOLERANCE = 1e-4
 STEPS_PER_CALL = 2**21
 

@@ -70,6 +70,8 @@ SINKHORN = Discount(0.0)
 # A share just short of 1 keeps the scales finite when the optimum is a single assignment.
 BETHE = Discount(1 - 1e-13)
 HALF_BETHE = Discount(BETHE.share, root=True)
+# At the Bethe optimum itself, the scales of rows that are sure of their column diverge.
+NEAR_BETHE = Discount(0.99)
 
 
 class Beliefs(NamedTuple):

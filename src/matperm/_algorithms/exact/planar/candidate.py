@@ -1,0 +1,91 @@
+"""A planar block by Kasteleyn's method."""
+
+import functools
+import math
+
+import numpy as np
+
+from matperm._algorithms.answers import Answer, Kind
+from matperm._algorithms.exact import modular
+from matperm._algorithms.exact.planar import signs
+from matperm._algorithms.interface import (
+    COUNT,
+    Allowance,
+    AllowanceSpent,
+    Candidate,
+    Goal,
+    OpenBlock,
+    Probe,
+)
+from matperm._kernels.arrays import Indices
+from matperm._kernels.lanes import WIDTH
+from matperm._problem.blocks import FREE, slot_count
+from matperm._runtime.work import Runner
+
+_STAGED_ROW = "planar staged row"
+# A count's factorisation makes about this many updates for each n^1.5, as measured on boards.
+_RESIDUE_UPDATES = 10
+# For each n log₂ n, the factors of a board have about this many entries, and they take these bytes
+# with the copies that selected inversion makes.
+_FILL, _BYTES_PER_FILL = 5, 60
+_BYTES_PER_CHUNK_OF_DRAWS = 2e8
+
+
+def planar_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
+    """The work is that of a square lattice, which has about the longest separators."""
+    block, n = opened.block, opened.block.row_unmatched.size
+    if not signs.may_be_planar(block):
+        return None
+    work = {"planar setup": 1, "planar entry": block.logs.size, "planar update": n**1.5}
+    if not (probe.affords(work) and signs.is_planar(block)):
+        return None
+    size = _FILL * n * math.log2(n) * _BYTES_PER_FILL
+    if goal.name == COUNT:
+        batches = math.ceil(modular.primes_needed(block) / WIDTH)
+        work["planar residue update"] = batches * _RESIDUE_UPDATES * n**1.5
+    elif goal.draws:
+        stages = math.log2(n) + math.sqrt(n) / 16
+        work |= {"planar setup": 1 + stages, _STAGED_ROW: (1 + goal.draws) * n * stages}
+        size += _BYTES_PER_CHUNK_OF_DRAWS
+    return Planar(opened, goal, work, size)
+
+
+class Planar(Candidate):
+    """Except for a count, it gives no result if its factors lose too many digits.
+
+    Its parts are imported as they run, since most sparse blocks need only the test above.
+    """
+
+    def sharers(self, threads: int, slots: int) -> int:
+        return threads if self.goal.name == COUNT else 1
+
+    def answer(self, runner: Runner, allowance: Allowance) -> Answer | None:
+        from matperm._algorithms.exact.planar.factors import solve
+
+        if (solution := solve(self.opened, allowance)) is None:
+            return None
+        marginals, error = None, solution.error
+        if self.goal.marginals:
+            marginals = self.opened.padded.by_slot(
+                solution.marginals, slot_count(self.opened.block)
+            )
+        return Answer(solution.log_value, Kind.EXACT, error, error, marginals=marginals)
+
+    def count(self, runner: Runner, allowance: Allowance) -> int:
+        from matperm._algorithms.exact.planar import residues
+
+        return residues.count(self.opened, runner)
+
+    def draw(self, runner: Runner, allowance: Allowance) -> Indices | None:
+        from matperm._algorithms.exact.planar import draws, factors
+
+        if (solution := factors.solve(self.opened, allowance)) is None:
+            return None
+        stages, rows_left = [], allowance(_STAGED_ROW) / (1 + self.goal.draws)
+        for stage in draws.stages_of(solution.matrix):
+            stages.append(stage)
+            if (rows_left := rows_left - stage.left.size) < 0:
+                raise AllowanceSpent
+        task = functools.partial(draws.draw, solution, stages)
+        columns = self.draw_in_chunks(task, solution.matrix.size, runner)
+        return None if np.any(columns == FREE) else columns
