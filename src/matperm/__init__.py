@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from matperm._api.result import Result as Result
     from matperm._api.sample import Samples as Samples
     from matperm._api.sample import sample as sample
+    from matperm._api.signed import SignedResult as SignedResult
+    from matperm._api.signed import signed_permanent as signed_permanent
     from matperm._files.read import read as read
     from matperm._planning.methods import Auto as Auto
     from matperm._planning.methods import Bethe as Bethe
@@ -37,6 +39,7 @@ _HOMES = {
     "Plan": "_api.plan",
     "Result": "_api.result",
     "Samples": "_api.sample",
+    "SignedResult": "_api.signed",
     "Weights": "_problem.weights",
     "best": "_api.best",
     "bounds": "_api.bounds",
@@ -46,6 +49,7 @@ _HOMES = {
     "precompile": "_api.precompile",
     "read": "_files.read",
     "sample": "_api.sample",
+    "signed_permanent": "_api.signed",
 } | {type(method).__name__: "_planning.methods" for method in _METHODS.values()}
 
 __all__ = ["BudgetError", "ConvergenceError", "InfeasibleError", "WeightsError"]

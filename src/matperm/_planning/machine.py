@@ -18,6 +18,10 @@ SECONDS_PER = {
     "glynn multiplication": 1.3e-10,
     "glynn coefficient": 3e-10,
     "glynn minors setup": 1e-4,
+    # Glynn's formula for signed entries, in each of its arithmetics.
+    "real multiplication": 3.5e-10,
+    "complex multiplication": 7e-10,
+    "modular multiplication": 1e-9,
     "gpu launch": 5e-4,
     "gpu factor": 6.5e-14,
     "subset update": 2.5e-10,

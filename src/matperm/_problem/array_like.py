@@ -37,9 +37,12 @@ LabelledArray: TypeAlias = tuple[NDArray[Any], tuple[Axis, ...]]
 
 def real_array(values: Any, name: str, log: bool) -> LabelledArray:
     """Masked entries become forbidden pairs. The parts of a sequence are matched by label."""
-    array, axes = _gather(values, name, -np.inf if log else False)
-    if array.dtype.kind in "biuf":
-        return array, axes
+    given = _gather(values, name, -np.inf if log else False)
+    return given if given[0].dtype.kind in "biuf" else _checked_real(given, values, name)
+
+
+def _checked_real(given: LabelledArray, values: Any, name: str) -> LabelledArray:
+    array, axes = given
     if array.dtype.kind == "c":
         first = np.unravel_index(np.argmax(array.imag != 0), array.shape) if array.size else ()
         raise complex_error(name, first, array)
@@ -74,6 +77,15 @@ def float_logs(values: NDArray[Any]) -> Floats:
         return np.log(values.astype(np.longdouble)).astype(np.float64)
 
 
+def number_array(values: Any, name: str) -> LabelledArray:
+    """As ``real_array``, but complex numbers are welcome."""
+    array, axes = _gather(values, name, False)
+    is_mixed = array.dtype.kind == "O"
+    if array.dtype.kind in "biufc" or (is_mixed and all(map(_is_number, array.flat))):
+        return array, axes
+    return _checked_real((array, axes), values, name)
+
+
 def index_array(values: Any, name: str) -> LabelledArray:
     """A masked index becomes -1, which lies outside every shape."""
     return _gather(values, name, np.int8(-1))
@@ -81,7 +93,7 @@ def index_array(values: Any, name: str) -> LabelledArray:
 
 def complex_error(name: str, position: Sequence[Any], values: NDArray[Any]) -> WeightsError:
     remedy = (
-        "the permanent of a complex matrix needs another library, such as thewalrus"
+        "for the permanent of a complex matrix, use signed_permanent"
         if values.imag.any()
         else "all the imaginary parts here are 0, so pass .real"
     )
@@ -94,7 +106,11 @@ def complex_error(name: str, position: Sequence[Any], values: NDArray[Any]) -> W
 def _is_real(entry: object) -> bool:
     """A ``Decimal`` is a ``Number`` but is not registered as ``Real``."""
     is_complex = isinstance(entry, numbers.Complex) and not isinstance(entry, numbers.Real)
-    return isinstance(entry, numbers.Number | np.bool_) and not is_complex
+    return _is_number(entry) and not is_complex
+
+
+def _is_number(entry: object) -> bool:
+    return isinstance(entry, numbers.Number | np.bool_)
 
 
 def _gather(values: Any, name: str, fill: Any) -> LabelledArray:

@@ -74,7 +74,11 @@ def _may_exceed_float(values: NDArray[Any]) -> bool:
 
 def member_name(weights: Weights, member: int) -> str:
     """The start of an error message about one member of a stack."""
-    index = tuple(map(int, np.unravel_index(member, weights.shape[:-2])))
+    return index_name(weights.shape[:-2], member)
+
+
+def index_name(stack: tuple[int, ...], member: int) -> str:
+    index = tuple(map(int, np.unravel_index(member, stack)))
     return f"stack member {index[0] if len(index) == 1 else index}: " if index else ""
 
 
@@ -101,5 +105,6 @@ def bad_entry_error(weights: Weights) -> WeightsError:
         if weights.log
         else "weights must be finite and nonnegative, with 0 to forbid; for logs, say "
         + option(log=True)
+        + option("; for negative entries, use signed_permanent" * bool(given < 0))
     )
     return WeightsError(f"{member_name(weights, member)}{name} is {given}; " + rule)

@@ -1,0 +1,291 @@
+"""The sum over a walk's patterns, for real, complex or modular lanes.
+
+A row is a line of floats, two for each complex entry. Each column is scaled by a power of two, so
+that its magnitudes sum to less than 1. Each float is then split into a *coarse* and a *fine* part,
+on grids that make the parts' signed sums exact. A column's sum is thus rounded only once, when its
+two parts are added, and every term has a small relative error.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.exact.dense import aligned
+from matperm._algorithms.exact.glynn.signs import Running, nothing_yet
+from matperm._algorithms.exact.modular import multiply, reduce
+from matperm._algorithms.exact.signed.walk import (
+    COMPLEX,
+    HIGH_AT_ONCE,
+    MODULAR,
+    REAL,
+    TILE,
+    Field,
+    Walk,
+)
+from matperm._kernels.arrays import EPSILON, Floats, Integers
+from matperm._kernels.compile import hot, hot_kernel
+from matperm._kernels.elementary import ROUNDER, add_exactly
+from matperm._kernels.lanes import (
+    WIDTH,
+    Lanes,
+    add_bits,
+    broadcast,
+    largest,
+    load,
+    magnitude,
+    maximum,
+    shift_bits,
+    store,
+    total,
+)
+
+# What the kernel writes for each matrix. The first three add up over ranges of patterns: the scaled
+# sum's two parts, and the sum of its terms' magnitudes. Then come a bound on the effect of bits
+# that lie below the fine grid, and the power of two that scaling took out.
+REAL_PART, IMAGINARY_PART, SIZE, DROPPED, EXPONENT = range(5)
+# A column's sum counts as this much at least, so that its inverse is finite.
+_LEAST_SUM = 2.0**-1000
+_ROUNDER_BITS = int(np.array(ROUNDER).view(np.int64))
+
+# The real and the imaginary part. Outside the complex field the second is not used.
+Number = tuple[Lanes, Lanes]
+
+
+class Room(NamedTuple):
+    """A *line* has a row's coarse parts, and from ``stride`` on its fine ones."""
+
+    entries: Floats  # [row, line]
+    high: Floats  # [high pattern, line]: the high rows' signed sums
+    low: Floats  # [place in a line, pattern of a tile]: the low rows'
+    scales: Floats  # By float of a row
+    weights: Floats  # By high pattern
+    digits: Integers  # By row
+    stride: int
+    width: int  # The floats in a row
+    fine_rounder: float
+
+
+def new_room(walk: Walk, width: int) -> Room:
+    stride, n_rows = walk.col_repeats.size, walk.radices.size
+    lines = (aligned(2 * stride * size) for size in (n_rows, HIGH_AT_ONCE + 1, TILE, 1))
+    entries, high, low, scales = lines
+    weights, digits = np.empty(HIGH_AT_ONCE), np.empty(n_rows, np.int64)
+    rounder = 3 * EPSILON * 2 ** (walk.n_lines.bit_length() - 1)
+    return Room(entries, high, low, scales, weights, digits, stride, width, rounder)
+
+
+@hot
+def _scaled(x: Lanes, factor: Lanes, field: Field) -> Lanes:
+    return multiply(x, factor, field.prime, field.inverse) if field.kind == MODULAR else x * factor
+
+
+@hot
+def _times(z: Number, w: Number, field: Field) -> Number:
+    if field.kind == COMPLEX:
+        return z[0] * w[0] - z[1] * w[1], z[0] * w[1] + z[1] * w[0]
+    return _scaled(z[0], w[0], field), z[1]
+
+
+@hot
+def _find_scales(matrix: Floats, walk: Walk, room: Room) -> float:
+    """Return the exponent taken out, which is NaN if a column's sum is not finite."""
+    scales, width, exponent = room.scales, room.width, broadcast(0.0)
+    for at in range(0, room.stride, WIDTH):
+        sums = broadcast(0.0)
+        for row in range(walk.radices.size):
+            floats = load(matrix, row * width + at, (row + 1) * width)
+            sums += magnitude(floats) * walk.row_repeats[row]
+        store(sums, scales, at)
+    for at in range(0, width * (walk.field.kind == COMPLEX), 2):
+        scales[at] = scales[at + 1] = scales[at] + scales[at + 1]
+    for at in range(0, room.stride, WIDTH):
+        biased = shift_bits(maximum(_LEAST_SUM, load(scales, at)), -52)
+        power = add_bits(biased, _ROUNDER_BITS) - (ROUNDER + 1022)
+        exponent += power * load(walk.col_repeats, at) + 0.0 * load(scales, at)
+        store(0.5 / shift_bits(biased, 52), scales, at)
+    return float(total(exponent))
+
+
+@hot
+def _split(matrix: Floats, walk: Walk, room: Room) -> float:
+    """Lay out the scaled entries, and return the most that was dropped from any float."""
+    dropped = broadcast(0.0)
+    for row in range(walk.radices.size):
+        for at in range(0, room.stride, WIDTH):
+            coarse = load(matrix, row * room.width + at, (row + 1) * room.width)
+            fine = broadcast(0.0)
+            if walk.field.kind != MODULAR:
+                whole = coarse * load(room.scales, at)
+                coarse = (whole + 3.0) - 3.0
+                fine = ((whole - coarse) + room.fine_rounder) - room.fine_rounder
+                dropped = maximum(dropped, magnitude((whole - coarse) - fine))
+            store(coarse, room.entries, 2 * row * room.stride + at)
+            store(fine, room.entries, (2 * row + 1) * room.stride + at)
+    return float(largest(dropped))
+
+
+@hot
+def _effect_of_dropping(dropped: float, walk: Walk, room: Room) -> float:
+    """A permanent is at most n! / n^(n/2) times its columns' norms (Carlen, Lieb and Loss)."""
+    n, parts = walk.n_lines, 1 + (walk.field.kind == COMPLEX)
+    log_bound, shares = math.lgamma(n + 1.0) - n / 2 * math.log(n), 0.0
+    change = math.sqrt(parts * n) * dropped
+    for first in range(0, room.width, parts):
+        squares, repeats = 0.0, parts * walk.col_repeats[first]
+        for row in range(walk.radices.size):
+            for at in range(2 * row * room.stride + first, 2 * row * room.stride + first + parts):
+                kept = room.entries[at] + room.entries[at + room.stride]
+                squares += walk.row_repeats[row] * kept * kept
+        log_bound += repeats * math.log(math.sqrt(squares) + change)
+        shares += repeats * change / (math.sqrt(squares) + change)
+    return shares * math.exp(log_bound)
+
+
+@hot
+def _add_row(room: Room, row: int, times: float, source: int, target: int) -> None:
+    """Set one line of the high sums to another, plus a multiple of a row."""
+    size = 2 * room.stride
+    for at in range(0, size, WIDTH):
+        sums = load(room.high, source * size + at) + load(room.entries, row * size + at) * times
+        store(sums, room.high, target * size + at)
+
+
+@hot
+def _list_high(walk: Walk, room: Room, first: int, count: int) -> None:
+    digits, n_low = room.digits, walk.low.shape[1] - 1
+    for at in range(0, 2 * room.stride, WIDTH):
+        store(broadcast(0.0), room.high, at)
+    for row in range(n_low, digits.size):
+        digits[row], first = first % walk.radices[row], first // walk.radices[row]
+        _add_row(room, row, walk.row_repeats[row] - 2 * digits[row], 0, 0)
+    for pattern in range(count):
+        weight, source = broadcast(1.0), pattern
+        for row in range(n_low, digits.size):
+            weight = _scaled(weight, broadcast(walk.weights[row, digits[row]]), walk.field)
+        room.weights[pattern] = largest(weight)
+        for row in range(n_low, digits.size):
+            step = 1 if digits[row] + 1 < walk.radices[row] else -digits[row]
+            _add_row(room, row, -2.0 * step, source, pattern + 1)
+            digits[row], source = digits[row] + step, pattern + 1
+            if step > 0:
+                break
+
+
+@hot
+def _list_low(walk: Walk, room: Room, tile: int) -> None:
+    n_low = walk.low.shape[1] - 1
+    for coarse in range(room.width):
+        fine = coarse + room.stride
+        a = b = c = d = e = f = g = h = broadcast(0.0)
+        for row in range(n_low):
+            at, line = (tile * (n_low + 1) + row) * TILE, 2 * row * room.stride
+            x, y = room.entries[np.uint64(line + coarse)], room.entries[np.uint64(line + fine)]
+            p, q = load(walk.low, at), load(walk.low, at + WIDTH)
+            r, s = load(walk.low, at + 2 * WIDTH), load(walk.low, at + 3 * WIDTH)
+            a, b, c, d = a + p * x, b + q * x, c + r * x, d + s * x
+            e, f, g, h = e + p * y, f + q * y, g + r * y, h + s * y
+        for k in range(4):
+            store((a, b, c, d)[k], room.low, coarse * TILE + k * WIDTH)
+            store((e, f, g, h)[k], room.low, fine * TILE + k * WIDTH)
+
+
+@hot
+def _part(room: Room, line: int, at: int, k: int) -> Lanes:
+    return load(room.low, at * TILE + k * WIDTH) + room.high[np.uint64(line + at)]
+
+
+@hot
+def _column(room: Room, line: int, at: int, k: int, field: Field) -> Number:
+    """A column's signed sum, in a tile's k-th vector."""
+    real = _part(room, line, at, k)
+    if field.kind == MODULAR:
+        return reduce(real, field.prime, field.inverse), real
+    real += _part(room, line, at + room.stride, k)
+    if field.kind == REAL:
+        return real, real
+    return real, _part(room, line, at + 1, k) + _part(room, line, at + 1 + room.stride, k)
+
+
+@hot
+def _terms(walk: Walk, room: Room, tile: int, pattern: int, field: Field) -> tuple[Number, ...]:
+    """A tile's terms for one high pattern, without that pattern's weight."""
+    a = b = c = d = broadcast(1.0), broadcast(0.0)
+    line, first = 2 * room.stride * pattern, 0
+    for stop in walk.stops:
+        if first:
+            a, b = _times(a, a, field), _times(b, b, field)
+            c, d = _times(c, c, field), _times(d, d, field)
+        for index in range(first, stop):
+            at = walk.factors[np.uint64(index)]
+            a = _times(a, _column(room, line, at, 0, field), field)
+            b = _times(b, _column(room, line, at, 1, field), field)
+            c = _times(c, _column(room, line, at, 2, field), field)
+            d = _times(d, _column(room, line, at, 3, field), field)
+        first = stop
+    at = ((tile + 1) * walk.low.shape[1] - 1) * TILE
+    p, q = load(walk.low, at), load(walk.low, at + WIDTH)
+    r, s = load(walk.low, at + 2 * WIDTH), load(walk.low, at + 3 * WIDTH)
+    return (
+        (_scaled(a[0], p, field), a[1] * p),
+        (_scaled(b[0], q, field), b[1] * q),
+        (_scaled(c[0], r, field), c[1] * r),
+        (_scaled(d[0], s, field), d[1] * s),
+    )
+
+
+@hot
+def _add(
+    running: Running, terms: tuple[Number, ...], part: int, weight: float, field: Field
+) -> Running:
+    a, b, c, d = terms[0][part], terms[1][part], terms[2][part], terms[3][part]
+    term = _scaled((a + b) + (c + d), broadcast(weight), field)
+    if field.kind == MODULAR:
+        value = reduce(running.value + term, field.prime, field.inverse)
+        return Running(value, running.lost, running.size)
+    value, lost = add_exactly(running.value, running.lost, term)
+    size = (magnitude(a) + magnitude(b)) + (magnitude(c) + magnitude(d))
+    return Running(value, lost, running.size + size * abs(weight))
+
+
+@hot
+def _add_tile(
+    walk: Walk, room: Room, span: tuple[int, int], sums: tuple[Running, Running], field: Field
+) -> tuple[Running, Running]:
+    (tile, count), (real, imaginary) = span, sums
+    for pattern in range(count):
+        terms, weight = _terms(walk, room, tile, pattern, field), room.weights[pattern]
+        real = _add(real, terms, 0, weight, field)
+        if field.kind == COMPLEX:
+            imaginary = _add(imaginary, terms, 1, weight, field)
+    return real, imaginary
+
+
+@hot_kernel
+def sum_patterns(
+    matrices: Floats, walk: Walk, room: Room, highs: tuple[int, int], out: Floats
+) -> None:
+    """For each matrix, sum the terms of this range of high patterns."""
+    kind, prime, inverse = walk.field
+    for member in range(len(matrices)):
+        out[member, EXPONENT] = _find_scales(matrices[member], walk, room)
+        dropped, sums = _split(matrices[member], walk, room), (nothing_yet(), nothing_yet())
+        out[member, DROPPED] = _effect_of_dropping(dropped, walk, room) if dropped > 0 else 0.0
+        for first in range(highs[0], highs[1], HIGH_AT_ONCE):
+            count = min(HIGH_AT_ONCE, highs[1] - first)
+            _list_high(walk, room, first, count)
+            for tile in range(len(walk.low)):
+                _list_low(walk, room, tile)
+                # With the kind a constant, the compiler takes its tests out of the inner loop.
+                if kind == COMPLEX:
+                    sums = _add_tile(walk, room, (tile, count), sums, Field(COMPLEX, 1.0, 1.0))
+                elif kind == REAL:
+                    sums = _add_tile(walk, room, (tile, count), sums, Field(REAL, 1.0, 1.0))
+                else:
+                    sums = _add_tile(
+                        walk, room, (tile, count), sums, Field(MODULAR, prime, inverse)
+                    )
+        real, imaginary = sums
+        out[member, REAL_PART] = total(real.value + real.lost)
+        out[member, IMAGINARY_PART] = total(imaginary.value + imaginary.lost)
+        out[member, SIZE] = total(real.size + imaginary.size)
