@@ -21,9 +21,10 @@ from matperm._algorithms.bethe.answer import MODIFIED
 from matperm._algorithms.bethe.propagation import propagate
 from matperm._algorithms.exact import dense
 from matperm._algorithms.exact.glynn import gpu
+from matperm._algorithms.exact.signed.sums import Batch
 from matperm._algorithms.exact.simplify import with_proportional_lines_equal
 from matperm._algorithms.exact.tree.graph import scan_work
-from matperm._algorithms.interface import COUNT, DRAWS, Goal, OpenBlock, Work
+from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, Goal, OpenBlock, Work
 from matperm._algorithms.mcmc.ensemble import NO_SCORES, Ensemble, walk_from
 from matperm._algorithms.scaling.beliefs import BETHE, iterate_scaling, starting_beliefs
 from matperm._algorithms.smc.choices import Guide, Prices
@@ -69,6 +70,15 @@ def exact(name: str, weights: WeightsLike, goal: Goal = Goal()) -> Trial:  # noq
         gpu.require()
     choose = functools.partial(forecast, block, goal, 0.1, math.inf, others)
     return lambda: choose().run(SERIAL), choose().candidate.work or {}
+
+
+def outside_band(n: int, reach: int) -> np.ndarray:
+    return np.abs(np.subtract.outer(range(n), range(n))) > reach
+
+
+def signed(matrix: np.ndarray) -> Trial:
+    once = (1,) * len(matrix)
+    return lambda: matperm.signed_permanent(matrix, workers=1), Batch(matrix[None], once, once).work
 
 
 def scanning(weights: WeightsLike) -> Trial:
@@ -146,6 +156,9 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "glynn multiplication": lambda: exact("glynn", uniform(27, 27)),
     "glynn coefficient": lambda: exact("partial glynn", uniform(21, 30)),
     "glynn minors setup": lambda: exact("glynn", uniform(10, 10), Goal(DRAWS, 100)),
+    "real multiplication": lambda: signed(uniform(24, 24)),
+    "complex multiplication": lambda: signed(1j * uniform(23, 23)),
+    "modular multiplication": lambda: signed(uniform(22, 22) < 0.9),
     "gpu launch": lambda: exact("glynn", uniform(28, 28), Goal(device="cuda")),
     "gpu factor": lambda: exact("glynn", uniform(37, 37), Goal(device="cuda")),
     "subset update": lambda: exact("subsets", uniform(16, 200)),
@@ -153,6 +166,14 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "subset scalar update": lambda: exact("subsets", uniform(20, 20), Goal(DRAWS, 1)),
     "subset residue update": lambda: exact("subsets", uniform(19, 19) < 0.9, Goal(COUNT)),
     "tree step": lambda: exact("tree", families.board(18, 18)),
+    "planar setup": lambda: exact("planar", families.board(6, 6)),
+    "planar entry": lambda: exact("planar", families.board(40, 40)),
+    "planar update": lambda: exact("planar", families.board(300, 300)),
+    "planar residue update": lambda: exact("planar", families.board(80, 80), Goal(COUNT)),
+    "planar staged row": lambda: exact("planar", families.board(64, 64), Goal(DRAWS, 8)),
+    "rook gate": lambda: exact("rooks", outside_band(30, 3), Goal(COUNT)),
+    "rook coefficient": lambda: exact("rooks", outside_band(400, 1), Goal(COUNT)),
+    "rook marginal gate": lambda: exact("rooks", outside_band(200, 1), Goal(MARGINALS)),
     "propagated slot": lambda: by_slot("propagated slot", uniform(400, 400) ** 8, "modified_bethe"),
     "quickly propagated slot": lambda: by_slot(
         "quickly propagated slot", uniform(500, 20, 20), "modified_bethe"

@@ -48,8 +48,9 @@ def problems() -> Iterator[tuple[str, Any, float | None]]:
         yield f"{family.__name__} {n}", family(rng, n), None
     ratios, missed = families.scene(rng, 24, density=0.5)
     yield "scene 24, crowded", Weights(ratios, unmatched_rows=missed, unmatched_cols=1), None
-    yield "board(32, 32)", families.board(32, 32), known.log_tilings(32, 32)
-    yield "derangements 100", 1 - np.eye(100), known.log_derangements(100)
+    board = families.tangled(families.board(32, 32))
+    yield "board(32, 32), tangled", board, known.log_tilings(32, 32) + np.log(6)
+    yield "derangements 100", families.derangements(100), known.log_derangements(100)
 
 
 def point(error_of: Callable[[int], float], repeats: int) -> Point:

@@ -50,7 +50,7 @@ def default_intervals() -> Iterator[Row]:
         ("`heavy` 100", families.heavy(rng(), 100), 0.02),
         ("`regular` 200", families.regular(rng(), 200), 0.02),
         ("`particles` 200", families.particles(rng(), 200), 0.05),
-        ("`board(32, 32)`", families.board(32, 32), 0.05),
+        ("`tangled(board(32, 32))`", families.tangled(families.board(32, 32)), 0.05),
     ]
     if folder := known.data_folder():
         cases.append(("quasars", known.quasars(folder), 0.02))
@@ -75,7 +75,7 @@ def bound_gaps() -> Iterator[Row]:
         ("`uniform` 100", families.uniform(rng(), 100)),
         ("`heavy` 100", families.heavy(rng(), 100)),
         ("`particles` 1,000", families.particles(rng(), 1000)),
-        ("`board(64, 64)`", families.board(64, 64)),
+        ("`tangled(board(64, 64))`", families.tangled(families.board(64, 64))),
     ]:
         proven, most = bounds(matrix), matrix.shape[0] * (math.log(2) / 2 + 1e-6)
         gap, seconds = (
@@ -131,11 +131,11 @@ def marginal_errors() -> Iterator[Row]:
             (families.regular, 50),
         ]
     ]
-    for name, matrices in [*cases, ("`board(32, 32)`", [families.board(32, 32)])]:
+    board = families.tangled(families.board(16, 64))
+    for name, matrices in [*cases, ("`tangled(board(16, 64))`", [board])]:
         errors = np.zeros(3)
         for matrix in matrices:
-            is_board = matrix.shape[0] == 512
-            truth = known.board_marginals(32, 32) if is_board else marginals(matrix, "exact")
+            truth = marginals(matrix, "exact")
             methods = Auto(seconds=0.1), "bethe", "modified_bethe"
             errors += [np.abs(marginals(matrix, m) - truth)[truth > 1e-15].mean() for m in methods]
         ratio = errors[0] / errors[1:].min()

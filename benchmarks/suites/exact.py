@@ -129,9 +129,10 @@ def _refused(weights: object) -> None:
 
 
 def _structured_rows(rng: np.random.Generator) -> Iterator[Row]:
-    repeated, board = rng.random((4, 200))[np.arange(200) % 4], families.board(20, 20)
+    repeated = rng.random((4, 200))[np.arange(200) % 4]
+    board = families.tangled(families.board(20, 20))
     yield _within("200×200 with four distinct rows", lambda: exact(repeated), 1)
-    yield _within("`count(board(20, 20))`", lambda: count(board), 5)
+    yield _within("`count(tangled(board(20, 20)))`", lambda: count(board), 5)
     other = np.random.default_rng(2)
     for name in ("underflow", "rank one"):
         weights = FORMS[name].make(other, 1000)
@@ -142,7 +143,7 @@ def _structured_rows(rng: np.random.Generator) -> Iterator[Row]:
     for name, weights in (
         ("uniform", rng.random((45, 45))),
         ("regular", families.regular(rng, 100)),
-        ("board(600, 600)", families.board(600, 600)),
+        ("tangled(board(600, 600))", families.tangled(families.board(600, 600))),
     ):
         work = f"refusing `{name}`, n = {weights.shape[0]:,}"
         yield _within(work, functools.partial(_refused, weights), 1)

@@ -25,7 +25,7 @@ on_gpu = functools.partial(permanent, method=Exact(device="cuda"))
 def _known(rng: np.random.Generator, n: int) -> Iterator[tuple[str, np.ndarray, float]]:
     """Matrices with their log permanents. Equal lines would be merged, so there are none."""
     count = sum((-1) ** k * (math.factorial(n) // math.factorial(k)) for k in range(n + 1))
-    yield "derangements", 1 - np.eye(n), math.log(count)
+    yield "derangements", families.derangements(n), math.log(count)
     rows, cols = rng.uniform(0.5, 2, (2, n))
     yield "rank one", np.outer(rows, cols), math.fsum(np.log(rows * cols)) + math.lgamma(n + 1)
     # Borchardt: the permanent of a Cauchy matrix C is det(C∘C) / det(C).

@@ -58,6 +58,8 @@ def call_everything():
             matperm.sample(weights, few, rng=few)
         for weights in forms_of(matrix) if size < 20 else ():
             matperm.count(weights, method=matperm.Exact(seconds=few * 100))
+            if not isinstance(weights, matperm.Weights) and np.shape(weights)[-2] == size:
+                matperm.signed_permanent(weights, workers=few)
 
 
 def test_after_precompile_no_call_needs_more_code(python):

@@ -54,7 +54,7 @@ def value(method, matrix=MATRIX):
             "sum_tiles",
             lambda method: value(method, Weights(MATRIX[:21], unmatched_rows=1, unmatched_cols=1)),
         ),
-        (square, "sum_residues", lambda method: count(MATRIX[2:, 2:] < 0.9, method, workers=1)),
+        (square, "sum_residues", lambda method: count(MATRIX[2:, 2:] < 0.6, method, workers=1)),
     ],
     ids=["value", "stack", "marginals", "partial", "count"],
 )
@@ -179,7 +179,7 @@ def interrupted(monkeypatch, formula, kernel, solve, method):
     ("kernel", "solve"),
     [
         ("sum_minors", lambda m: permanent(MATRIX, m, marginals=True, workers=1).marginals),
-        ("sum_residues", lambda m: float(count(MATRIX < 0.9, m, workers=1))),
+        ("sum_residues", lambda m: float(count(MATRIX < 0.6, m, workers=1))),
     ],
 )
 def test_a_run_begun_at_the_other_width_goes_on(tmp_path, monkeypatch, kernel, solve):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks.families import board
+from benchmarks.families import board, tangled
 from matperm import BudgetError, Estimate, Exact, Weights, count, permanent
 from matperm._kernels.lanes import WIDTH
 from matperm._planning import limit
@@ -21,7 +21,7 @@ from matperm._runtime.machine import usable_cores
 from matperm._runtime.work import Runner
 
 RNG = np.random.default_rng(0)
-BOARD = board(14, 14).toarray()
+BOARD = tangled(board(14, 14)).toarray()
 JOBS = {
     "value": (RNG.random((26, 26)), "exact", False),
     "marginals": (RNG.random((24, 24)), "exact", True),

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from benchmarks import families
 from matperm import BudgetError, Exact, permanent
 from matperm._algorithms.exact.glynn import gpu
 from tests.methods.exact.references import derangements, hard_matrices
@@ -52,7 +53,7 @@ def cuda():
 
 @pytest.mark.parametrize("n", [28, 31, 35])
 def test_derangements_on_a_card(cuda, n):
-    result, truth = permanent(1 - np.eye(n), cuda), math.log(derangements(n))
+    result, truth = permanent(families.derangements(n), cuda), math.log(derangements(n))
     assert result.log_interval[0] <= truth <= result.log_interval[1]
     assert abs(result.log_value - truth) < 1e-10
 

@@ -22,7 +22,7 @@ def test_small_problems_get_exact_values():
 
 
 def test_cheap_blocks_add_nothing_to_the_gap():
-    hard = 1 - np.eye(60)
+    hard = families.derangements(60)
     alone = bounds(hard)
     joined = bounds(sparse.block_diag([hard, np.ones((9, 9)), families.board(2, 300)]))
     added = math.lgamma(10) + known.log_tilings(2, 300)

@@ -7,11 +7,12 @@ import pytest
 from scipy import sparse
 
 from benchmarks import refit
+from benchmarks.families import derangements
 from matperm import Auto, Exact, WeightsError, permanent, plan
 from matperm._planning import estimation, machine
 from matperm._planning.forecast import Forecast
 
-MIXED = sparse.block_diag([np.ones((3, 3))] * 5 + [1 - np.eye(26), 1 - np.eye(70), np.eye(4)])
+MIXED = sparse.block_diag([np.ones((3, 3))] * 5 + [derangements(26), derangements(70), np.eye(4)])
 
 
 def summary(planned):

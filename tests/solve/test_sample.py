@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from benchmarks import families, known
-from matperm import Auto, BudgetError, Exact, InfeasibleError, Weights, permanent, sample
+from matperm import BudgetError, Exact, InfeasibleError, Weights, permanent, sample
 from tests.brute_force import assignments, random_problem
 from tests.methods.estimate.problems import chi_square_p_value, log_weights
 
@@ -50,7 +50,7 @@ def test_blocks_and_forced_pairs_go_back_to_their_places(method):
 
 
 def test_near_exact_draws_have_the_known_marginals():
-    draws = sample(families.board(32, 32), 400, Auto(seconds=1), rng=0)
+    draws = sample(families.board(32, 32), 400, "estimate", rng=0)
     assert draws.kind == "approximation"
     assert (np.sort(draws.columns) == np.arange(512)).all()
     assert_frequencies_match(draws.columns, known.board_marginals(32, 32))

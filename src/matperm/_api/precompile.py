@@ -21,6 +21,7 @@ from matperm._api.count import count
 from matperm._api.permanent import permanent
 from matperm._api.plan import plan
 from matperm._api.sample import sample
+from matperm._api.signed import signed_permanent
 from matperm._errors import InfeasibleError
 from matperm._kernels import build, cache, first_calls
 from matperm._kernels.arrays import Floats
@@ -142,6 +143,10 @@ def _planar_and_rooks() -> None:
     sample(grid, 1, "exact", rng=0, workers=1)
 
 
+def _signed() -> None:
+    signed_permanent(_dense(8, 8) * 1e3 ** np.arange(8)[:, None], workers=1)
+
+
 def _counts() -> None:
     for weights in (_dense(13, 13), _dense(21, 21), _dense(14, 40), _band(60, 2)):
         count(np.ceil(9 * weights), workers=1)
@@ -152,4 +157,13 @@ def _best() -> None:
 
 
 # The longest come first, so that the processes finish together.
-_SCENARIOS = (_bethe, _dense_exact, _estimates, _sparse_exact, _planar_and_rooks, _counts, _best)
+_SCENARIOS = (
+    _bethe,
+    _dense_exact,
+    _estimates,
+    _sparse_exact,
+    _planar_and_rooks,
+    _signed,
+    _counts,
+    _best,
+)

@@ -20,7 +20,7 @@ from matperm._runtime.work import Runner
 
 # Repeats are written out to find the blocks, so this bounds the memory.
 MOST_LINES_IN_ALL = 5000
-# A balanced matrix of n rows seldom has a relative error above the first times the second to the n.
+# A balanced matrix's relative error seldom passes this, times the growth for each row.
 _USUAL_ERROR, _USUAL_GROWTH = 5e-12, 1.35
 # Scaling cannot help a matrix whose magnitudes are within this ratio.
 _FLAT = 4.0

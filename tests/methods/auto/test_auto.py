@@ -37,18 +37,18 @@ def test_small_problems_are_exact():
     ],
 )
 def test_the_budget_picks_the_method(seconds, kind, method, confidence, printed):
-    result = permanent(1 - np.eye(28), Auto(seconds=seconds))
+    result = permanent(families.derangements(28), Auto(seconds=seconds))
     assert (result.kind, result.method, result.confidence) == (kind, method, confidence)
     assert printed in repr(result)
     assert result.log_interval[0] <= known.log_derangements(28) <= result.log_interval[1]
 
 
 def test_the_last_resort_is_the_modified_bethe_permanent():
-    board = families.board(40, 40)
+    board = families.tangled(families.board(40, 40))
     result = permanent(board, Auto(seconds=1e-3))
     assert result.log_value == pytest.approx(permanent(board, "modified_bethe").log_value)
     assert result.log_interval[0] == pytest.approx(permanent(board, "bethe").log_value, abs=0.01)
-    assert result.log_interval[1] > known.log_tilings(40, 40)
+    assert result.log_interval[1] > known.log_tilings(40, 40) + math.log(6)
     assert result.sweeps > 0
 
 
@@ -62,7 +62,9 @@ def test_the_last_resort_does_not_wait_for_convergence(monkeypatch):
 
 
 def test_blocks_get_different_methods():
-    matrix = sparse.block_diag([np.ones((3, 3)), 1 - np.eye(24), 1 - np.eye(60)])
+    matrix = sparse.block_diag(
+        [np.ones((3, 3)), families.derangements(24), families.derangements(60)]
+    )
     result = permanent(matrix)
     assert (result.kind, result.method) == ("estimate", "exact+estimate")
     truth = math.log(6) + known.log_derangements(24) + known.log_derangements(60)
@@ -71,7 +73,7 @@ def test_blocks_get_different_methods():
 
 
 def test_a_stack_shares_one_budget():
-    stack = np.broadcast_to(1 - np.eye(27), (40, 27, 27))
+    stack = np.broadcast_to(families.derangements(27), (40, 27, 27))
     assert permanent(stack[0], Auto(seconds=0.2)).kind == "exact"
     result = permanent(stack, Auto(seconds=0.2))
     assert result.method == "estimate"
@@ -97,7 +99,7 @@ def test_an_exact_run_that_overruns_gives_way_to_an_estimate(monkeypatch):
         raise BudgetError
 
     monkeypatch.setattr(Forecast, "run", overrun)
-    result = permanent(1 - np.eye(26))
+    result = permanent(families.derangements(26))
     assert result.kind == "estimate"
     assert result.log_value == pytest.approx(known.log_derangements(26), abs=0.01)
 
@@ -123,7 +125,7 @@ def test_flat_blocks_keep_the_bethe_marginals(monkeypatch):
 
 
 def test_marginals_of_a_large_board():
-    result = permanent(families.board(32, 32), Auto(seconds=0.4), marginals=True)
+    result = permanent(families.board(32, 32), Estimate(seconds=0.4, rng=0), marginals=True)
     errors = np.abs(result.marginals.toarray() - known.board_marginals(32, 32))
     assert result.kind == "estimate"
     assert errors.sum() / result.marginals.nnz < 0.012
@@ -189,7 +191,7 @@ def test_marginals_set_aside_a_run_that_did_not_converge(monkeypatch, failing):
         return Answer(math.nan, 0, unconverged=True, marginals=by_slot)
 
     monkeypatch.setattr("matperm._planning.marginals.answer_by", fail)
-    result = permanent(1 - np.eye(40), Auto(seconds=0.01), marginals=True)
+    result = permanent(families.derangements(40), Auto(seconds=0.01), marginals=True)
     assert np.abs(result.marginals - (1 - np.eye(40)) / 39).mean() < 0.01
     np.testing.assert_allclose(result.marginals.sum(axis=0), 1, atol=1e-6)
 

@@ -82,11 +82,11 @@ def test_each_member_of_a_stack_gets_the_whole_tolerance():
 
 
 def test_with_no_budget_the_interval_is_cut_to_the_proven_bounds():
-    board = families.board(40, 40)
+    board = families.tangled(families.board(40, 40))
     result, proven = permanent(board, Estimate(seconds=1e-6, rng=0)), bounds(board)
     assert proven.log_lower <= result.log_interval[0] <= result.log_value
     assert result.log_interval[1] == pytest.approx(proven.log_upper)
-    assert covers(result, known.log_tilings(40, 40))
+    assert covers(result, known.log_tilings(40, 40) + math.log(6))
 
 
 def test_runs_that_all_agree_still_claim_no_exactness():

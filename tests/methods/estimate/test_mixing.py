@@ -38,7 +38,7 @@ def test_marginals_of_frozen_regions_beat_belief_propagation(lattice):
     truth = known.planar_marginals(kasteleyn)
     errors = [
         abs(permanent(abs(kasteleyn), method, marginals=True).marginals - truth).max()
-        for method in (Auto(seconds=0.6), "bethe", "modified_bethe")
+        for method in (Estimate(seconds=0.6, rng=0), "bethe", "modified_bethe")
     ]
     assert errors[0] <= min(errors[1:])
 
@@ -58,7 +58,7 @@ def test_draws_of_frozen_regions_are_within_their_noise(lattice):
 
 def test_half_the_dominoes_of_a_large_diamond_lie_each_way():
     diamond = abs(families.aztec(64))
-    columns = sample(diamond, 20, rng=0).columns
+    columns = sample(diamond, 20, "estimate", rng=0).columns
     # Cells are numbered line by line, so partners in one line have the nearest numbers.
     assert (abs(columns - np.arange(4160)) <= 1).mean() == pytest.approx(0.5, abs=0.01)
 

@@ -106,10 +106,12 @@ def test_every_algorithm_agrees_with_enumeration(marginals):
         for name, option in options(opened, Goal(MARGINALS if marginals else VALUE)):
             seen.add(name)
             answer = option.run(SERIAL)
+            if answer is None and name == "rooks" and marginals:
+                continue  # Its quadrature is for larger blocks, and says so.
             assert abs(answer.log_value - truth.log_value) <= answer.below < 1e-10
             if marginals:
                 np.testing.assert_allclose(answer.marginals, by_slot, atol=1e-11)
-    assert seen == {"glynn", "partial glynn", "subsets", "tree"}
+    assert seen == {"glynn", "partial glynn", "subsets", "planar", "rooks", "tree"}
 
 
 def test_every_algorithm_counts():

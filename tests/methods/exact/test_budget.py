@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from benchmarks.families import board, regular
+from benchmarks.families import board, regular, tangled
 from matperm import Auto, BudgetError, Exact, Weights, count, permanent
 from matperm._algorithms.exact.tree import orders
 from matperm._algorithms.exact.tree.graph import merged
@@ -80,7 +80,7 @@ def test_bad_settings_are_refused(seconds):
 
 
 def board_block():
-    return OpenBlock(split(problem_of(Weights(board(18, 18)))), 0)
+    return OpenBlock(split(problem_of(Weights(tangled(board(18, 18))))), 0)
 
 
 def test_a_sparse_run_stops_at_its_limit_and_can_go_on():

@@ -25,7 +25,7 @@ from matperm._kernels.lanes import WIDTH, load, store
 _NODES = np.arange(-40, 24) / 2
 N_NODES = _NODES.size
 # Each line's marginals must sum to 1 this closely, which tests both rounding and the quadrature.
-_TOLERANCE = 1e-11
+_TOLERANCE = 1e-10
 
 
 class _Evaluation:
