@@ -171,7 +171,7 @@ def test_a_set_cannot_give_labels_their_order():
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_complex_input_is_not_sent_to_another_quantity(form):
-    with pytest.raises(WeightsError, match="another library") as refusal:
+    with pytest.raises(WeightsError, match="use signed_permanent") as refusal:
         Weights(form([[1, 1j]]))
     assert "magnitude" not in str(refusal.value)
     with pytest.raises(WeightsError, match=r"pass \.real"):
