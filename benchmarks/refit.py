@@ -25,7 +25,9 @@ from matperm._algorithms.exact.signed.sums import Batch
 from matperm._algorithms.exact.simplify import with_proportional_lines_equal
 from matperm._algorithms.exact.tree.graph import scan_work
 from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, Goal, OpenBlock, Work
-from matperm._algorithms.mcmc.ensemble import NO_SCORES, Ensemble, walk_from
+from matperm._algorithms.mcmc.annealing import integrate
+from matperm._algorithms.mcmc.chain import NO_SCORES, STEPS_PER_ROUND, make_chain, walk_from
+from matperm._algorithms.mcmc.ensemble import Ensemble
 from matperm._algorithms.scaling.beliefs import BETHE, iterate_scaling, starting_beliefs
 from matperm._algorithms.smc.choices import Guide, Prices
 from matperm._algorithms.smc.guide import make_guide
@@ -144,7 +146,25 @@ def chain(weights: WeightsLike, rounds: int) -> Trial:
     copies = Ensemble(opened(weights), 4_000_000, np.random.default_rng(0), SERIAL)
     start = copies.starts(1)[0]
     walk = functools.partial(walk_from, copies.chain, copies.schedule, NO_SCORES, rounds, start)
-    return walk, {"chain walk": 1, "chain step": float(walk()[1].steps.sum())}
+    return walk, {"chain walk": 1, "chain step": float(walk()[1].counts[1].sum())}
+
+
+def assigning(weights: WeightsLike) -> Trial:
+    source = opened(weights)
+    work = {"assigned slot": slot_count(source.block), "assigned row": source.padded.n_rows}
+    return lambda: OpenBlock(source.source, source.index).padded, work
+
+
+def chain_table(weights: WeightsLike) -> Trial:
+    padded = opened(weights).padded
+    return lambda: make_chain(padded, padded.logs.copy()), {"chain table slot": padded.logs.size}
+
+
+def annealing(weights: WeightsLike, rounds: int) -> Trial:
+    padded = (block := opened(weights)).padded
+    copies = Ensemble(block, 4_000_000, np.random.default_rng(0), SERIAL)
+    steps = STEPS_PER_ROUND * padded.n_cols * rounds
+    return lambda: integrate(padded, copies, rounds), {"chain step": steps, "annealing step": steps}
 
 
 HURRIED = matperm.Auto(seconds=1e-6)
@@ -189,6 +209,11 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "smc choice": lambda: smc_runs(uniform(500, 500), 200),
     "smc term": lambda: smc_runs(families.board(20, 20), 1000),
     "smc batch": lambda: smc_runs(uniform(10, 10), 1),
+    "assigned slot": lambda: assigning(particles(5000, 1.0)),
+    "assigned row": lambda: assigning(families.regular(np.random.default_rng(0), 50_000)),
+    "chain table slot": lambda: chain_table(uniform(500, 500)),
+    "annealing step": lambda: annealing(families.board(20, 20), 3000),
+    "rejection pick": lambda: exact("rejection", uniform(40, 2000), Goal(DRAWS, 50_000)),
     "chain walk": lambda: chain(uniform(10, 10), 1),
     "chain step": lambda: chain(uniform(30, 30), 10_000),
 }

@@ -29,6 +29,8 @@ class JPDAwithPermanent(JPDA):  # type: ignore[misc]
 
     Attributes:
         result: The last scan's ``matperm.Result``, whose ``kind`` says whether it was exact.
+        errors: For each track of the last scan, the 95% half-width of each hypothesis's
+            probability, in their order. It is None for a Bethe method.
     """
 
     method: str | Method = Property(
@@ -40,6 +42,7 @@ class JPDAwithPermanent(JPDA):  # type: ignore[misc]
     )
 
     result: Result | None = None
+    errors: dict[Track, list[float]] | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -79,7 +82,21 @@ class JPDAwithPermanent(JPDA):  # type: ignore[misc]
         probabilities = result.unmatched_rows[rows]
         if seen.any():
             probabilities[seen] = result.marginals[rows[seen], cols[seen]]
+        self.errors = _errors(hypotheses, result.marginal_error, rows, cols)
         return _reweighted(hypotheses, probabilities)
+
+
+def _errors(
+    hypotheses: Mapping[Track, MultipleHypothesis], by_pair: Any, rows: Any, cols: Any
+) -> dict[Track, list[float]] | None:
+    if by_pair is None:
+        return None
+    # A miss has what the track's detections leave, so it errs by no more than they do together.
+    errors, seen = np.minimum(by_pair.sum(axis=1), 1.0)[rows], cols >= 0
+    if seen.any():
+        errors[seen] = by_pair[rows[seen], cols[seen]]
+    flat = iter(errors.tolist())
+    return {track: [next(flat) for _ in options] for track, options in hypotheses.items()}
 
 
 def _hypothesis_weights(hypotheses: Mapping[Track, MultipleHypothesis]) -> tuple[Any, Any, Any]:

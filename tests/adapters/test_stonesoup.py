@@ -118,6 +118,9 @@ def test_a_crowd_beyond_the_budget_is_estimated():
     found = scan.probabilities(hurried)
     assert hurried.result.kind != "exact"
     np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-6)
+    widths = np.concatenate(list(hurried.errors.values()))
+    assert widths.min() > 0
+    assert np.abs(found - truth).max() < widths.max() <= 1
     loopy = scan.probabilities(JPDAwithLBP(scan))
     assert np.linalg.norm(found - truth) < np.linalg.norm(loopy - truth) / 2
 

@@ -248,6 +248,15 @@ def test_the_interval_is_not_presented_as_the_probabilities(cli):
     assert lines["marginals"] == "approximate, with no error bound"
 
 
+def test_estimated_marginals_report_their_error(cli):
+    np.save("heavy.npy", np.exp(3 * np.random.default_rng(0).standard_normal((30, 30))))
+    command = "marginals heavy.npy -m estimate --rtol 0.2 --marginal-error 0.02"
+    errors = np.array(json.loads(cli(f"{command} --json").out)["marginal_error"])
+    assert errors.shape == (30, 30)
+    assert 0 < errors.max() <= 0.02
+    assert "95% intervals is ±0.0" in "".join(cli(command).errors)
+
+
 def test_redirected_output_keeps_every_script(cli, monkeypatch):
     Path("names.csv").write_text(",a,b\n张,1,2\nZoë,3,4\n", "utf-8")
     monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "cp1252"))

@@ -99,7 +99,7 @@ def test_planning_leaves_a_generator_alone():
 
 
 def test_every_price_can_be_fitted_again():
-    assert list(refit.TRIALS) == list(machine.SECONDS_PER)
+    assert set(refit.TRIALS) == set(machine.SECONDS_PER)
     call, work = refit.TRIALS["block setup"]()
     assert call().log_value == pytest.approx(permanent(refit.uniform(8, 8)).log_value, abs=1e-12)
     assert work["block setup"] == 1

@@ -12,11 +12,13 @@ _NO_MARGINALS = np.empty(0)
 
 
 class Kind(enum.IntFlag):
-    """What sort of answer a block has, from the strongest. A member has all of its blocks'."""
+    """What sort of answer a block has. A member has all of its blocks'."""
 
     EXACT = enum.auto()
-    ESTIMATE = enum.auto()
+    ESTIMATE = enum.auto()  # By sequential Monte Carlo
     APPROXIMATION = enum.auto()
+    INTEGRAL = enum.auto()  # An estimate by thermodynamic integration
+    CORRECTED = enum.auto()  # An approximation with the loop correction
 
 
 class Answer(NamedTuple):
@@ -29,6 +31,7 @@ class Answer(NamedTuple):
     sweeps: int = 0
     unconverged: bool = False
     marginals: Floats | None = None  # By slot
+    marginal_error: Floats | None = None  # Their 95% half-widths, unless they are exact
 
 
 # An Answer as kernels write it. Records start as zeros.
@@ -63,6 +66,6 @@ def open_indices(answers: Answers) -> list[int]:
 
 
 def put_answer(blocks: Blocks, answers: Answers, index: int, answer: Answer) -> None:
-    answers.records[index] = answer[:-1]
+    answers.records[index] = answer[: len(ANSWER)]
     if answers.marginals.size:
         answers.marginals[slice(*slot_range(blocks, index))] = answer.marginals

@@ -16,7 +16,7 @@ from matperm._algorithms.answers import Answer
 from matperm._algorithms.assignment.best import Assignment, best_assignment
 from matperm._kernels.arrays import Floats, Indices
 from matperm._problem.blocks import Blocks, block_at, slot_range
-from matperm._runtime.work import Runner
+from matperm._runtime.work import Runner, once
 
 if TYPE_CHECKING:
     from matperm._algorithms.scaling.beliefs import Beliefs, Discount
@@ -56,29 +56,24 @@ class OpenBlock:
     def __init__(self, source: Blocks, index: int, member: int = 0) -> None:
         self.source, self.index, self.member = source, index, member
         self.block = block_at(source, index)
-        # On Python 3.11, ``cached_property`` would let only one thread work at a time.
-        self._assignment: Assignment | None = None
-        self._padded: Padded | None = None
 
     @property
     def positions(self) -> Indices:
         """Where each slot came from, among its member's positions."""
         return self.source.positions[slice(*slot_range(self.source, self.index))]
 
-    @property
+    @once
     def assignment(self) -> Assignment:
         """A best assignment, and the scaling that its duals give."""
-        self._assignment = self._assignment or best_assignment(self.block)
-        return self._assignment
+        return best_assignment(self.block)
 
-    @property
+    @once
     def padded(self) -> "Padded":
         """The block under that scaling, as a square matrix."""
         # A small call in a fresh process should not wait for this import.
         from matperm._algorithms.scaling.padded import pad_block
 
-        self._padded = self._padded or pad_block(self.block, self.assignment)
-        return self._padded
+        return pad_block(self.block, self.assignment)
 
     def scale(self, discount: "Discount", tolerance: float, work: int) -> "tuple[Beliefs, int]":
         """Go on from the last scaling to this one, in place. Return it, and the work done."""

@@ -10,7 +10,7 @@ from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.assignment.ranking import log_weight
 from matperm._algorithms.split import has_huge_logs
 from matperm._api.frames import Layout, layout_of, line_columns, table
-from matperm._api.values import WEAKEST, Values
+from matperm._api.values import Values, kind_and_method
 from matperm._kernels.arrays import Floats, Integers
 from matperm._problem.blocks import block_at
 from matperm._problem.split import find_blocks
@@ -73,7 +73,7 @@ def describe_blocks(values: Values) -> Blocks:
     order = np.argsort(np.unique(of_line, return_index=True)[1])
     numbered = np.argsort(order)[of_line].reshape(*values.weights.shape[:-2], n_rows + n_cols)
     logs = np.append(records["log_value"] + _offsets(values), blocks.logs[forced])
-    kinds = [WEAKEST[kind.bit_length()] for kind in records["kind"].tolist()]
+    kinds = [kind_and_method(kind, "exact")[0] for kind in records["kind"].tolist()]
     return Blocks(
         numbered[..., :n_rows],
         numbered[..., n_rows:],

@@ -10,8 +10,9 @@ from matperm._algorithms.interface import MARGINALS, VALUE, Goal
 from matperm._api.frames import layout_of
 from matperm._api.pipeline import execute
 from matperm._api.result import Marginals, Result
-from matperm._api.values import WEAKEST, Totals, Values, WholeValues
+from matperm._api.values import Values, WholeValues, kind_and_method
 from matperm._errors import ConvergenceError, option
+from matperm._kernels.arrays import Floats
 from matperm._planning.methods import Method, as_method
 from matperm._planning.planner import new_call
 from matperm._problem.infeasible import infeasible_error
@@ -19,11 +20,8 @@ from matperm._problem.problem import Problem, member_name, problem_of
 from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.work import Workers, runner_for
 
-# Where blocks may differ, the result names the method behind each kind among them.
-_METHOD_OF = {Kind.EXACT: "exact", Kind.ESTIMATE: "estimate", Kind.APPROXIMATION: "modified_bethe"}
-_SOURCES = ["+".join(map(_METHOD_OF.__getitem__, Kind(bits))) or "exact" for bits in range(8)]
 _GOALS = Goal(VALUE), Goal(MARGINALS)
-_ESTIMATED = Kind.ESTIMATE.value
+_ESTIMATED = (Kind.ESTIMATE | Kind.INTEGRAL).value
 
 
 def permanent(  # noqa: PLR0913
@@ -57,6 +55,7 @@ def permanent(  # noqa: PLR0913
     call = new_call(method, problem, _GOALS[bool(marginals)], runner_for(workers, progress))
     execute(values := (WholeValues if blocks else Values)(weights, call))
     totals = values.totals()
+    errors = values.marginal_errors(totals)
     records: Any = totals.records
     stack = weights.matrix.shape[:-2]
     if stack:
@@ -69,16 +68,18 @@ def permanent(  # noqa: PLR0913
     if (marginals or blocks) and (log_value.min(initial=0) if stack else log_value) == -np.inf:
         raise infeasible_error(weights, int(records["log_value"].argmin()))
     has_interval = method.kind != "approximation"
+    kind, ran = kind_and_method(kinds, method.kind or "exact")
     result = Result(
         log_value=log_value,
-        kind=method.kind or WEAKEST[kinds.bit_length()],
-        method=method.name if method.kind else _SOURCES[kinds],
+        kind=method.kind or kind,
+        method=ran if has_interval else method.name,
         log_interval=(log_value - below, log_value + above) if has_interval else None,
         confidence=(0.95 if kinds & _ESTIMATED else 1.0) if has_interval else None,
         sweeps=sweeps,
-        _marginals=_shaped_marginals(weights, problem, totals) if marginals else None,
+        _marginals=_shaped(weights, problem, totals.marginals) if marginals else None,
         _blocks=_described_blocks(values) if blocks else None,
         _layout=layout_of(weights),
+        _marginal_errors=None if errors is None else _shaped(weights, problem, errors),
     )
     if unconverged:
         member = int(records["unconverged"].argmax())
@@ -101,9 +102,9 @@ def _described_blocks(values: Values) -> Any:
     return describe_blocks(values)
 
 
-def _shaped_marginals(weights: Weights, problem: Problem, totals: Totals) -> Marginals:
+def _shaped(weights: Weights, problem: Problem, flat: Floats) -> Marginals:
     matrix, stored = weights.matrix, problem.values.shape[1]
-    stack, flat = matrix.shape[:-2], totals.marginals
+    stack = matrix.shape[:-2]
     pairs: Any = np.ascontiguousarray(flat[:, :stored])
     if isinstance(matrix, np.ndarray):
         pairs = pairs.reshape(matrix.shape)

@@ -20,6 +20,7 @@ from matperm._problem.weights import WeightsLike, as_weights
 from matperm._runtime.machine import describe_bytes
 
 _MOST_LINES = 20
+_ESTIMATES = "estimate", "thermodynamic_integration"
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def _cells(steps: list[Step]) -> tuple[str, str, str, str, str, str]:
         size if len(steps) == 1 else "others",
         entries if len(steps) == 1 else "",
         first.method,
-        ("up to " if first.method == "estimate" else "") + _time(sum(s.seconds for s in steps)),
+        ("up to " if first.method in _ESTIMATES else "") + _time(sum(s.seconds for s in steps)),
         _memory(max(step.bytes for step in steps)),
     )
 

@@ -120,6 +120,8 @@ def _estimates() -> None:
         permanent(weights, Estimate(rtol=0.2, rng=0), workers=1)
     permanent(_dense(50, 50), Estimate(rtol=0.2, rng=0), marginals=True, workers=1)
     sample(_dense(50, 50), 2, rng=0, workers=1)
+    sample(_dense(40, 900), 2, rng=0, workers=1)  # Its rows seldom collide.
+    permanent(_band(1000, 20), Estimate(seconds=0.1, rng=0), workers=1)  # It is integrated.
     for weights in (_dense(40, 40), _dense(40, 50) ** 8, _dense(8, 40, 40)):
         bounds(weights, workers=1)
     # With no time to estimate, the last resort is the Bethe value with bounds.

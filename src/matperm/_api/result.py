@@ -20,6 +20,8 @@ _LOG_LARGEST = math.log(sys.float_info.max)
 _LOG_SMALLEST = math.log(sys.float_info.min)
 # Enough digits that the largest log keeps its fraction.
 _PRECISE = decimal.Context(prec=340)
+# The exact algorithms keep each marginal within this.
+_MARGINAL_ROUNDING = 1e-10
 _ln = functools.cache(_PRECISE.ln)
 
 
@@ -50,6 +52,7 @@ class Result:
     _marginals: Marginals | None
     _blocks: "Blocks | None"
     _layout: Layout
+    _marginal_errors: Marginals | None = None  # None where they are all rounding errors
 
     def __init__(self, **fields: Any) -> None:
         # A frozen dataclass would spend a microsecond here, a tenth of a small call.
@@ -84,6 +87,25 @@ class Result:
         return self._asked_marginals().pairs
 
     @property
+    def marginal_error(self) -> Any:
+        """Half-widths that hold each true marginal 95% of the time, shaped like ``marginals``.
+
+        For an exact block they are its rounding error. A Bethe method asked by name gives None.
+        """
+        pairs = self.marginals
+        if self.log_interval is None:
+            return None
+        is_dense = isinstance(pairs, np.ndarray)
+        errors = (self._marginal_errors.pairs if self._marginal_errors else pairs * 0.0).copy()
+        # Huge logs leave more rounding than usual, and the value's interval shows how much.
+        width = np.subtract(*self.log_interval[::-1]) if self.kind == "exact" else np.zeros(())
+        if is_dense:
+            errors += _MARGINAL_ROUNDING + width[..., None, None]
+        else:
+            errors.data += _MARGINAL_ROUNDING + width
+        return errors
+
+    @property
     def unmatched_rows(self) -> Floats:
         """Each row's probability of staying unassigned."""
         return self._asked_marginals().rows
@@ -108,7 +130,7 @@ class Result:
                 a matrix. Sparse weights do so by default.
         """
         if (marginals := self._marginals) is not None:
-            return marginals_frame(marginals[:3], None, self._layout, long)
+            return marginals_frame(marginals[:3], self.marginal_error, self._layout, long)
         low, high = self.log_interval or (math.nan, math.nan)
         fields = {"log_value": self.log_value, "log_low": low, "log_high": high, "kind": self.kind}
         return members_frame(fields, np.shape(self.log_value))

@@ -34,8 +34,21 @@ from matperm._runtime.work import SERIAL, Runner
 _ROUNDING = 2 * EPSILON
 _FEWEST_SLOTS_PER_CHUNK = 512
 _NO_MARGINALS = np.empty((0, 0))
-# A kind's name goes by its highest bit. With no blocks, an answer is exact.
-WEAKEST = ["exact", *(str(kind.name).lower() for kind in Kind)]
+# The kind and the method that a result names for each sort of block, from the strongest.
+_NAMES = {
+    Kind.EXACT: ("exact", "exact"),
+    Kind.ESTIMATE: ("estimate", "estimate"),
+    Kind.INTEGRAL: ("estimate", "thermodynamic_integration"),
+    Kind.CORRECTED: ("approximation", "loop_corrected"),
+    Kind.APPROXIMATION: ("approximation", "modified_bethe"),
+}
+
+
+@functools.cache
+def kind_and_method(bits: int, default: str) -> tuple[str, str]:
+    """The weakest kind among the blocks, and all their methods."""
+    names = [name for kind, name in _NAMES.items() if kind & bits] or [(default, default)]
+    return names[-1][0], "+".join(method for _, method in names)
 
 
 class Totals(NamedTuple):
@@ -55,6 +68,7 @@ class Values(Outcomes):
 
     answers: Answers
     _pieces: list[Totals | int] | None = None  # An unfinished piece is its number of members.
+    _errors: Answers | None = None  # Once a block has inexact marginals, their half-widths
 
     def begin(self) -> list[int]:
         method, problem, _, _, _ = self.call
@@ -92,17 +106,31 @@ class Values(Outcomes):
 
     def put(self, index: int, cost: Cost, outcome: Answer) -> None:
         put_answer(self.blocks, self.answers, index, outcome)
+        if outcome.marginal_error is not None:
+            self._errors = self._errors or self.answers._replace(
+                marginals=np.zeros_like(self.answers.marginals)
+            )
+            self._errors.marginals[slice(*slot_range(self.blocks, index))] = outcome.marginal_error
 
-    def totals(self) -> Totals:
+    def marginal_errors(self, totals: Totals) -> Floats | None:
+        """``[member, position]``; None if no block has any but rounding errors."""
+        if self._errors is None:
+            return None
+        # Forced pairs get their marginal of 1 when the blocks are combined, so it is taken off.
+        np.add(self._errors.marginals, self.answers.marginals, out=self._errors.marginals)
+        errors = self.totals(self._errors).marginals
+        return np.subtract(errors, totals.marginals, out=errors)
+
+    def totals(self, answers: Answers | None = None) -> Totals:
         problem, marginals = self.call.problem, self.call.goal.marginals
         if self._pieces is None:
-            return _totals(problem, self.blocks, self.answers, marginals)
+            return _totals(problem, self.blocks, answers or self.answers, marginals)
         parts, late, first = [], None, 0
         for piece in self._pieces:
             if isinstance(piece, Totals):
                 parts.append(piece)
                 continue
-            late = late or _totals(problem, self.blocks, self.answers, marginals)
+            late = late or _totals(problem, self.blocks, answers or self.answers, marginals)
             own, first = slice(first, first + piece), first + piece
             parts.append(Totals(late.records[own], late.marginals[own]))
         return Totals(*concatenated(parts))

@@ -126,7 +126,8 @@ def marginals(given: Input, arguments: argparse.Namespace) -> Report:
     is_partial = weights.unmatched_rows is not None
     unmatched = (result.unmatched_rows, result.unmatched_cols) if is_partial else None
     if arguments.json and not arguments.output:
-        report.fields["marginals"] = pairs if isinstance(pairs, np.ndarray) else _sparse_json(pairs)
+        report.fields["marginals"] = _matrix_json(pairs)
+        report.fields["marginal_error"] = _matrix_json(result.marginal_error)
         report.fields.update(row_labels=given.labels.rows, col_labels=given.labels.cols)
     if arguments.json:
         report.fields["unmatched_rows"] = result.unmatched_rows
@@ -139,7 +140,9 @@ def marginals(given: Input, arguments: argparse.Namespace) -> Report:
     return report
 
 
-def _sparse_json(matrix: Any) -> dict[str, Any]:
+def _matrix_json(matrix: Any) -> Any:
+    if matrix is None or isinstance(matrix, np.ndarray):
+        return matrix
     pairs = matrix.tocoo()
     return {"shape": pairs.shape, "rows": pairs.row, "cols": pairs.col, "values": pairs.data}
 

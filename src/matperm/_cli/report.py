@@ -55,11 +55,20 @@ def result_report(result: Result, weights: Weights) -> Report:
 
 def marginals_report(result: Result, weights: Weights) -> Report:
     """The interval is the permanent's, and must not pass for that of the probabilities."""
-    report = result_report(result, weights)
+    report, trust = result_report(result, weights), _marginal_trust(result)
     for row in report.rows:
         row["trust"] = f"the permanent: {row['trust']}"
-        row["marginals"] = "exact" if result.kind == "exact" else "approximate, with no error bound"
+        row["marginals"] = trust
     return report
+
+
+def _marginal_trust(result: Result) -> str:
+    if result.kind == "exact":
+        return "exact"
+    if (errors := result.marginal_error) is None:
+        return "approximate, with no error bound"
+    largest = errors.max() if errors.size else 0.0
+    return f"approximate: the widest of their 95% intervals is ±{largest:.2g}"
 
 
 def _sure_digits(log: float, low: float, high: float) -> int:

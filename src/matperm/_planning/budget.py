@@ -25,6 +25,7 @@ class Task(NamedTuple):
     half_width: float  # The sampling error in the log to aim for
     seconds: float
     marginals: bool
+    marginal_error: float | None = None  # The half-width to aim for in each marginal
     seed: int = 0  # It is drawn when the task runs, so that planning leaves a Generator alone.
 
     @property
@@ -54,7 +55,7 @@ def share_out(share: Share) -> list[Task]:
     weights = np.sqrt(shares / np.bincount(members, shares)[members])
     half_widths, seconds = half_width_for(method.rtol) * weights, share.seconds * shares
     return [
-        Task(*parts, goal.marginals)
+        Task(*parts, goal.marginals, method.marginal_error)
         for parts in zip(blocks, half_widths.tolist(), seconds.tolist(), strict=True)
     ]
 

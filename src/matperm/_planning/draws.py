@@ -12,8 +12,8 @@ from matperm._errors import BudgetError, option
 from matperm._kernels.arrays import Indices
 from matperm._planning.batches import side_by_side
 from matperm._planning.budget import shares_of
+from matperm._planning.chains import round_seconds
 from matperm._planning.machine import whole_allowance
-from matperm._planning.marginals import round_seconds
 from matperm._planning.steps import BlockError, Cost, Share, Step
 from matperm._runtime.work import Runner
 

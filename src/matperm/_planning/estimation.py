@@ -1,62 +1,162 @@
-"""One block's whole answer: its estimate, the bounds if they are needed, and its marginals."""
+"""One block's inexact answer: an estimate where that has a chance, with bounds and marginals."""
 
-import functools
 import math
 
 import numpy as np
 
-from matperm._algorithms.answers import Answer
+from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.bethe.answer import MODIFIED
 from matperm._algorithms.bounds.proven import Ends, proven_bounds
-from matperm._algorithms.mcmc.ensemble import Ensemble
+from matperm._algorithms.mcmc import annealing
+from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
 from matperm._algorithms.scaling.beliefs import Discount
+from matperm._algorithms.smc import runs as smc
 from matperm._algorithms.smc.choices import Guide
 from matperm._algorithms.smc.guide import make_guide
 from matperm._algorithms.smc.interval import Mean, with_interval
 from matperm._algorithms.smc.order import row_order
 from matperm._algorithms.smc.population import references_of
-from matperm._algorithms.smc.runs import Allowance, Runs, choose_design, mean_of_runs
 from matperm._kernels.arrays import Floats, Indices
+from matperm._planning import chains, machine, smc_costs
 from matperm._planning.budget import Estimated, Task
-from matperm._planning.machine import seconds_of, whole_allowance
 from matperm._planning.marginals import marginals_of, marginals_seconds, propagate
-from matperm._planning.smc_costs import PRICES, least_seconds, most_bytes, setup_seconds
 from matperm._planning.steps import Cost
-from matperm._runtime.work import Runner
+from matperm._problem.blocks import slot_count
+from matperm._runtime.work import Runner, once
 
 # Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
 GUIDING = Discount(0.35)
 _TOLERANCE = 2e-4
 _SWEEP_SHARE = 0.15
-# Bounds come on top of a task's seconds, so that they do not change the value.
-BOUNDS_SHARE = 0.3
-# This is enough for the bounds to converge on most blocks.
-_LEAST_BOUNDS_SECONDS = 0.1
-# Proven bounds lie whole nats apart, and would not cut a narrower interval than this.
-_WIDE = 0.5
-_CHAIN_SCALING_SHARE = 1 / 16
+# Bounds, or an integration after runs that failed, get this share on top of a task's seconds.
+_RESCUE_SHARE = 0.3
+# This is enough for the bounds to converge on most blocks. An approximation gets the second figure.
+_LEAST_BOUNDS_SECONDS, _LEAST_APPROXIMATION_SECONDS = 0.1, 0.005
+# Proven bounds lie whole nats apart, and would not cut a narrower interval than this. On large
+# blocks they lie more than the second figure apart for each row.
+_WIDE, _WIDE_PER_ROW = 0.5, 0.1
 # Half the sum of the squared beliefs is about the most, in nats, by which the guide can undervalue
 # a mode. Below this sum, the fewest trials that the runs make would still meet it.
 _LEAST_TO_DROP_A_MODE = 10.0
+# Burn-in may take this share of a task's seconds, before the runs or before an integration.
+_BURN_IN_SHARE = 0.2
+# With this many rounds for its passes, an integration is already narrower than proven bounds.
+_FEWEST_ROUNDS = 64
+_NO_MEAN = Mean(-math.inf, math.inf)
 _UNBOUNDED = Ends(-math.inf, math.inf)
 
 
+def _approximation_seconds(task: Task) -> float:
+    slots = machine.BOUNDED_SLOWDOWN * slot_count(task.block)
+    work = machine.seconds_of({"bounds setup": 1, "propagated slot": slots})
+    return work + chains.assignment_seconds(task.block)
+
+
+def _least_integration_seconds(task: Task) -> float:
+    setup = chains.assignment_seconds(task.block) + chains.ensemble_setup_seconds(task.block)
+    rounds = rounds_through(SHORTEST_WINDOW // 2) + _FEWEST_ROUNDS
+    return (setup + rounds * chains.round_seconds(task.block, True)) / (1 - chains.SCALING_SHARE)
+
+
+def _can_run(task: Task) -> bool:
+    return smc_costs.least_seconds(task.block) <= task.seconds
+
+
+def _can_integrate(task: Task) -> bool:
+    """It needs no bounds, and so may have their time."""
+    return _least_integration_seconds(task) <= (1 + _RESCUE_SHARE) * task.seconds
+
+
+def can_estimate(task: Task) -> bool:
+    return _can_run(task) or _can_integrate(task)
+
+
+def cost_of(task: Task, must_estimate: bool) -> Cost:
+    """The pilot may still choose integration where the runs are in reach."""
+    slots = slot_count(task.block)
+    if _can_run(task) or (must_estimate and not _can_integrate(task)):
+        least, size = (
+            smc_costs.least_seconds(task.block),
+            smc_costs.most_bytes(task.block, task.seconds),
+        )
+        cost = Cost("estimate", max(task.seconds, least), size)
+    elif _can_integrate(task):
+        seconds = max(task.seconds, _least_integration_seconds(task))
+        cost = Cost("thermodynamic_integration", seconds, machine.SMC_BYTES_PER_SLOT * slots)
+    else:
+        size = machine.PROPAGATION_BYTES_PER_SLOT * machine.BOUNDED_SLOWDOWN * slots
+        cost = Cost("modified_bethe", _approximation_seconds(task), size)
+    return cost._replace(seconds=cost.seconds + marginals_seconds(task))
+
+
+def estimate(must_estimate: bool, task: Task, runner: Runner) -> Estimated:
+    """Unless it must estimate, a block that has no chance gets an approximation with bounds."""
+    work, mean = Estimation(task, runner), _NO_MEAN
+    if _can_run(task) or (must_estimate and not _can_integrate(task)):
+        mean = work.mean()
+    width = 2 * mean.half_width + mean.unseen
+    # Runs that failed or fell far short give way to an integration, though it has less time left.
+    if 2 * max(work.integration_width(), task.half_width) < width:
+        answer, is_statistical = work.integrated(), False
+    elif width < math.inf or must_estimate:
+        answer, is_statistical = work.from_mean(mean), width < math.inf and not mean.unseen
+    else:
+        answer, is_statistical = work.approximated(mean), False
+    spent = task.seconds - work.seconds_left
+    if task.marginals:
+        values, error = marginals_of(work)
+        answer = answer._replace(marginals=values, marginal_error=error)
+    return Estimated(answer, is_statistical, spent)
+
+
 class Estimation:
-    """The steps of one task."""
+    """The steps of one task, and what they share."""
 
     def __init__(self, task: Task, runner: Runner) -> None:
-        self.task, self.padded, self.seconds_left = task, task.opened.padded, task.seconds
-        self._runner = runner
+        self.task, self.padded, self._runner = task, task.opened.padded, runner
+        self._spent = chains.assignment_seconds(task.block)
 
-    @functools.cached_property
+    @once
     def modified(self) -> Answer:
         return propagate(MODIFIED, self.task.opened, self.task.seconds / 2)
 
-    @functools.cached_property
+    @once
     def ensemble(self) -> Ensemble:
-        work = whole_allowance("scaling update", _CHAIN_SCALING_SHARE * self.task.seconds)
+        work = machine.whole_allowance("scaling update", chains.SCALING_SHARE * self.task.seconds)
         rng = np.random.default_rng([self.task.seed, 1])
         return Ensemble(self.task.opened, work, rng, self._runner)
+
+    @property
+    def has_ensemble(self) -> bool:
+        return "ensemble" in vars(self)
+
+    @property
+    def seconds_left(self) -> float:
+        on_chains = chains.spent_on(self.ensemble, self.task.block) if self.has_ensemble else 0.0
+        return self.task.seconds - self._spent - on_chains
+
+    def mean(self) -> Mean:
+        """Of sequential runs; none are made if their pilot shows that integration is narrower."""
+        task, padded = self.task, self.padded
+        work = machine.whole_allowance("scaling update", _SWEEP_SHARE * task.seconds)
+        beliefs, done = task.opened.scale(GUIDING, _TOLERANCE, work)
+        self._spent += smc_costs.setup_seconds(padded.logs.size)
+        self._spent += machine.seconds_of({"scaling update": done})
+        guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows), smc_costs.PRICES)
+        # On a tiny budget, the check for dropped modes must not starve the runs that it checks.
+        least = (1 - _BURN_IN_SHARE) * self.seconds_left
+        references, rng = self._references(guide, beliefs.of_rows), np.random.default_rng(task.seed)
+        left = max(self.seconds_left, least)
+        allowance = smc.Allowance(task.half_width, left, smc_costs.PRICES, rng, self._runner)
+        with self._runner.bar("estimate", max(left, 0.0)) as advance:
+            runs = smc.Runs(guide, allowance, advance, references)
+            design = smc.choose_design(runs)
+            is_narrower = smc.likely_width(runs, design) <= max(
+                self.integration_width(), 2 * task.half_width
+            )
+            mean = smc.mean_of_runs(runs, design) if is_narrower else _NO_MEAN
+        self._spent += left - runs.cost_left
+        return mean
 
     def _references(self, guide: Guide, beliefs: Floats) -> list[Indices]:
         """Assignments from distant starts, before and after a short burn-in."""
@@ -66,43 +166,42 @@ class Estimation:
         groups = self.ensemble.early, self.ensemble.states
         return [references_of(guide, [self.padded.rows[held] for held in it]) for it in groups]
 
-    def mean(self) -> Mean:
-        task, padded = self.task, self.padded
-        work = whole_allowance("scaling update", _SWEEP_SHARE * task.seconds)
-        beliefs, done = task.opened.scale(GUIDING, _TOLERANCE, work)
-        left = task.seconds - setup_seconds(padded.logs.size) - seconds_of({"scaling update": done})
-        guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows), PRICES)
-        references, rng = self._references(guide, beliefs.of_rows), np.random.default_rng(task.seed)
-        allowance = Allowance(task.half_width, left, PRICES, rng, self._runner)
-        with self._runner.bar("estimate", max(left, 0.0)) as advance:
-            runs = Runs(guide, allowance, advance, references)
-            mean = mean_of_runs(runs, choose_design(runs))
-        self.seconds_left = runs.cost_left
-        return mean
+    def _rounds_left(self) -> float:
+        seconds = max(self.seconds_left, _RESCUE_SHARE * self.task.seconds)
+        return max(seconds / chains.round_seconds(self.task.block, True), _FEWEST_ROUNDS)
 
-    def bounds(self, seconds: float, marginals: Floats | None = None) -> Ends:
-        self.seconds_left -= seconds
-        return proven_bounds(self.padded, whole_allowance("scaling update", seconds), marginals)
+    def integration_width(self) -> float:
+        if not _can_integrate(self.task):
+            return math.inf
+        return annealing.likely_width(self.padded.n_cols, self._rounds_left())
 
-    def answer_from(self, mean: Mean, bounds_seconds: float) -> Estimated:
+    def integrated(self) -> Answer:
+        task, ensemble = self.task, self.ensemble
+        ensemble.burn_in(ensemble.rounds + _BURN_IN_SHARE * self._rounds_left())
+        enough = annealing.rounds_for(self.padded.n_cols, 2 * task.half_width)
+        rounds = max(min(self._rounds_left(), enough), _FEWEST_ROUNDS)
+        log_value, lower, upper = annealing.integrate(self.padded, ensemble, rounds)
+        self._spent += rounds * chains.round_seconds(task.block, True)
+        if upper - lower > _WIDE_PER_ROW * self.padded.n_rows:
+            proven = self._bounds(_LEAST_BOUNDS_SECONDS)
+            lower, upper = np.clip([lower, upper], *proven).tolist()
+        return Ends(lower, upper).around(log_value, Kind.INTEGRAL)
+
+    def from_mean(self, mean: Mean) -> Answer:
         is_wide = mean.half_width + mean.unseen > max(self.task.half_width, _WIDE)
-        ends = self.bounds(bounds_seconds) if is_wide else _UNBOUNDED
-        return self.finish(with_interval(mean, self.padded.rounding, ends), mean)
+        ends = self._bounds(_LEAST_BOUNDS_SECONDS) if is_wide else _UNBOUNDED
+        return with_interval(mean, self.padded.rounding, ends)
 
-    def finish(self, answer: Answer, mean: Mean) -> Estimated:
-        """Add the marginals, if they are wanted."""
-        if self.task.marginals:
-            marginals = marginals_of(self.task, self.modified, lambda: self.ensemble)
-            answer = answer._replace(marginals=marginals)
-        is_statistical = mean.half_width < math.inf and not mean.unseen
-        return Estimated(answer, is_statistical, self.task.seconds - self.seconds_left)
+    def approximated(self, mean: Mean) -> Answer:
+        modified = self.modified
+        ends = self._bounds(_LEAST_APPROXIMATION_SECONDS, modified.marginals)
+        # Wild runs and the modified Bethe permanent both err low, so the larger is the better.
+        if mean.log_value > modified.log_value:
+            return with_interval(mean, self.padded.rounding, ends)
+        return ends.around(modified.log_value, Kind.APPROXIMATION, modified.sweeps)
 
-
-def estimate_block(task: Task, runner: Runner) -> Estimated:
-    work = Estimation(task, runner)
-    return work.answer_from(work.mean(), max(BOUNDS_SHARE * task.seconds, _LEAST_BOUNDS_SECONDS))
-
-
-def cost_of(task: Task) -> Cost:
-    seconds = max(task.seconds, least_seconds(task.block)) + marginals_seconds(task)
-    return Cost("estimate", seconds, most_bytes(task.block, task.seconds))
+    def _bounds(self, least: float, marginals: Floats | None = None) -> Ends:
+        seconds = max(_RESCUE_SHARE * self.task.seconds, self.seconds_left / 2, least)
+        self._spent += seconds
+        work = machine.whole_allowance("scaling update", seconds)
+        return proven_bounds(self.padded, work, marginals)

@@ -11,21 +11,18 @@ from matperm._algorithms.bethe.answer import MODIFIED, PLAIN
 from matperm._algorithms.bethe.propagation import Settings, propagate_quickly
 from matperm._algorithms.bounds.many import bound_each
 from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.mcmc.marginals import usual_error
 from matperm._kernels.arrays import Floats, Integers
 from matperm._planning import machine
 from matperm._planning.batches import compiled_batches, view_of
 from matperm._planning.budget import Task
+from matperm._planning.estimation import can_estimate
 from matperm._planning.marginals import can_sample, modified_share, propagate
-from matperm._planning.smc_costs import least_seconds
 from matperm._planning.steps import Cost, Share, Step
-from matperm._problem.blocks import Block, Blocks, slot_count, slot_range
+from matperm._problem.blocks import Blocks, block_at, slot_count, slot_range
 
 # The bounds' sweeps may take this share of a block's time. Most of the rest cannot be cut.
 _SWEEP_SHARE = 0.4
-
-
-def can_estimate(block: Block, seconds: float) -> bool:
-    return least_seconds(block) <= seconds
 
 
 def fallback_batches(tasks: Sequence[Task]) -> list[list[int]]:
@@ -34,7 +31,7 @@ def fallback_batches(tasks: Sequence[Task]) -> list[list[int]]:
         {
             k: task.opened
             for k, task in enumerate(tasks)
-            if not can_estimate(task.block, task.seconds) and not can_sample(task)
+            if not can_estimate(task) and not can_sample(task)
         }
     )
 
@@ -71,9 +68,10 @@ def _approximate(marginals: bool, chunk: tuple[Blocks, Integers]) -> list[Answer
     if not marginals:
         return answers
     mixed = _mixed_marginals(blocks, modified)
+    own = [mixed[slice(*slot_range(blocks, index))] for index in range(len(answers))]
     return [
-        answer._replace(marginals=mixed[slice(*slot_range(blocks, index))])
-        for index, answer in enumerate(answers)
+        answer._replace(marginals=own[k], marginal_error=usual_error(block_at(blocks, k), own[k]))
+        for k, answer in enumerate(answers)
     ]
 
 

@@ -60,6 +60,13 @@ SECONDS_PER = {
     # The Markov chain: starting a walk, and one pick while its table is in the fastest cache.
     "chain walk": 1e-4,
     "chain step": 6e-9,
+    "chain table slot": 2e-8,
+    # What a step of thermodynamic integration adds to the chain's.
+    "annealing step": 3e-9,
+    # A best assignment, with the block's padded form.
+    "assigned slot": 4e-8,
+    "assigned row": 2e-6,
+    "rejection pick": 5e-9,
 }
 PROPAGATION_BYTES_PER_SLOT, SMC_BYTES_PER_SLOT = 100, 120
 # A population of this many bytes takes twice as long for each state.
@@ -103,7 +110,7 @@ def whole_allowance(operation: str, seconds: float) -> int:
     return round(min(seconds, _LONGEST_SECONDS) / SECONDS_PER[operation])
 
 
-def chain_step_seconds(n_entries: int) -> float:
+def chain_step_seconds(n_entries: float) -> float:
     """A pick slows as the table outgrows each cache, until it waits for memory every time."""
     slowdown = 1 + math.sqrt(n_entries / 1e5) + n_entries / 1.6e5
     return min(SECONDS_PER["chain step"] * slowdown, 1e-7)

@@ -1,6 +1,6 @@
 """The marginals of a block that is not exact: belief propagation's, then the chain's if it pays."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
@@ -9,20 +9,30 @@ from matperm._algorithms.bethe.answer import PLAIN, answer_by
 from matperm._algorithms.bethe.propagation import Settings
 from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.mcmc.chain import STEPS_PER_ROUND
-from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble
-from matperm._algorithms.mcmc.marginals import WALKS, Guess, blend, concentration, frequencies
+from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
+from matperm._algorithms.mcmc.marginals import (
+    WALKS,
+    Guess,
+    Marginals,
+    blend,
+    frequencies,
+    stuck_error,
+    usual_error,
+    widened,
+)
 from matperm._algorithms.scaling.beliefs import BETHE
 from matperm._kernels.arrays import Floats
 from matperm._planning import machine
 from matperm._planning.budget import Task
-from matperm._problem.blocks import Block
+from matperm._planning.chains import ensemble_setup_seconds, round_seconds
+from matperm._problem.blocks import Block, slot_count
 
-# Marginals come on top of a task's seconds, so that they do not change its value.
-_MARGINALS_SHARE = 0.5
-_FEWEST_ROUNDS, _MOST_ROUNDS = 48, 2**30
-# This fraction of the marginals' time is left for the chains once the block is scaled.
-_CHAIN_SHARE = 0.85
+# Marginals come on top of a task's seconds, so that they do not change its value. The chains get at
+# least the second share of that.
+_MARGINALS_SHARE, _LEAST_SHARE = 0.45, 0.25
+_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 2**30
+_LEAST_ROUNDS = 2 * rounds_through(SHORTEST_WINDOW)
+_LINE_SUM_ERROR = 0.01
 # The first guess gives the modified marginals these shares, by how many nats a row the modified
 # value gains. They are fitted to errors on the benchmark families.
 _GAINS, _SHARES = (0.001, 0.003, 0.03, 0.06), (0.0, 0.85, 0.85, 1.0)
@@ -30,8 +40,8 @@ _GAINS, _SHARES = (0.001, 0.003, 0.03, 0.06), (0.0, 0.85, 0.85, 1.0)
 _LARGE_GAIN, _GAIN_TOLERANCE, _GAIN_SHARE = 0.04, 1e-3, 0.05
 # This is enough for a Bethe method to converge on all but large geometric blocks.
 _LEAST_NEWTON_SECONDS = 0.25
-# Below this concentration for each unit of the error aimed for, no chain would improve the guess.
-_FLAT = 2.0
+# No chain would improve on a guess whose errors are below this multiple of the value's.
+_FLAT = 0.1
 
 
 def propagate(settings: Settings, opened: OpenBlock, seconds: float) -> Answer:
@@ -48,52 +58,95 @@ def marginals_seconds(task: Task) -> float:
     return _MARGINALS_SHARE * task.seconds if task.marginals else 0.0
 
 
-def round_seconds(block: Block) -> float:
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    optional = min(np.isfinite(block.row_unmatched).sum(), np.isfinite(block.col_unmatched).sum())
-    steps = STEPS_PER_ROUND * (max(n_rows, n_cols) + int(optional))
-    return steps * machine.chain_step_seconds(block.logs.size)
-
-
 def can_sample(task: Task) -> bool:
-    """Whether the task's marginals have time for the chains' fewest rounds."""
-    return task.marginals and _affordable_rounds(task) >= WALKS * _FEWEST_ROUNDS
+    """Whether the task's marginals have time to start the chains, and for their fewest rounds."""
+    seconds = marginals_seconds(task) - ensemble_setup_seconds(task.block)
+    return task.marginals and seconds >= _LEAST_ROUNDS * round_seconds(task.block)
 
 
-def _affordable_rounds(task: Task) -> float:
-    seconds = marginals_seconds(task) - machine.seconds_of({"chain walk": WALKS})
-    return _CHAIN_SHARE * seconds / round_seconds(task.block)
+class Chains(Protocol):
+    """The task's copies of the chain, which its value may have started already."""
+
+    task: Task
+
+    @property
+    def modified(self) -> Answer: ...
+
+    @property
+    def ensemble(self) -> Ensemble: ...
+
+    @property
+    def has_ensemble(self) -> bool: ...
+
+    @property
+    def seconds_left(self) -> float: ...
 
 
-def marginals_of(task: Task, modified: Answer, chains: Callable[[], Ensemble]) -> Floats:
-    """By slot. Without evidence that the chains have mixed, they are belief propagation's."""
-    guess, affordable = _first_guess(task, modified), _affordable_rounds(task)
-    is_flat = concentration(task.block, guess.plain) < _FLAT * task.half_width
-    is_final = guess.is_converged and (is_flat or not can_sample(task))
-    if is_final or not (ensemble := chains()).burn_in(affordable / 2):
-        return guess.plain + guess.share * guess.gap
-    wanted = (2 / max(task.half_width, 1e-9)) ** 2 * ensemble.spacing / SHORTEST_WINDOW
-    rounds = int(min(affordable - ensemble.rounds, wanted, _MOST_ROUNDS) / WALKS)
-    samples = frequencies(task.opened, ensemble, max(rounds, _FEWEST_ROUNDS))
-    if guess.is_converged:
-        return blend(task.block, samples, guess)
-    return np.asarray(sum(samples) / WALKS)
+def marginals_of(work: Chains) -> Marginals:
+    """Without evidence that the chains have mixed, they are belief propagation's."""
+    task, price = work.task, round_seconds(work.task.block)
+    guess, target = _first_guess(task, work.modified), task.marginal_error
+    is_enough = guess.error.max() < (target or _FLAT * task.half_width)
+    if guess.is_converged and (is_enough or not (work.has_ensemble or can_sample(task))):
+        return Marginals(guess.marginals, guess.error)
+    ensemble = work.ensemble
+
+    def rounds_left() -> float:
+        """What the value did not use is added only for a target, and what it overran is taken."""
+        spare = work.seconds_left if target else min(work.seconds_left, 0.0)
+        propagating = machine.seconds_of({"propagated slot": slot_count(task.block)})
+        seconds = marginals_seconds(task)
+        return max(seconds + spare - propagating, _LEAST_SHARE * seconds) / price
+
+    # The test of mixing decides whether the chains count at all, so it may take half.
+    ensemble.burn_in(ensemble.rounds + rounds_left() / 2)
+    if ensemble.separation > 1:
+        return widened(task.opened, guess, ensemble)
+    left = rounds_left()
+    wanted = (2 / max(target or task.half_width, 1e-9)) ** 2 * ensemble.spacing / SHORTEST_WINDOW
+    while True:
+        rounds = max(int(min(left, wanted, _MOST_ROUNDS) / WALKS), _FEWEST_ROUNDS)
+        samples = frequencies(task.opened, ensemble, rounds)
+        found, left = blend(task.block, samples, guess, ensemble.is_mixed), left - WALKS * rounds
+        if not ensemble.is_mixed:
+            return found._replace(error=np.maximum(found.error, stuck_error(task.opened, ensemble)))
+        if not target or found.error.max() <= target or left < 2 * WALKS * rounds:
+            return found
+        wanted = WALKS * rounds * 2 * (found.error.max() / target) ** 2
 
 
 def _first_guess(task: Task, modified: Answer) -> Guess:
     opened, seconds = task.opened, marginals_seconds(task)
     assert modified.marginals is not None
-    alone = Guess(modified.marginals, 0 * modified.marginals, 0, not modified.unconverged)
+    alone = _guess(task.block, modified.marginals, modified.marginals, 0.0)
     if alone.is_converged and _least_gain(opened, modified, _GAIN_SHARE * seconds) > _LARGE_GAIN:
+        return alone
+    if alone.is_converged and machine.seconds_of({"propagated slot": 2 * alone.plain.size}) > max(
+        seconds, _LEAST_NEWTON_SECONDS
+    ):
         return alone
     plain = propagate(PLAIN, opened, seconds / 2)
     assert plain.marginals is not None
-    if plain.unconverged:
+    if not _is_usable(task.block, plain.marginals):
         return alone
-    if modified.unconverged:
-        return Guess(plain.marginals, 0 * plain.marginals, 0)
+    if not alone.is_converged:
+        return _guess(task.block, plain.marginals, plain.marginals, 0.0)
     share = modified_share((modified.log_value - plain.log_value) / opened.padded.n_rows).item()
-    return Guess(plain.marginals, modified.marginals - plain.marginals, share)
+    return _guess(task.block, plain.marginals, modified.marginals, share)
+
+
+def _guess(block: Block, plain: Floats, better: Floats, share: float) -> Guess:
+    gap = better - plain
+    error = usual_error(block, plain + share * gap)
+    return Guess(plain, gap, share, error, _is_usable(block, better))
+
+
+def _is_usable(block: Block, marginals: Floats) -> bool:
+    """A run that was stopped early still serves if its rows and columns nearly agree."""
+    entries, of_rows, of_cols = np.split(marginals, [block.logs.size, -block.col_unmatched.size])
+    by_row = np.add.reduceat(entries, block.row_start[:-1]) + of_rows
+    by_col = np.bincount(block.cols, entries) + of_cols
+    return bool(np.abs(np.append(by_row, by_col) - 1).max() < _LINE_SUM_ERROR)
 
 
 def _least_gain(opened: OpenBlock, modified: Answer, seconds: float) -> float:

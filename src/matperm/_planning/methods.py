@@ -65,9 +65,12 @@ class _Budgeted(Method):
     rtol: float = 0.01
     seconds: float = 10
     rng: "Seed" = None
+    marginal_error: float | None = None
 
     def __post_init__(self) -> None:
-        for name, value in (("rtol", self.rtol), ("seconds", self.seconds)):
+        target = 1 if self.marginal_error is None else self.marginal_error
+        settings = {"rtol": self.rtol, "seconds": self.seconds, "marginal_error": target}
+        for name, value in settings.items():
             is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
             if not (is_number and 0 < value < math.inf):
                 raise ValueError(f"{name} must be a positive finite number, not {value!r}")
@@ -82,6 +85,8 @@ class Auto(_Budgeted):
         rtol: An estimate stops once its 95% interval is within this fraction of the value.
         seconds: The budget for the whole call, in one core's seconds by a fixed cost model.
         rng: A seed or a NumPy Generator; None for fresh randomness.
+        marginal_error: Marginals are refined, within the budget, until every 95% half-width is
+            below this. With None, ``rtol`` decides how long.
     """
 
     rng: "Seed" = 0
@@ -94,12 +99,14 @@ class Auto(_Budgeted):
 
 @dataclass(frozen=True)
 class Estimate(_Budgeted):
-    """An unbiased estimate, with a 95% interval.
+    """An estimate with a 95% interval, which is unbiased where sequential runs are the narrower.
 
     Attributes:
         rtol: Stop once the interval is within this fraction of the value on both sides.
         seconds: Or once this much work is done, in one core's seconds by a fixed cost model.
         rng: A seed or a NumPy Generator; None for fresh randomness.
+        marginal_error: Marginals are refined, within the budget, until every 95% half-width is
+            below this. With None, ``rtol`` decides how long.
     """
 
     name = "estimate"

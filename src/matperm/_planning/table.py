@@ -34,6 +34,7 @@ ALGORITHMS = (
     Algorithm("subsets", _ALL, "_algorithms.exact.subsets.candidate:subsets_candidate"),
     Algorithm("planar", _ALL, "_algorithms.exact.planar.candidate:planar_candidate"),
     Algorithm("rooks", (*_VALUES, COUNT), "_algorithms.exact.rooks.candidate:rooks_candidate"),
+    Algorithm("rejection", (DRAWS,), "_algorithms.rejection:rejection_candidate"),
     Algorithm("rescaled", _UNCOUNTED, "_algorithms.exact.simplify:rescaled_candidate"),
     Algorithm("pruned", _UNCOUNTED, "_algorithms.exact.simplify:pruned_candidate"),
     Algorithm("tree", _ALL, "_algorithms.exact.tree.candidate:tree_candidate"),

@@ -13,7 +13,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from matperm._kernels.interrupts import (
     Abandonment,
@@ -45,6 +45,17 @@ def _thread_pool(threads: int, process: int) -> Executor:
     )
     interruptibly(lambda: [pool.submit(all_started.wait) for _ in range(threads)])
     return pool
+
+
+class once(Generic[Outcome]):
+    """As ``functools.cached_property``, which in Python 3.11 lets one thread in at a time."""
+
+    def __init__(self, function: Callable[[Any], Outcome]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: Any, owner: object = None) -> Outcome:
+        outcome = vars(instance)[self._function.__name__] = self._function(instance)
+        return outcome
 
 
 class Runner(NamedTuple):

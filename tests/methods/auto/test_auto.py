@@ -10,8 +10,8 @@ from matperm._algorithms import interface
 from matperm._algorithms.answers import Answer
 from matperm._algorithms.bethe.answer import MODIFIED, PLAIN, answer_by
 from matperm._algorithms.bethe.propagation import Propagation
-from matperm._planning.best_effort import best_effort
 from matperm._planning.budget import Task
+from matperm._planning.estimation import estimate
 from matperm._planning.forecast import Forecast
 from matperm._problem.blocks import slot_count
 from matperm._runtime.work import SERIAL
@@ -135,7 +135,7 @@ def test_marginals_of_a_large_board():
     ("shape", "unmatched"), [((21, 21), None), ((22, 19), None), ((15, 17), 0.5)]
 )
 def test_a_stack_with_no_time_gets_the_last_resort_in_one_pass(monkeypatch, shape, unmatched):
-    monkeypatch.setattr("matperm._planning.best_effort.best_effort", None)
+    monkeypatch.setattr("matperm._planning.best_effort.estimate", None)
     rng, method = np.random.default_rng(0), Auto(seconds=1e-3)
     stack = np.exp(rng.uniform(0, 3, (130, 1, 1)) * rng.standard_normal((130, *shape)))
     weights = Weights(stack, unmatched_rows=unmatched, unmatched_cols=unmatched)
@@ -178,7 +178,7 @@ def test_marginals_run_each_bethe_method_at_most_once(monkeypatch, step, expecte
     opened = known.largest_open_block(families.particles(np.random.default_rng(0), 200, step))
     runs, converge = [], Propagation.converge
     monkeypatch.setattr(Propagation, "converge", lambda *call: runs.append(call) or converge(*call))
-    best_effort(Task(opened, 0.01, 0.05, True), SERIAL)
+    estimate(False, Task(opened, 0.01, 0.05, True), SERIAL)
     assert len(runs) == expected
 
 

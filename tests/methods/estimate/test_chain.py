@@ -53,7 +53,9 @@ def test_blend_moves_only_on_evidence(noise, expected):
     plain, gap, error = rng.random(500), 1e-3 * rng.random(500), 1e-2 * rng.standard_normal(500)
     samples = plain + error + noise * rng.standard_normal((8, 500))
     target = plain + error if expected == "truth" else plain
-    np.testing.assert_allclose(blend(block, samples, Guess(plain, gap, 0.0)), target, atol=2e-5)
+    np.testing.assert_allclose(
+        blend(block, samples, Guess(plain, gap, 0.0, error), True).values, target, atol=2e-5
+    )
 
 
 @pytest.mark.parametrize("rise", [0.01, -0.01, 100.0])

@@ -13,10 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.assignment.best import Scaling
-from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.scaling.beliefs import NEAR_BETHE
-from matperm._algorithms.scaling.padded import scaled_logs
+from matperm._algorithms.scaling.padded import Padded
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
@@ -24,7 +21,6 @@ from matperm._kernels.random import draw_seeds, random_bits, uniform
 
 # A round is about this many picks for each column.
 STEPS_PER_ROUND = 5
-_TOLERANCE = 1e-4
 STEPS_PER_CALL = 2**21
 
 NO_SCORES = np.empty(0)
@@ -76,15 +72,12 @@ class State(NamedTuple):
     anchoring: Floats  # One item
 
 
-def make_chain(opened: OpenBlock, scaling_work: int) -> tuple[Chain, Scaling]:
-    """Also return the scaling under which each row's weights are the chances of its picks."""
-    padded, (beliefs, _) = opened.padded, opened.scale(NEAR_BETHE, _TOLERANCE, scaling_work)
-    picks, row_sums = np.empty(padded.logs.size, _PICK), np.ones(padded.n_rows + 1)
-    weights = scaled_logs(padded, beliefs.scaling)
-    _fill_aliases(padded.row_start, np.exp(weights, out=weights), picks, row_sums)
+def make_chain(padded: Padded, logs: Floats) -> tuple[Chain, Floats]:
+    """For picks in proportion to these log weights, which are used up; and each row's log sum."""
+    picks, sums = np.empty(logs.size, _PICK), np.ones(padded.n_rows + 1)
+    _fill_aliases(padded.row_start, np.exp(logs, out=logs), picks, sums)
     picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]
-    scaling = Scaling(beliefs.scaling.rows + np.log(row_sums), beliefs.scaling.cols.copy())
-    return Chain(padded.row_start, padded.rows, picks), scaling
+    return Chain(padded.row_start, padded.rows, picks), np.log(sums)
 
 
 def new_state(chain: Chain, schedule: Schedule, held: Indices) -> State:
@@ -146,7 +139,7 @@ def draw_first_picks(chain: Chain, state: State, seed: int) -> int:
     """Return the first counter of the seed's stream that is still unused."""
     for row in range(state.ready.size):
         if chain.row_start[row] < chain.row_start[row + 1]:
-            _pick(chain, np.uint32(row), random_bits(seed, row), state.ready[row])
+            pick(chain, np.uint32(row), random_bits(seed, row), state.ready[row])
     return int(state.ready.size)
 
 
@@ -157,24 +150,26 @@ def run_worms(
     """Run the schedule once, from a seed and a counter. Return the next counter."""
     seed, clock = stream
     for kind in range(schedule.rates.size):
-        count, clock = int(schedule.rates[kind] + uniform(random_bits(seed, clock))), clock + 1
-        steps = 0
-        for _ in range(count):
-            length = _worm(chain, state, schedule.limits[kind], seed, clock)
-            clock, steps = clock + 1 + length, steps + length
+        count = int(schedule.rates[kind] + uniform(random_bits(seed, clock)))
+        # Worms start at evenly spaced columns, which covers the block well and suits the cache.
+        offset, spacing = uniform(random_bits(seed, clock + 1)), state.held.size / max(count, 1)
+        first = clock = clock + 2
+        for worm in range(count):
+            free = min(int((worm + offset) * spacing), state.held.size - 1)
+            clock += _worm(chain, state, (free, schedule.limits[kind]), seed, clock)
         counts[0, kind] += count
-        counts[1, kind] += steps
+        counts[1, kind] += clock - first
     return clock
 
 
 @hot
-def _worm(chain: Chain, state: State, limit: int, seed: int, clock: int) -> int:
-    """Return its length."""
+def _worm(chain: Chain, state: State, start: tuple[int, int], seed: int, clock: int) -> int:
+    """It starts at a column, with a limit. Return its length."""
     held, owner, trail, ready, anchors, anchoring = state
-    free = np.uint32(uniform(random_bits(seed, clock)) * held.size)
+    free, limit = np.uint32(start[0]), start[1]
     row, chance, pool = np.uint32(owner[free]), anchoring[0], ready.size - 1
     for length in range(1, limit + 1):
-        bits = random_bits(seed, clock + length)
+        bits = random_bits(seed, clock + length - 1)
         coin = uniform(random_bits(bits, 1)) if chance else 1.0
         if coin < chance:
             among_pool = int(uniform(bits) * (anchors.size - pool)) if row == pool else 0
@@ -182,7 +177,7 @@ def _worm(chain: Chain, state: State, limit: int, seed: int, clock: int) -> int:
             entry, col = anchor["entry"], anchor["col"]
         else:
             entry, col = ready[row]["entry"], ready[row]["col"]
-            _pick(chain, row, bits, ready[row])
+            pick(chain, row, bits, ready[row])
         step = trail[length - 1]
         step["col"], step["entry"], step["row"] = col, held[col], owner[col]
         held[col], owner[col], row = entry, row, np.uint32(owner[col])
@@ -195,7 +190,7 @@ def _worm(chain: Chain, state: State, limit: int, seed: int, clock: int) -> int:
 
 
 @hot
-def _pick(chain: Chain, row: np.uint32, bits: np.uint64, step: np.void) -> None:
+def pick(chain: Chain, row: np.uint32, bits: np.uint64, step: np.void) -> None:
     """An entry of the row, and its column. Each half of ``bits`` makes one of the two choices."""
     half, start = np.uint64(32), np.uint64(chain.row_start[row])
     degree = np.uint64(chain.row_start[row + np.uint32(1)]) - start

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from matperm._algorithms.assignment.best import best_assignment
+from matperm._algorithms.assignment.best import Scaling, best_assignment
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.chain import (
     NO_SCORES,
@@ -24,13 +24,15 @@ from matperm._algorithms.mcmc.chain import (
     make_chain,
     walk_from,
 )
-from matperm._algorithms.scaling.padded import Padded, by_entry
+from matperm._algorithms.scaling.beliefs import NEAR_BETHE
+from matperm._algorithms.scaling.padded import Padded, by_entry, scaled_logs
 from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.random import draw_seeds
 from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.work import SERIAL, Runner
 
 COPIES = 4
+_TOLERANCE = 1e-4
 _FIRST_WINDOW = 4
 SHORTEST_WINDOW = 16
 # An entry that the first copies never used counts as if they had used it this often.
@@ -45,7 +47,7 @@ _SPACING_MARGIN, _FOLDINGS_PER_DRAW = 1.5, 4
 # Short worms reach every nearly separate corner, and long ones move whole regions. The longest are
 # for long cycles, which take the square of their length to go round. The classes share a round's
 # steps like this.
-STEP_SHARES = np.array([0.3, 0.3, 0.4])
+_STEP_SHARES = np.array([0.3, 0.3, 0.4])
 _SHORT_LIMIT = 12
 _MOST_TRAIL = 2**22
 # Threads take longer than this many steps to wake.
@@ -57,11 +59,14 @@ class Ensemble:
     """Copies of the chain that walk side by side, and tune their schedule between windows.
 
     Attributes:
+        scaling: Under it, each row's weights are the chances of its picks.
         states: Each copy's assignment, as each column's entry.
         early: The same after its first window: plausible, but still in the mode of its start.
         window: The rounds of the last window.
         separation: How far apart the copies' mean scores were in it, in standard deviations.
         spacing: The rounds after which a copy has forgotten its slowest entry.
+        extremes: By entry, its least and greatest frequency among the copies in it.
+        lengths: The mean length of a worm of each class in it.
         rounds: The work done so far by all copies together.
     """
 
@@ -69,12 +74,14 @@ class Ensemble:
         self, opened: OpenBlock, scaling_work: int, rng: np.random.Generator, runner: Runner
     ) -> None:
         block, padded, self.rng, self.runner = opened.block, opened.padded, rng, runner
-        self.chain, self.scaling = make_chain(opened, scaling_work)
+        beliefs, self.scaling_work = opened.scale(NEAR_BETHE, _TOLERANCE, scaling_work)
+        self.chain, log_sums = make_chain(padded, scaled_logs(padded, beliefs.scaling))
+        self.scaling = Scaling(beliefs.scaling.rows + log_sums, beliefs.scaling.cols.copy())
         self.states, self.rounds, self.is_mixed = [padded.best] * (COPIES // 2), 0.0, False
         self.spacing, self.separation = SHORTEST_WINDOW, math.inf
         self._n_cols, self._scores = padded.n_cols, NO_SCORES
         # Lengths have a heavy tail, so each mean length counts one more worm of this length.
-        self._lengths = self._prior = np.minimum(self._limits(_FIRST_WINDOW), 2.0 * padded.n_cols)
+        self.lengths = self._prior = np.minimum(self._limits(_FIRST_WINDOW), 2.0 * padded.n_cols)
         self._walk(_FIRST_WINDOW)
         self.early, tallies = self.states, self._walk(2 * _FIRST_WINDOW)
         frequencies = np.mean([tally.visits for tally in tallies], axis=0) / self.window
@@ -86,21 +93,22 @@ class Ensemble:
         self.early = self.early + self.states[COPIES // 2 :]
 
     def burn_in(self, most_rounds: float, draws: int = 0) -> bool:
-        """Whether the copies came to agree. They walk through the shortest window in any case.
+        """Whether the copies came to agree. They walk one more window in any case.
 
         A short window can pass by luck. So the test goes on while it costs little beside ``draws``.
         """
         while True:
             rounds = self.rounds + 2 * COPIES * self.window
             is_enough = self.is_mixed and rounds > _TESTING_SHARE * draws * self.spacing
-            if self.window >= SHORTEST_WINDOW and (is_enough or rounds > most_rounds):
+            if self.window > _FIRST_WINDOW and (is_enough or rounds > most_rounds):
                 return self.is_mixed
             tallies = self._walk(2 * self.window)
-            if self.window < SHORTEST_WINDOW:
-                continue
             traces = np.array([tally.trace for tally in tallies])
-            self.separation, widest = _separation(traces), _frequency_range(tallies)
-            self.is_mixed = widest <= _FREQUENCY_RANGE and self.separation <= 1
+            self.separation, self.extremes = _separation(traces), _extremes(tallies)
+            # Two copies that differ widely in one entry show a mode of a few entries.
+            widest = float((self.extremes[1] - self.extremes[0]).max())
+            are_alike = widest <= _FREQUENCY_RANGE and self.separation <= 1
+            self.is_mixed = are_alike and self.window >= SHORTEST_WINDOW
             if self.is_mixed:
                 # Frequencies differ by the root of the autocorrelation time over the window.
                 of_entries = _SPACING_MARGIN * self.window * (widest / _FREQUENCY_RANGE) ** 2
@@ -114,8 +122,8 @@ class Ensemble:
 
     @property
     def schedule(self) -> Schedule:
-        steps = STEP_SHARES * STEPS_PER_ROUND * self._n_cols
-        return Schedule(steps / self._lengths, self._limits(self.window))
+        steps = _STEP_SHARES * STEPS_PER_ROUND * self._n_cols
+        return Schedule(steps / self.lengths, self._limits(self.window))
 
     def _limits(self, window: int) -> Integers:
         longest = min(STEPS_PER_ROUND * window * self._n_cols, _MOST_TRAIL)
@@ -128,21 +136,22 @@ class Ensemble:
         walks = runner.map(task, self.starts(len(self.states)), "burn-in")
         states, tallies = zip(*walks, strict=True)
         worms, taken = np.sum([tally.counts for tally in tallies], axis=0)
-        self.states, self._lengths = list(states), (taken + self._prior) / (worms + 1)
+        self.states, self.lengths = list(states), (taken + self._prior) / (worms + 1)
         self.rounds += taken.sum() / steps
         return tallies
 
 
 def rounds_through(window: int) -> int:
     """About the work of a burn-in whose last window is this long."""
-    return 2 * COPIES * window
+    return 2 * COPIES * window + 2 * _FIRST_WINDOW
 
 
-def _frequency_range(tallies: Sequence[Tally]) -> float:
-    """The most by which two copies differ in an entry. It shows a mode of a few entries."""
-    most = functools.reduce(np.maximum, (tally.visits for tally in tallies))
-    least = functools.reduce(np.minimum, (tally.visits for tally in tallies))
-    return float((most - least).max() / tallies[0].rounds[0])
+def _extremes(tallies: Sequence[Tally]) -> tuple[Floats, Floats]:
+    visits, rounds = [tally.visits for tally in tallies], np.float32(tallies[0].rounds[0])
+    least, most = (
+        functools.reduce(end, visits).astype(np.float32) for end in (np.minimum, np.maximum)
+    )
+    return least / rounds, most / rounds
 
 
 def _separation(traces: Floats) -> float:

@@ -19,6 +19,10 @@ from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import Block, slot_count
 
 WALKS = 8
+# Student's 97.5% point for the degrees of freedom that a smoothed variance has.
+_QUANTILE = 2.2
+# These make `usual_error` hold 95% of the entries on the benchmark families where they err most.
+_ERROR_FACTOR, _ERROR_POWER, _LEAST_SPREAD = 1.5, 1.5, 1e-3
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
 # Smaller marginals are tilted like this one, so that they do not limit the step.
@@ -28,12 +32,24 @@ _MOST_ITERATIONS = 2000
 
 
 class Guess(NamedTuple):
-    """The marginals ``plain + share * gap``, on the way from the plain ones to the modified."""
+    """The marginals ``plain + share * gap``, on the way from one method's to a better one's."""
 
     plain: Floats
     gap: Floats
     share: float
+    error: Floats  # 95% half-widths, by what is usual for such marginals
     is_converged: bool = True
+
+    @property
+    def marginals(self) -> Floats:
+        return self.plain + self.share * self.gap
+
+
+class Marginals(NamedTuple):
+    """By slot."""
+
+    values: Floats
+    error: Floats  # 95% half-widths
 
 
 def frequencies(opened: OpenBlock, ensemble: Ensemble, rounds: int) -> Iterator[Floats]:
@@ -43,26 +59,53 @@ def frequencies(opened: OpenBlock, ensemble: Ensemble, rounds: int) -> Iterator[
         yield opened.padded.by_slot(tally.visits / rounds, slot_count(opened.block))
 
 
-def concentration(block: Block, marginals: Floats) -> float:
-    """The largest sum of squares in a line. Bethe's relative error is a small part of that."""
-    squares = np.square(marginals[: block.logs.size])
-    by_row = np.add.reduceat(squares, block.row_start[:-1])
-    return float(max(by_row.max(), np.bincount(block.cols, squares).max()))
+def concentrations(block: Block, marginals: Floats) -> Floats:
+    """By slot, the larger sum of squares of its row and its column. Flat lines have little."""
+    squares, degrees = np.square(marginals[: block.logs.size]), np.diff(block.row_start)
+    by_row, by_col = (
+        np.add.reduceat(squares, block.row_start[:-1]),
+        np.bincount(block.cols, squares),
+    )
+    of_entries = np.maximum(np.repeat(by_row, degrees), by_col[block.cols])
+    return np.concatenate((of_entries, by_row, by_col))
 
 
-def blend(block: Block, samples: Iterable[Floats], first: Guess) -> Floats:
+def usual_error(block: Block, marginals: Floats) -> Floats:
+    """Half-widths for a Bethe method's marginals, which err by loops of likely entries."""
+    spread = np.sqrt((marginals * (1 - marginals)).clip(0) + _LEAST_SPREAD)
+    return np.asarray(_ERROR_FACTOR * concentrations(block, marginals) ** _ERROR_POWER * spread)
+
+
+def widened(opened: OpenBlock, guess: Guess, ensemble: Ensemble) -> Marginals:
+    """For chains that have not mixed. Any copy may be the one in the right mode."""
+    values, slots = guess.marginals, guess.plain.size
+    least, most = (opened.padded.by_slot(end, slots) for end in ensemble.extremes)
+    return Marginals(values, np.maximum(guess.error, np.maximum(most - values, values - least)))
+
+
+def stuck_error(opened: OpenBlock, ensemble: Ensemble) -> Floats:
+    """By slot: 1 where some copy always held the entry and another never did, and 0 elsewhere."""
+    least, most = ensemble.extremes
+    return opened.padded.by_slot(np.floor(most - least), slot_count(opened.block))
+
+
+def blend(block: Block, samples: Iterable[Floats], first: Guess, is_mixed: bool) -> Marginals:
     """Correct the first guess along its gap, in sharpness, and toward the samples' mean.
 
-    Every part has the right line sums, so the mix has too.
+    The first two rest on sums over the whole block. The last rests on each entry, and so needs
+    chains that are mixed in each. Every part has the right line sums, so the result has too.
     """
-    plain, gap, share, _ = first
+    plain, gap, share = first[:3]
     mean, squares, shares = np.zeros_like(gap), np.zeros_like(gap), []
-    logs, mean_logs = floored_logs(plain + share * gap), []
+    logs, mean_logs = floored_logs(first.marginals), []
     for count, sample in enumerate(samples, 1):
         mean_logs.append((sample * logs).sum())
         squares += (sample - mean) ** 2 * ((count - 1) / count)
         mean += (sample - mean) / count
         shares.append(((sample - plain) * gap).sum() / max(np.square(gap).sum(), 1e-100))
+    variances = np.divide(squares, len(shares) * (len(shares) - 1), out=squares)
+    if not first.is_converged:
+        return Marginals(mean, _QUANTILE * np.sqrt(_smoothed(variances, mean)))
     margin = _margin(shares)
     if margin < 1:
         share = np.clip(np.clip(share, np.mean(shares) - margin, np.mean(shares) + margin), 0, 1)
@@ -70,12 +113,33 @@ def blend(block: Block, samples: Iterable[Floats], first: Guess) -> Floats:
     rise, margin = float(np.mean(mean_logs) - (guess * logs).sum()), _margin(mean_logs)
     if abs(rise) > margin:
         guess = tilted(block, guess, logs, rise * (1 - (margin / rise) ** 2))
-    # James and Stein's shrinkage. Rival entries' noises are tied, which doubles the spread.
-    variances = squares / (len(shares) * (len(shares) - 1))
-    noise = variances.sum() + _SIGNIFICANT * 2 * math.sqrt(2 * np.square(variances).sum())
-    distance = np.square(mean - guess).sum()
-    blended: Floats = guess + (1 - noise / distance if distance > noise else 0) * (mean - guess)
-    return blended
+    return _shrunk(Marginals(guess, first.error), mean, variances, is_mixed)
+
+
+def _shrunk(guess: Marginals, mean: Floats, variances: Floats, is_mixed: bool) -> Marginals:
+    """James and Stein's shrinkage. The error mixes the mean's noise and the guess's bias."""
+    moves = np.square(mean - guess.values)
+    # Rival entries' noises are tied, which doubles the spread of the distance.
+    chance = 2 * math.sqrt(2 * np.square(variances).sum())
+    distance, noise = moves.sum(), variances.sum() + _SIGNIFICANT * chance
+    share = 1 - noise / distance if distance > noise and is_mixed else 0.0
+    most_bias = max(distance - variances.sum(), 0.0) + chance
+    variances = _smoothed(variances, mean)
+    biases = variances * (most_bias / max(variances.sum(), 1e-300))
+    if distance <= noise:
+        # The chains cannot see the bias, and so what is usual for the guess says more.
+        biases = np.minimum(biases, np.square(guess.error / _QUANTILE))
+    # A few entries have most of the bias, and those show it one by one.
+    biases += (moves - _SIGNIFICANT**2 * variances).clip(0)
+    error = _QUANTILE * np.sqrt(share**2 * variances + (1 - share) ** 2 * biases)
+    return Marginals(guess.values + share * (mean - guess.values), error)
+
+
+def _smoothed(variances: Floats, mean: Floats) -> Floats:
+    """A few walks say little of one entry's variance, so it is averaged with a pooled one."""
+    shape = (mean * (1 - mean)).clip(0)
+    pooled = variances.sum() / max(shape.sum(), 1e-300)
+    return np.asarray((variances + pooled * (shape + pooled)) / 2)
 
 
 def _margin(by_chain: list[float]) -> float:

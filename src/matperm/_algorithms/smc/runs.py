@@ -131,6 +131,7 @@ class Runs:
 class Design(NamedTuple):
     population: Population
     cost: float  # For one run
+    variance: float = math.inf  # Of one run's log, by the pilot's forecast
 
 
 class _Pilot(NamedTuple):
@@ -158,7 +159,17 @@ def choose_design(runs: Runs) -> Design:
         size = min(tame, 0.95 * affordable(FEWEST_RUNS))
     # However even a step looked, it needs enough trials for a rare surprise to show.
     fewest = min(2 * UNSEEN / half_width / _USUAL_RUNS, usual / 2)
-    return _design(runs, np.maximum(size * found.shares, fewest), found.filled)
+    design = _design(runs, np.maximum(size * found.shares, fewest), found.filled)
+    return design._replace(variance=state_variance / size)
+
+
+def likely_width(runs: Runs, design: Design) -> float:
+    """Of the interval in the log, if all that is left is spent; infinite if the runs are wild."""
+    count = runs.cost_left / design.cost
+    if count < FEWEST_RUNS - 2 or design.variance > 2 * _TAME_VARIANCE:
+        return math.inf
+    quantile = student_quantile(np.array([count - 1])).item()
+    return 2 * quantile * math.sqrt(math.expm1(design.variance) / count)
 
 
 def _design(runs: Runs, sizes: Floats, filled: float) -> Design:
@@ -174,17 +185,19 @@ def _run_pilot(runs: Runs) -> _Pilot:
     wanted = min(_TAME_VARIANCE, 8 * _USUAL_RUNS * (half_width / 2) ** 2)
     squares, freedom = np.zeros((2, state_costs.size))
     while found.variance >= wanted and (size := found.size * _PILOT_GROWTH) <= runs.largest:
-        population, cost = _design(runs, size * found.shares, found.filled)
+        population, cost, _ = _design(runs, size * found.shares, found.filled)
         if runs.cost_left - _PILOT_RUNS * cost < (1 - _PILOT_SHARE) * allowed:
             break
         outcomes = runs.make(population, _PILOT_RUNS, cost)
         squares, freedom = squares + outcomes.squares, freedom + outcomes.freedom
         shares = _best_shares(squares / np.maximum(freedom, 1), state_costs)
         found = _Pilot(size, math.inf, 1.0, shares)
-        if outcomes.logs.min() > -math.inf:
+        is_alive = outcomes.logs > -math.inf
+        if is_alive.sum() >= 2:
             full_cost = population.sizes @ population.state_costs
-            filled = (outcomes.costs.mean() - runs.idle_cost) / full_cost
-            variance = float(outcomes.logs.var(ddof=1))
+            filled = (outcomes.costs[is_alive].mean() - runs.idle_cost) / full_cost
+            # Runs that died out add their odds to the others' variance.
+            variance = float(outcomes.logs[is_alive].var(ddof=1) + 1 / is_alive.mean() - 1)
             if variance < wanted:
                 variance += runs.excess(population, outcomes.logs, cost)
             found = _Pilot(size, variance, float(filled), shares)

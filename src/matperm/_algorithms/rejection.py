@@ -1,0 +1,120 @@
+"""Exact draws where rows seldom collide: independent picks, begun again at each collision.
+
+Divide each column by its unmatched weight. An assignment then weighs the product of its rows'
+entries alone, so independent picks that happen to be distinct have the right distribution.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.interface import (
+    Allowance,
+    Candidate,
+    Goal,
+    OpenBlock,
+    Probe,
+    child_seed,
+)
+from matperm._algorithms.mcmc.chain import STEP, STEPS_PER_CALL, Chain, make_chain, pick
+from matperm._kernels.arrays import Indices, Integers, Records
+from matperm._kernels.compile import hot_kernel
+from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._kernels.random import draw_seeds, random_bits
+from matperm._problem.blocks import FREE, slot_count
+from matperm._runtime.work import Runner
+
+# A trial that makes this many draws knows their cost to about a fifth.
+_TRIAL_DRAWS = 24
+# With more collisions than this to be expected, too few attempts would succeed to be worth a trial.
+_MOST_COLLISIONS = 12.0
+
+
+class _Attempts(NamedTuple):
+    picked: Indices  # [draw, row of the padded block]: its column
+    stamps: Integers  # By column: the last attempt that took it
+    step: Records  # One item, for the pick
+    counts: Integers  # The draws, the attempts and the picks so far
+
+
+@dataclass(frozen=True)
+class _Rejection(Candidate):
+    chain: Chain | None = None
+    picks_per_draw: float = math.inf
+
+    def sharers(self, threads: int, slots: int) -> int:
+        return threads
+
+    def draw(self, runner: Runner, allowance: Allowance) -> Indices:
+        size, step = self.goal.draws, math.ceil(STEPS_PER_CALL / self.picks_per_draw)
+
+        def chunk(first: int) -> Indices:
+            rng = np.random.default_rng(child_seed(self.opened.seed, first))
+            assert self.chain is not None
+            return _attempt(self.opened, self.chain, min(step, size - first), rng, math.inf).picked
+
+        picked = np.concatenate(list(runner.local.map(chunk, range(0, size, step), "draws")))
+        n_rows, n_cols = self.opened.block.row_unmatched.size, self.opened.block.col_unmatched.size
+        if n_rows <= n_cols:
+            return np.where(picked < n_cols, picked, FREE)
+        # The padded block is the transpose, and the extra row takes its spare columns.
+        columns = np.full((size, n_rows + 1), FREE, np.int32)
+        np.put_along_axis(columns, np.minimum(picked, n_rows), np.arange(n_cols), axis=1)
+        return columns[:, :n_rows]
+
+
+def rejection_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
+    block = opened.block
+    short, long = sorted((block.row_unmatched, block.col_unmatched), key=len)
+    setup = {"assigned slot": slot_count(block), "chain table slot": slot_count(block)}
+    if (long == -np.inf).any() or not probe.affords(setup):
+        return None
+    padded, of_pool = opened.padded, np.zeros(opened.padded.n_cols)
+    of_pool[padded.cols[padded.pool_start :]] = padded.logs[padded.pool_start :]
+    logs = padded.logs - of_pool[padded.cols]
+    logs -= np.maximum.reduceat(logs, padded.row_start[:-1])[padded.rows]
+    weights = np.exp(logs[: padded.pool_start])
+    chances = weights / np.add.reduceat(weights, padded.row_start[:-2])[padded.rows[: weights.size]]
+    by_col = np.bincount(padded.cols[: weights.size], chances)
+    if (np.square(by_col).sum() - np.square(chances).sum()) / 2 > _MOST_COLLISIONS:
+        return Candidate(opened, goal, probed=setup)
+    chain, most = make_chain(padded, logs)[0], probe.allowance("rejection pick")
+    made, _, picks = _attempt(opened, chain, _TRIAL_DRAWS, np.random.default_rng(0), most).counts
+    probed = {**setup, "rejection pick": float(picks)}
+    if made < _TRIAL_DRAWS:
+        return Candidate(opened, goal, probed=probed)
+    work = {**setup, "rejection pick": picks / made * (made + goal.draws)}
+    size = 4.0 * goal.draws * short.size + chain.picks.nbytes
+    return _Rejection(opened, goal, work, size, probed, chain, picks / made)
+
+
+def _attempt(
+    opened: OpenBlock, chain: Chain, size: int, rng: np.random.Generator, most_picks: float
+) -> _Attempts:
+    picked = np.empty((size, opened.padded.n_rows), np.int32)
+    stamps, counts = np.zeros(opened.padded.n_cols, np.int64), np.zeros(3, np.int64)
+    attempts = _Attempts(picked, stamps, np.empty(1, STEP), counts)
+    while counts[0] < size and counts[2] < most_picks:
+        stop_if_abandoned()
+        pause = math.ceil(min(counts[2] + STEPS_PER_CALL, most_picks))
+        _attempt_until(chain, attempts, draw_seeds(rng, 1).item(), pause)
+    return attempts
+
+
+@hot_kernel
+def _attempt_until(chain: Chain, attempts: _Attempts, seed: int, pause: int) -> None:
+    picked, stamps, step, counts = attempts
+    made, attempt, picks = counts[0], counts[1], counts[2]
+    while made < len(picked) and picks < pause:
+        attempt, row = attempt + 1, 0
+        while row < picked.shape[1]:
+            pick(chain, np.uint32(row), random_bits(seed, picks), step[0])
+            col, picks = step[0]["col"], picks + 1
+            if stamps[col] == attempt:
+                break
+            stamps[col], picked[made, row] = attempt, col
+            row += 1
+        made += row == picked.shape[1]
+    counts[0], counts[1], counts[2] = made, attempt, picks
