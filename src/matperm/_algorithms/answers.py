@@ -66,6 +66,6 @@ def open_indices(answers: Answers) -> list[int]:
 
 
 def put_answer(blocks: Blocks, answers: Answers, index: int, answer: Answer) -> None:
-    answers.records[index] = answer[: len(ANSWER)]
+    answers.records[index] = answer[: len(ANSWER.names or ())]
     if answers.marginals.size:
         answers.marginals[slice(*slot_range(blocks, index))] = answer.marginals

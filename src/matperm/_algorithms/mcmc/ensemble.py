@@ -147,10 +147,8 @@ def rounds_through(window: int) -> int:
 
 
 def _extremes(tallies: Sequence[Tally]) -> tuple[Floats, Floats]:
-    visits, rounds = [tally.visits for tally in tallies], np.float32(tallies[0].rounds[0])
-    least, most = (
-        functools.reduce(end, visits).astype(np.float32) for end in (np.minimum, np.maximum)
-    )
+    visits, rounds = [tally.visits for tally in tallies], int(tallies[0].rounds[0])
+    least, most = functools.reduce(np.minimum, visits), functools.reduce(np.maximum, visits)
     return least / rounds, most / rounds
 
 

@@ -131,7 +131,7 @@ class Runs:
 class Design(NamedTuple):
     population: Population
     cost: float  # For one run
-    variance: float = math.inf  # Of one run's log, by the pilot's forecast
+    variance: float | None = None  # Of one run's log; None if no pilot run was affordable
 
 
 class _Pilot(NamedTuple):
@@ -160,11 +160,13 @@ def choose_design(runs: Runs) -> Design:
     # However even a step looked, it needs enough trials for a rare surprise to show.
     fewest = min(2 * UNSEEN / half_width / _USUAL_RUNS, usual / 2)
     design = _design(runs, np.maximum(size * found.shares, fewest), found.filled)
-    return design._replace(variance=state_variance / size)
+    return design._replace(variance=state_variance / size if found.size > 1 else None)
 
 
 def likely_width(runs: Runs, design: Design) -> float:
     """Of the interval in the log, if all that is left is spent; infinite if the runs are wild."""
+    if design.variance is None:
+        return 0.0  # Only a small or a dense block gets here, and on those the runs do better.
     count = runs.cost_left / design.cost
     if count < FEWEST_RUNS - 2 or design.variance > 2 * _TAME_VARIANCE:
         return math.inf
