@@ -33,6 +33,8 @@ _MARGINALS_SHARE, _LEAST_SHARE = 0.45, 0.25
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 2**30
 _LEAST_ROUNDS = 2 * rounds_through(SHORTEST_WINDOW)
 _LINE_SUM_ERROR = 0.01
+# Copies this near in their scores can correct sums over a block, though not yet single entries.
+_MOST_SEPARATION = 3.0
 # The first guess gives the modified marginals these shares, by how many nats a row the modified
 # value gains. They are fitted to errors on the benchmark families.
 _GAINS, _SHARES = (0.001, 0.003, 0.03, 0.06), (0.0, 0.85, 0.85, 1.0)
@@ -100,7 +102,7 @@ def marginals_of(work: Chains) -> Marginals:
 
     # The test of mixing decides whether the chains count at all, so it may take half.
     ensemble.burn_in(ensemble.rounds + rounds_left() / 2)
-    if ensemble.separation > 1:
+    if ensemble.separation > _MOST_SEPARATION:
         return widened(task.opened, guess, ensemble)
     left = rounds_left()
     wanted = (2 / max(target or task.half_width, 1e-9)) ** 2 * ensemble.spacing / SHORTEST_WINDOW

@@ -16,7 +16,11 @@ _drop_reference = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("Py_DecRef", ctypes.
 
 
 def detached(function: Callable[[], Outcome]) -> Outcome:
-    """Run it on a daemon thread, so that neither Ctrl-C nor the process's exit waits for it."""
+    """Run it on a daemon thread, so that neither Ctrl-C nor the process's exit waits for it.
+
+    It must not return SuperLU's factors: those leak unless the thread that made them frees them
+    (SciPy issue 15921).
+    """
     future: Future[Outcome] = Future()
 
     def run() -> None:

@@ -1,7 +1,9 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
+import scipy.sparse.linalg
 from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.special import xlogy
@@ -215,3 +217,21 @@ def test_published_power_grid(outside_data):
     pattern = Weights(read(outside_data / "large" / "662_bus.mtx").matrix != 0)
     assert permanent(pattern, "bethe").log_value == pytest.approx(266.6, abs=0.05)
     assert permanent(pattern, "modified_bethe").log_value == pytest.approx(340.1, abs=0.05)
+
+
+def test_factors_are_freed_by_the_thread_that_made_them(monkeypatch):
+    """SciPy leaks them otherwise."""
+    threads, splu = [], scipy.sparse.linalg.splu
+
+    class Watched:
+        def __init__(self, *arguments, **keywords):
+            self.solve, self.made_by = splu(*arguments, **keywords).solve, threading.get_ident()
+
+        def __del__(self):
+            threads.append((self.made_by, threading.get_ident()))
+
+    monkeypatch.setattr("scipy.sparse.linalg.splu", Watched)
+    monkeypatch.setattr("matperm._algorithms.bethe.newton.linear.FEWEST_SLOTS_FOR_LONG_STEPS", 0)
+    permanent(families.particles(np.random.default_rng(0), 1000, 0.45), "modified_bethe")
+    assert threads
+    assert all(made_by == freed_by for made_by, freed_by in threads)

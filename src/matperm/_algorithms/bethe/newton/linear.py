@@ -1,6 +1,5 @@
 """Solving a Newton step's equations: small ones in compiled code, and large ones with SciPy."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,12 +99,12 @@ def solve(system: System) -> Floats:
     # Minimum degree halves the fill where rows are long, but takes quadratic time on a hub.
     pays = matrix.nnz > _TERMS_FOR_MINIMUM_DEGREE * size and length.max() <= _LONGEST_PIVOT_ROW
     order: Any = "MMD_AT_PLUS_A" if pays else "COLAMD"
-    factorise = functools.partial(
-        splu, matrix, order, diag_pivot_thresh=0.01, relax=1, panel_size=2
-    )
+
+    def solve() -> Floats:
+        factors = splu(matrix, order, diag_pivot_thresh=0.01, relax=1, panel_size=2)
+        return np.asarray(factors.solve(system.rhs * scale))
+
     try:
-        factors = detached(factorise) if matrix.nnz >= FEWEST_SLOTS_FOR_LONG_STEPS else factorise()
+        return detached(solve) if matrix.nnz >= FEWEST_SLOTS_FOR_LONG_STEPS else solve()
     except RuntimeError:  # Rounding made it singular, and the next sweeps will change that.
         return np.zeros(size)
-    change: Floats = factors.solve(system.rhs * scale)
-    return change

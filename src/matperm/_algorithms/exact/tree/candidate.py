@@ -73,7 +73,8 @@ def tree_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | N
     if entries == n_rows * n_cols and (probe.has_candidate or n_cols > _WIDEST_GENERIC):
         return None
     guessed = 2 * search.WORK_PER_GUESSED_LEAF * (entries + twin.size)
-    if not probe.affords({"block setup": 1, _STEP: guessed}):
+    # The guess is of no use unless the run, which takes at least as long, fits too.
+    if not probe.affords({"block setup": 1, _STEP: 2 * guessed}):
         return None
     allowance, searched = probe.allowance(_STEP), 0.0
     if tree := search.first_guess(block, twin):
