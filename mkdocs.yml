@@ -34,6 +34,7 @@ nav:
       - usage.md
       - choosing.md
       - exact.md
+      - signed.md
       - estimates.md
       - bounds.md
       - bethe.md
@@ -49,6 +50,7 @@ nav:
       - examples/dominoes.md
       - examples/truncated_data.md
       - examples/replica_exchange.md
+      - examples/boson_sampling.md
   - Research:
       - theory.md
       - The paper, reproduced: paper.md

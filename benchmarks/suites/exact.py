@@ -48,12 +48,12 @@ def _against_fastest(work: str, ours: float, run_peer: Callable[..., float], tar
     return speedup(work, ours, times[fastest], fastest, target)
 
 
-def _at_most(work: str, ours: float, base: float, name: str, target: float) -> Row:
+def at_most(work: str, ours: float, base: float, name: str, target: float) -> Row:
     measured = f"**{ours / base:.2g} times**: {duration(ours)}; {name} {duration(base)}"
     return Row(work, measured, f"at most {target:g} times", ours <= target * base)
 
 
-def _within(work: str, call: Callable[[], object], target: float | None) -> Row:
+def within(work: str, call: Callable[[], object], target: float | None) -> Row:
     seconds = min(once(call), once(call))
     if target is None:
         return Row(work, duration(seconds))
@@ -68,13 +68,13 @@ def dense_rows(rng: np.random.Generator) -> Iterator[Row]:
         time_peer = lambda peer, a=a: best_time(lambda: peer(a), 0.1)  # noqa: E731
         yield _against_fastest(f"`uniform`, n = {n}", value, time_peer, target)
         marginals = best_time(lambda a=a: exact(a, marginals=True))
-        yield _at_most(f"all marginals, n = {n}", marginals, value, "the value", 4)
+        yield at_most(f"all marginals, n = {n}", marginals, value, "the value", 4)
     other = np.random.default_rng(1)
     partial = Weights(families.uniform(other, 19), unmatched_rows=1, unmatched_cols=1)
     for name, weights in (("n = 24", families.uniform(other, 24)), ("partial, n = 19", partial)):
         marginals = best_time(functools.partial(exact, weights, marginals=True))
         value = best_time(functools.partial(exact, weights))
-        yield _at_most(f"all marginals, {name}", marginals, value, "the value", 4)
+        yield at_most(f"all marginals, {name}", marginals, value, "the value", 4)
     stack = rng.random((100_000, 8, 8))
     yield _against_fastest(
         "a stack of 100,000 8×8, per matrix",
@@ -85,18 +85,18 @@ def dense_rows(rng: np.random.Generator) -> Iterator[Row]:
     for shape, rows in (((26, 26), 1), ((24, 60), 0)):
         weights = Weights(other.random(shape), unmatched_rows=rows, unmatched_cols=1)
         form = "partial" if rows else "rectangular"
-        yield _within(
+        yield within(
             f"`uniform`, {form}, {shape[0]}×{shape[1]}", functools.partial(exact, weights), None
         )
     whole = other.integers(1000, size=(10_000, 6, 6))
-    yield _within("`count` of 10,000 6×6 with entries below 1,000", lambda: count(whole), None)
+    yield within("`count` of 10,000 6×6 with entries below 1,000", lambda: count(whole), None)
     small, thewalrus = stack[0], _peers()["thewalrus"]
     times = best_time(lambda: permanent(small, "exact")), best_time(lambda: thewalrus(small))
-    yield _at_most("one 8×8 call", *times, "thewalrus", 4)
+    yield at_most("one 8×8 call", *times, "thewalrus", 4)
     pattern = rng.random((26, 26)) < 0.9
     count(pattern)
     times = best_time(lambda: count(pattern)), best_time(lambda: exact(pattern))
-    yield _at_most("`count`, dense 0/1, n = 26", *times, "the float", 6)
+    yield at_most("`count`, dense 0/1, n = 26", *times, "the float", 6)
 
 
 def tracking_rows() -> Iterator[Row]:
@@ -131,22 +131,22 @@ def _refused(weights: object) -> None:
 def _structured_rows(rng: np.random.Generator) -> Iterator[Row]:
     repeated = rng.random((4, 200))[np.arange(200) % 4]
     board = families.tangled(families.board(20, 20))
-    yield _within("200×200 with four distinct rows", lambda: exact(repeated), 1)
-    yield _within("`count(tangled(board(20, 20)))`", lambda: count(board), 5)
+    yield within("200×200 with four distinct rows", lambda: exact(repeated), 1)
+    yield within("`count(tangled(board(20, 20)))`", lambda: count(board), 5)
     other = np.random.default_rng(2)
     for name in ("underflow", "rank one"):
         weights = FORMS[name].make(other, 1000)
-        yield _within(f"the form `{name}`, 1,000×1,000", functools.partial(exact, weights), None)
+        yield within(f"the form `{name}`, 1,000×1,000", functools.partial(exact, weights), None)
     for n in (10**5, 10**6):
         band = sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(n, n)).tocsr()
-        yield _within(f"tridiagonal, {n:,} rows", functools.partial(exact, band), None)
+        yield within(f"tridiagonal, {n:,} rows", functools.partial(exact, band), None)
     for name, weights in (
         ("uniform", rng.random((45, 45))),
         ("regular", families.regular(rng, 100)),
         ("tangled(board(600, 600))", families.tangled(families.board(600, 600))),
     ):
         work = f"refusing `{name}`, n = {weights.shape[0]:,}"
-        yield _within(work, functools.partial(_refused, weights), 1)
+        yield within(work, functools.partial(_refused, weights), 1)
 
 
 def _public_rows(folder: Path) -> Iterator[Row]:
@@ -154,11 +154,9 @@ def _public_rows(folder: Path) -> Iterator[Row]:
     patterns = {path.stem: sparse.csr_array(io.mmread(path)) != 0 for path in paths}
     for name, target in (("chesapeake", 20), ("mesh1e1", 20), ("662_bus", None)):
         pattern = patterns.pop(name)
-        yield _within(
-            f"`count` of the pattern of {name}", functools.partial(count, pattern), target
-        )
+        yield within(f"`count` of the pattern of {name}", functools.partial(count, pattern), target)
     work = f"`count` of {len(patterns)} other SuiteSparse patterns, n ≤ 118, together"
-    yield _within(work, lambda: [count(pattern) for pattern in patterns.values()], 1)
+    yield within(work, lambda: [count(pattern) for pattern in patterns.values()], 1)
 
 
 def rows() -> Iterator[Row]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy.stats import entropy
+from scipy.stats import entropy, unitary_group
 
 import matperm
-from examples import dominoes, particle_tracking, replica_exchange, truncated_data
+from examples import boson_sampling, dominoes, particle_tracking, replica_exchange, truncated_data
 from examples import pattern_maximum_likelihood as patterns
 from tests.brute_force import enumerate_weights
 
@@ -109,3 +109,14 @@ def test_a_staircase_of_30_has_its_closed_form(rng):
         free -= expected[path]
     weights = allowed * np.outer(*rng.uniform(1, 10, (2, 30)))
     np.testing.assert_allclose(replica_exchange.swap_probabilities(weights), expected, atol=1e-9)
+
+
+def test_photons_bunch_and_their_probabilities_sum_to_one(rng):
+    unitary, entering = unitary_group.rvs(5, random_state=rng), [1, 1, 1, 1, 0]
+    leaving = boson_sampling.outputs(4, 5)
+    chances, errors = boson_sampling.probabilities(unitary, entering, leaving)
+    classical = boson_sampling.classical_probabilities(unitary, entering, leaving)
+    assert abs(chances.sum() - 1) < errors.sum() < 1e-11
+    assert classical.sum() == pytest.approx(1, abs=1e-13)
+    is_bunched = leaving.max(axis=1) == 4
+    np.testing.assert_allclose(chances[is_bunched] / classical[is_bunched], 24)

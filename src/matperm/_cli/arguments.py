@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import matperm
 from matperm._cli.terminal import flag
 from matperm._files.options import CHOICES
-from matperm._planning.methods import METHODS, as_method
+from matperm._planning.methods import METHODS, Exact, as_method
 
 if TYPE_CHECKING:
     from matperm._planning.methods import Method
@@ -66,6 +66,12 @@ COMMANDS = {
   matperm count graph.edges              # cycle covers
   matperm count graph.mtx --pattern --seconds none""",
     ),
+    "signed": Command(
+        "The permanent of a signed or complex matrix, with a bound on its error.",
+        """\
+  matperm signed unitary.npy
+  matperm signed unitary.csv --row-repeats 2,0,1 --col-repeats 1,1,1""",
+    ),
     "plan": Command(
         "What would run, with its time and memory. Runs none of it.",
         "  matperm plan weights.csv --method exact",
@@ -75,6 +81,7 @@ COMMANDS = {
         "  matperm precompile",
     ),
 }
+WITHOUT_METHODS = ("bounds", "signed")
 _FILES = (
     "Matrix Market, CSV, TSV, aligned text, xlsx, npy, npz, mat, JSON or an edge list, gzipped or "
     "not; - is standard input"
@@ -95,7 +102,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         bare = _Parser(prog, description=COMMANDS[command].summary)
         return bare.parse_args(words, argparse.Namespace(command=command))
     parser = build_parser(command, prog)
-    if command != "bounds":
+    if command not in WITHOUT_METHODS:
         # Which settings exist depends on the method, and loading a method takes half a second.
         scout = _Parser(prog, add_help=False, allow_abbrev=False)
         scout.add_argument("-m", "--method", choices=METHODS)
@@ -130,7 +137,7 @@ def _why_unknown(word: str, command: str, parser: argparse.ArgumentParser) -> st
         return f"{command} takes one file, but {word!r} follows it"
     methods = (
         _methods_with(word.replace("--no-", "--"))
-        if command not in ("bounds", "count", "sample")
+        if command not in (*WITHOUT_METHODS, "count", "sample")
         else []
     )
     if methods:
@@ -156,7 +163,7 @@ def build_parser(command: str, prog: str) -> argparse.ArgumentParser:
     parser.add_argument("files", metavar="FILE", nargs=1 if takes_one else "+", help=_FILES)
     parser.add_argument("--version", action="version", version=f"matperm {matperm.__version__}")
     _add_running(parser, command)
-    _add_weights(parser)
+    (_add_signed if command == "signed" else _add_weights)(parser)
     _add_reading(parser)
     return parser
 
@@ -165,7 +172,7 @@ def _add_running(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument
     if command == "count":
         add("-m", "--method", choices=["exact"], help="--method exact --help lists its settings")
-    elif command != "bounds":
+    elif command not in WITHOUT_METHODS:
         add(
             "-m",
             "--method",
@@ -208,6 +215,23 @@ def _add_weights(parser: argparse.ArgumentParser) -> None:
         "or a file of one number for each row",
     )
     add("--unmatched-cols", metavar="W", help="the same for columns; give both or neither")
+
+
+def _add_signed(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    parser.set_defaults(
+        log=False, pattern=False, abs=False, unmatched_rows=None, unmatched_cols=None
+    )
+    add("--row-repeats", type=_repeats, metavar="N,N", help="how often each row occurs")
+    add("--col-repeats", type=_repeats, metavar="N,N", help="the same for columns")
+    limit = "refuse a job that would take longer, or none (default: %(default)s)"
+    add("--seconds", type=_number, default=Exact.seconds, metavar="X", help=limit)
+
+
+def _repeats(text: str) -> list[int]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of whole numbers, such as 2,0,1")
+    return list(map(int, text.split(",")))
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:

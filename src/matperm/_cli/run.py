@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import matperm
-from matperm._cli.arguments import COMMANDS, UsageError, method_of
+from matperm._cli.arguments import COMMANDS, WITHOUT_METHODS, UsageError, method_of
 from matperm._cli.commands import RUN, load, options_of
-from matperm._cli.report import Printer
+from matperm._cli.report import Printer, Report
 from matperm._cli.terminal import as_options, complain, describe
 from matperm._errors import BudgetError, message_of
 from matperm._files.options import suffix_of
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         for file in arguments.files:
             name = "standard input" if file == "-" else file
             try:
-                report = RUN[arguments.command](load(file, arguments), arguments)
+                report = _answer(file, arguments)
             except BrokenPipeError:
                 raise
             except Exception as error:
@@ -47,6 +47,14 @@ def run(arguments: argparse.Namespace) -> int:
             else:
                 printer.success(file, report)
     return status
+
+
+def _answer(file: str, arguments: argparse.Namespace) -> Report:
+    if arguments.command != "signed":
+        return RUN[arguments.command](load(file, arguments), arguments)
+    from matperm._cli.signed import signed
+
+    return signed(file, arguments)
 
 
 def _explain(error: Exception, file: str, command: str) -> str:
@@ -62,7 +70,7 @@ def _prepare(arguments: argparse.Namespace) -> None:
     """Refuse bad options once, and before any long work."""
     try:
         options_of(arguments)
-        if arguments.command != "bounds":
+        if arguments.command not in WITHOUT_METHODS:
             arguments.method = method_of(arguments)
     except (ValueError, TypeError) as error:
         raise UsageError(as_options(message_of(error))) from None

@@ -26,6 +26,9 @@ _TINY_EXPONENT = re.compile(r"-(?<=[eE]-)0*(?:[3-9]\d\d|[1-9]\d{3})")
 _OUT_OF_RANGE = re.compile(r"[+-]?[\d.]+[eE][+-]?\d{4,}|\d{4900,}")
 # Spreadsheet errors, fractions and numbers out of range are refused, and never taken for labels.
 _FAULTY = re.compile(rf"#[A-Z/0]+[!?]|[+-]?\d+ ?/ ?\d+|{_OUT_OF_RANGE.pattern}")
+# A lone i or j is more likely a label.
+COMPLEX = re.compile(r"\(?[-+.\de ]*[\d.] ?\*?(?:[ij]|im)\)?", re.IGNORECASE)
+USE_SIGNED = "use signed_permanent, or 'matperm signed FILE'"
 _WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
 _GROUPED = {
     mark: re.compile(
@@ -126,6 +129,8 @@ def not_a_number(cell: str, mark: str) -> str:
     if _OUT_OF_RANGE.fullmatch(cell):
         limit = f"{quoted(cell)} is past the limit of 1e±{_MAX_EXPONENT}"
         return f"{limit} (give logs, with " + option(log=True) + ")"
+    if COMPLEX.fullmatch(cell):
+        return f"{quoted(cell)} is not a real number (for complex entries {USE_SIGNED})"
     return f"{quoted(cell)} is not a number"
 
 

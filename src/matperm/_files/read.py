@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 
 from matperm._errors import WeightsError, message_of, option
 from matperm._files import binary
+from matperm._files.complex_table import read_complex_table
 from matperm._files.contents import Contents
 from matperm._files.edges import read_edge_text, read_edges
 from matperm._files.grid import Grid
 from matperm._files.matrix_market import BANNER, read_matrix_market
-from matperm._files.numbers import is_text
+from matperm._files.numbers import USE_SIGNED, is_text
 from matperm._files.options import Options, suffix_of
 from matperm._files.table import read_table
 from matperm._files.text import decode, delimited_grid, json_grid, literal_grid
@@ -35,7 +36,7 @@ _SUFFIXES = {
     **dict.fromkeys((".mtx", ".mm"), "mtx"),
     ".json": "json",
 }
-OTHER_MATRIX = (
+OTHER_MATRIX = f"for this matrix {USE_SIGNED}; " + (
     option(abs=True) + " and " + option(pattern=True) + " give another matrix's permanent"
 )
 _JSON_START = re.compile(r'\s*(\[\s*\[|\{\s*")')
@@ -127,12 +128,13 @@ def read(  # noqa: PLR0913
         raise WeightsError(f"{_name(source) or 'the file'}: " + message_of(error)) from None
 
 
-def read_contents(source: Source, options: Options) -> Contents:
+def read_contents(source: Source, options: Options, is_signed: bool = False) -> Contents:
+    """With ``is_signed``, entries may be complex."""
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
-            return read_contents(file, options)
-    contents = _parse(_read_bytes(source), suffix_of(PurePath(_name(source))), options)
-    return _transformed(contents, options)
+            return read_contents(file, options, is_signed)
+    contents = _parse(_read_bytes(source), suffix_of(PurePath(_name(source))), options, is_signed)
+    return _transformed(contents, options, is_signed)
 
 
 def weights_of(
@@ -182,10 +184,11 @@ def _read_at_most(stream: IO[bytes], limit: int, complaint: str) -> bytes:
     return b"".join(pieces)
 
 
-def _parse(data: bytes, suffix: str, options: Options) -> Contents:
+def _parse(data: bytes, suffix: str, options: Options, is_signed: bool) -> Contents:
     """Binary files and Matrix Market say what they are, whatever their names."""
     form = options.format or ("edges" if options.bipartite else _SUFFIXES.get(suffix))
-    read_grid = read_edges if form == "edges" else read_table
+    read_dense = read_complex_table if is_signed else read_table
+    read_grid = read_edges if form == "edges" else read_dense
     if not data:
         raise WeightsError("it is empty")
     if data.startswith(b"\x93NUMPY"):
@@ -210,7 +213,7 @@ def _parse(data: bytes, suffix: str, options: Options) -> Contents:
     if grid is None:
         if form == "edges":
             return read_edge_text(text, options)
-        return read_table(delimited_grid(text, options), options)
+        return read_dense(delimited_grid(text, options), options)
     # In JSON and in literals, numbers are never labels unless the user says so.
     has_words = any(map(is_text, next(grid.rows()).cells)) if options.skip == 0 else False
     if not (has_words or options.header or options.row_labels):
@@ -221,7 +224,7 @@ def _parse(data: bytes, suffix: str, options: Options) -> Contents:
     return contents if contents.pairs else contents._replace(**labels)
 
 
-def _transformed(contents: Contents, options: Options) -> Contents:
+def _transformed(contents: Contents, options: Options, is_signed: bool) -> Contents:
     values = contents.values
     if values.dtype.kind in "fc" and np.isnan(values).any():
         if options.empty is None:
@@ -234,7 +237,7 @@ def _transformed(contents: Contents, options: Options) -> Contents:
         values = (values != 0).astype(float)
     elif options.abs:
         values = np.abs(values.astype(np.int64) if values.dtype.kind == "i" else values)
-    elif values.dtype.kind == "c":
+    elif values.dtype.kind == "c" and not is_signed:
         if values.imag.any():
             place = contents.place(int((values.imag != 0).argmax()))
             raise WeightsError(f"{place} is complex, but weights must be real; " + OTHER_MATRIX)

@@ -14,7 +14,7 @@ import numpy as np
 
 from matperm._errors import WeightsError, option
 from matperm._files.grid import Body, Grid, Layout, Row, text_of, typed_grid
-from matperm._files.numbers import floats_suffice, is_number, is_text
+from matperm._files.numbers import COMPLEX, floats_suffice, is_number, is_text
 from matperm._files.options import Options
 
 _MAX_LINES = 50_000_000
@@ -199,14 +199,16 @@ def literal_grid(text: str, options: Options) -> Grid | None:
     """Numbers in brackets, as Python, NumPy, MATLAB, Julia and Mathematica write a matrix."""
     if TWO_TUPLES.match(text) or not (literal := _LITERAL.fullmatch(text)):
         return None
-    inside = literal[1].translate(str.maketrans("{(}),", "[[]] ")).replace("*^", "e")
+    # Python puts each complex number in brackets of its own.
+    inside = re.sub(r"\(([^\s(),]+j)\)", r"\1", literal[1])
+    inside = inside.translate(str.maketrans("{(}),", "[[]] ")).replace("*^", "e")
     depths = list(itertools.accumulate(1 if c == "[" else -1 for c in re.findall(r"[][]", inside)))
-    if depths[-1] or max(depths) > 2:
+    if not depths or depths[-1] or max(depths) > 2:
         return None
     # NumPy wraps long rows, so a line break ends a row only where no brackets do.
     rows = re.split(r"\[|\]\s*;?" if len(depths) > 2 else r"[][;\n]", inside)
     lines = [" ".join(cells) for cells in map(str.split, rows) if cells]
-    if not lines or is_text(lines[0].partition(" ")[0]):
+    if not lines or (is_text(first := lines[0].partition(" ")[0]) and not COMPLEX.fullmatch(first)):
         return None
     grid = delimited_grid("\n".join(lines), Options(delimiter=" ", skip=options.skip))
     return grid._replace(unit="row")

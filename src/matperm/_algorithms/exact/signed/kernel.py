@@ -201,7 +201,8 @@ def _column(room: Room, line: int, at: int, k: int, field: Field) -> Number:
     real = _part(room, line, at, k)
     if field.kind == MODULAR:
         return reduce(real, field.prime, field.inverse), real
-    real += _part(room, line, at + room.stride, k)
+    # The prime is 1 here. This hands one addition to the multiplying units, which have less to do.
+    real += _part(room, line, at + room.stride, k) * field.prime
     if field.kind == REAL:
         return real, real
     return real, _part(room, line, at + 1, k) + _part(room, line, at + 1 + room.stride, k)
@@ -278,9 +279,9 @@ def sum_patterns(
                 _list_low(walk, room, tile)
                 # With the kind a constant, the compiler takes its tests out of the inner loop.
                 if kind == COMPLEX:
-                    sums = _add_tile(walk, room, (tile, count), sums, Field(COMPLEX, 1.0, 1.0))
+                    sums = _add_tile(walk, room, (tile, count), sums, Field(COMPLEX, prime, 1.0))
                 elif kind == REAL:
-                    sums = _add_tile(walk, room, (tile, count), sums, Field(REAL, 1.0, 1.0))
+                    sums = _add_tile(walk, room, (tile, count), sums, Field(REAL, prime, 1.0))
                 else:
                     sums = _add_tile(
                         walk, room, (tile, count), sums, Field(MODULAR, prime, inverse)

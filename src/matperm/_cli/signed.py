@@ -1,0 +1,60 @@
+"""The command for negative and complex entries."""
+
+import argparse
+import math
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import matperm
+from matperm._cli.commands import options_of
+from matperm._cli.report import Report, outward
+from matperm._errors import WeightsError
+from matperm._files.contents import Contents
+from matperm._files.read import read_contents
+from matperm._planning.signed import MOST_LINES_IN_ALL
+
+
+def signed(file: str, arguments: argparse.Namespace) -> Report:
+    contents = read_contents(sys.stdin.buffer if file == "-" else file, options_of(arguments), True)
+    found = matperm.signed_permanent(
+        _matrix_of(contents),
+        row_repeats=arguments.row_repeats,
+        col_repeats=arguments.col_repeats,
+        workers=arguments.workers,
+        seconds=arguments.seconds,
+        progress=sys.stderr.isatty(),
+    )
+    sys.set_int_max_str_digits(0)
+    values = [repr(value).strip("()") for value in np.array(found.value, object).flat]
+    rows = [
+        {
+            "permanent": value,
+            "trust": f"proven to within {outward(math.log(error), 2, up=True)}"
+            if error
+            else "exact",
+        }
+        for value, error in zip(values, np.ravel(found.error).tolist(), strict=True)
+    ]
+    return Report(
+        {"value": np.reshape(values, np.shape(found.error)), "error_bound": found.error}, rows
+    )
+
+
+def _matrix_of(contents: Contents) -> NDArray[Any]:
+    """Dense, and as integers if they are all whole, since text does not tell the two apart."""
+    values = contents.values
+    if values.dtype.kind in "fc" and (is_infinite := np.isinf(values)).any():
+        raise WeightsError(f"{contents.place(int(is_infinite.argmax()))} is not finite")
+    if values.dtype.kind == "f" and (values == values.clip(-(2.0**53), 2.0**53).round()).all():
+        values = values.astype(np.int64)
+    if contents.pairs is None:
+        return values
+    rows, cols, shape = contents.pairs
+    if max(shape) > MOST_LINES_IN_ALL:
+        raise WeightsError(f"it has more than the limit of {MOST_LINES_IN_ALL:,} rows or columns")
+    matrix = np.zeros(shape, values.dtype)
+    matrix[rows, cols] = values
+    return matrix
