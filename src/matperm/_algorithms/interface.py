@@ -177,6 +177,13 @@ class Candidate:
         return np.concatenate(list(runner.local.map(chunk, range(0, size, step), "draws")))
 
 
+class Rough(Candidate):
+    """A first guess at the work. It limits other algorithms' looks, and is refined after them."""
+
+    def refined(self, probe: Probe) -> Candidate:
+        raise NotImplementedError
+
+
 def child_seed(seed: "np.random.SeedSequence", key: int) -> "np.random.SeedSequence":
     """Unlike ``spawn``, this does not depend on which other children were made."""
     return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, key))

@@ -16,6 +16,7 @@ from matperm._algorithms.interface import (
     Goal,
     MemorySpent,
     OpenBlock,
+    Rough,
     Work,
     child_seed,
 )
@@ -146,6 +147,7 @@ class _Search:
     limit: float
     excluded: tuple[str, ...]
     spent: float = 0.0
+    guessed: float = math.inf  # The least time of any rough candidate
 
     @property
     def has_candidate(self) -> bool:
@@ -161,7 +163,7 @@ class _Search:
     def _worth(self) -> float:
         """The time that looking further may take."""
         share = _LOOKING_SHARE * self.best.seconds if self.best.fits_memory else math.inf
-        return min(self.limit, share)
+        return min(self.limit, share, _LOOKING_SHARE * self.guessed)
 
     @property
     def _left(self) -> float:
@@ -169,19 +171,27 @@ class _Search:
 
     def choose(self) -> Forecast:
         opened, goal = self.best.candidate.opened, self.best.candidate.goal
+        rough: dict[str, Rough] = {}
         for algorithm in table.exact_algorithms(goal.name):
             if algorithm.name in self.excluded:
                 continue
-            if candidate := table.load(algorithm.entry)(opened, goal, self):
-                priced = self._priced(algorithm.name, candidate)
-                if candidate.is_begun:
-                    self.best = priced
-                    break
-                self.best, self.spent = (
-                    min(self.best, priced, key=by_rank),
-                    self.spent + priced.probed,
-                )
+            candidate = table.load(algorithm.entry)(opened, goal, self)
+            if isinstance(candidate, Rough):
+                rough[algorithm.name] = candidate
+                self.guessed = min(self.guessed, self._priced(algorithm.name, candidate).seconds)
+            elif candidate and candidate.is_begun:
+                self.best, rough = self._priced(algorithm.name, candidate), {}
+                break
+            elif candidate:
+                self._consider(algorithm.name, candidate)
+        self.guessed = math.inf
+        for name, guess in rough.items():
+            self._consider(name, guess.refined(self))
         return dataclasses.replace(self.best, searched=self.spent, excluded=self.excluded)
+
+    def _consider(self, name: str, candidate: Candidate) -> None:
+        priced = self._priced(name, candidate)
+        self.best, self.spent = min(self.best, priced, key=by_rank), self.spent + priced.probed
 
     def _priced(self, name: str, candidate: Candidate) -> Forecast:
         seconds = math.inf if candidate.work is None else seconds_of(candidate.work)

@@ -27,17 +27,17 @@ class Algorithm(NamedTuple):
 
 
 # Exact algorithms are asked in this order. Those that must probe come last, since the best time so
-# far tells how much probing can pay.
+# far tells how much probing can pay. A narrow block's tree costs less than a test of planarity.
 ALGORITHMS = (
     Algorithm("glynn", _ALL, "_algorithms.exact.glynn.candidate:square_candidate"),
     Algorithm("partial glynn", _VALUES, "_algorithms.exact.glynn.candidate:partial_candidate"),
     Algorithm("subsets", _ALL, "_algorithms.exact.subsets.candidate:subsets_candidate"),
-    Algorithm("planar", _ALL, "_algorithms.exact.planar.candidate:planar_candidate"),
     Algorithm("rooks", (*_VALUES, COUNT), "_algorithms.exact.rooks.candidate:rooks_candidate"),
     Algorithm("rejection", (DRAWS,), "_algorithms.rejection:rejection_candidate"),
     Algorithm("rescaled", _UNCOUNTED, "_algorithms.exact.simplify:rescaled_candidate"),
     Algorithm("pruned", _UNCOUNTED, "_algorithms.exact.simplify:pruned_candidate"),
     Algorithm("tree", _ALL, "_algorithms.exact.tree.candidate:tree_candidate"),
+    Algorithm("planar", _ALL, "_algorithms.exact.planar.candidate:planar_candidate"),
     Algorithm("estimate", _VALUES, "_planning.best_effort:estimate_steps", False),
     Algorithm("best effort", _VALUES, "_planning.best_effort:best_effort_steps", False),
     Algorithm("chain", (DRAWS,), "_planning.draws:chain_steps", False),

@@ -15,7 +15,7 @@ from matperm._algorithms.exact.subsets.candidate import Subsets
 from matperm._algorithms.exact.tree import graph, search
 from matperm._algorithms.exact.tree.candidate import TreeCandidate, TreeRun, wide_leaves
 from matperm._algorithms.exact.tree.tables import instructions_of
-from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, VALUE, Goal, OpenBlock
+from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, VALUE, Goal, OpenBlock, Rough
 from matperm._algorithms.split import split
 from matperm._planning import machine, table
 from matperm._planning.quick import block_allowance
@@ -63,6 +63,8 @@ def options(opened, goal):
     found = {}
     for algorithm in table.exact_algorithms(goal.name):
         candidate = table.load(algorithm.entry)(opened, goal, ShortProbe())
+        if isinstance(candidate, Rough):
+            candidate = candidate.refined(ShortProbe())
         if candidate and candidate.pieces is None:
             assert 0 <= machine.seconds_of(candidate.probed) <= machine.seconds_of(candidate.work)
             found[algorithm.name] = pickle.loads(pickle.dumps(candidate))

@@ -117,6 +117,14 @@ def test_optional_lines_and_one_crossing_rule_it_out():
         assert not (signs.may_be_planar(block) and signs.is_planar(block))
 
 
+def test_neither_it_nor_the_tree_makes_the_other_wait(monkeypatch):
+    wide = forecast(known.largest_open_block(families.board(32, 32)), Goal())
+    assert wide.algorithm == "planar"
+    assert wide.searched < 2 * wide.seconds
+    monkeypatch.delattr(signs, "is_planar")
+    assert forecast(known.largest_open_block(families.board(4, 2000)), Goal()).algorithm == "tree"
+
+
 def test_lost_digits_are_measured(monkeypatch):
     """Without its scaling, a diamond loses more digits the larger it is."""
     monkeypatch.setattr(factors, "_SWEEPS_PER_ROOT", (1e-9,))
@@ -132,11 +140,11 @@ def test_lost_digits_are_measured(monkeypatch):
 def test_a_result_that_lost_digits_goes_to_another_algorithm(monkeypatch):
     inverse = factors.selected_inverse
     monkeypatch.setattr(factors, "selected_inverse", lambda *a: inverse(*a) * (1 + 1e-9))
-    opened = known.largest_open_block(families.board(16, 16))
+    opened = known.largest_open_block(families.board(20, 20))
     assert Planar(opened, Goal()).run(SERIAL) is None
     assert forecast(opened, Goal()).algorithm == "planar"
-    result = permanent(families.board(16, 16), Exact())
-    assert result.log_value == pytest.approx(known.log_tilings(16, 16), abs=1e-12)
+    result = permanent(families.board(20, 20), Exact())
+    assert result.log_value == pytest.approx(known.log_tilings(20, 20), abs=1e-12)
 
 
 def test_counts():

@@ -48,17 +48,15 @@ def rooks_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | 
         return None
     if not all(part.min() == part.max() for part in _weights(opened, goal) if part.size):
         return None
-    planned, allowance = [], probe.allowance(_STEP)
+    planned = []
     for board in boards_of(_forbidden(block)):
         slots = slot_count(board.block)
         probed["block setup"] += 1
         probed[_STEP] += 2 * search.WORK_PER_GUESSED_LEAF * slots
         twin = twins_of(board.block, np.zeros(slots, np.int64))
-        if not (probe.affords(probed) and (tree := search.first_guess(board.block, twin))):
-            return Candidate(opened, goal, probed=probed)
-        tree, searched = search.improve(tree, allowance / 2 - probed[_STEP])
-        probed[_STEP] += searched
-        if (instructions := instructions_of(tree)) is None:
+        # A longer search would delay every dense 0/1 block, and bring few of them within reach.
+        tree = search.first_guess(board.block, twin) if probe.affords(probed) else None
+        if not tree or (instructions := instructions_of(tree)) is None:
             return Candidate(opened, goal, probed=probed)
         planned.append(_Planned(board, tree, instructions))
     work, size = probed.copy(), _BYTES_PER_PAIR * n * m + 0.0

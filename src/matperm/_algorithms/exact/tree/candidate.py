@@ -39,6 +39,7 @@ from matperm._algorithms.interface import (
     MemorySpent,
     OpenBlock,
     Probe,
+    Rough,
 )
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel
@@ -76,20 +77,32 @@ def tree_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | N
     # The guess is of no use unless the run, which takes at least as long, fits too.
     if not probe.affords({"block setup": 1, _STEP: 2 * guessed}):
         return None
-    allowance, searched = probe.allowance(_STEP), 0.0
-    if tree := search.first_guess(block, twin):
-        tree, searched = search.improve(tree, (1 - _TRIAL_SHARE) * allowance)
-    if not tree or (instructions := instructions_of(tree)) is None:
-        return Candidate(opened, goal, probed={"block setup": 1, _STEP: guessed + searched})
-    passes, leaves = _passes_and_leaves(opened, goal, tree)
-    run = TreeRun(tree, instructions, leaves, goal.marginals or goal.draws > 0)
-    run.work_until(min(allowance - searched, _TRIAL_SHARE * allowance))
-    steps, size = run.forecast()
-    work = {"block setup": 1, _STEP: guessed + searched + passes * steps}
-    # A draw visits each node, which was timed at a quarter of a dense row's choice.
-    work["drawn choice"] = goal.draws * instructions.nodes.size / 4
-    probed = {"block setup": 1, _STEP: guessed + searched + run.spent}
-    return TreeCandidate(opened, goal, work, size, probed, trial=run)
+    if not (tree := search.first_guess(block, twin)):
+        return Candidate(opened, goal, probed={"block setup": 1, _STEP: guessed})
+    work = {"block setup": 1, _STEP: guessed + tree.work}
+    return _Guess(opened, goal, work, tree=tree, guessed=guessed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Guess(Rough):
+    tree: Tree
+    guessed: float  # The steps that finding it took
+
+    def refined(self, probe: Probe) -> Candidate:
+        opened, goal, allowance = self.opened, self.goal, probe.allowance(_STEP)
+        tree, searched = search.improve(self.tree, (1 - _TRIAL_SHARE) * allowance)
+        spent = self.guessed + searched
+        if (instructions := instructions_of(tree)) is None:
+            return Candidate(opened, goal, probed={"block setup": 1, _STEP: spent})
+        passes, leaves = _passes_and_leaves(opened, goal, tree)
+        run = TreeRun(tree, instructions, leaves, goal.marginals or goal.draws > 0)
+        run.work_until(min(allowance - searched, _TRIAL_SHARE * allowance))
+        steps, size = run.forecast()
+        work = {"block setup": 1, _STEP: spent + passes * steps}
+        # A draw visits each node, which was timed at a quarter of a dense row's choice.
+        work["drawn choice"] = goal.draws * instructions.nodes.size / 4
+        probed = {"block setup": 1, _STEP: spent + run.spent}
+        return TreeCandidate(opened, goal, work, size, probed, trial=run)
 
 
 def _labels(opened: OpenBlock, goal: Goal) -> Integers:
