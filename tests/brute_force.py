@@ -52,6 +52,15 @@ def enumerate_logs(logs, log_rows=None, log_cols=None):
     return Truth(float(total), table[:, :n], table[:, n], cols)
 
 
+def enumerate_hessian(logs, log_rows=None, log_cols=None):
+    """The covariance of the pairs' indicators, as ``[i, j, k, l]``."""
+    chosen, weights = map(np.array, zip(*assignments(logs, log_rows, log_cols), strict=True))
+    chances = np.exp(weights - logsumexp(weights))
+    indicators = chosen[..., None] == np.arange(logs.shape[1])
+    centred = indicators - np.tensordot(chances, indicators, 1)
+    return np.einsum("a,aij,akl->ijkl", chances, centred, centred)
+
+
 def enumerate_weights(matrix, unmatched_rows=None, unmatched_cols=None):
     if unmatched_rows is None:
         return enumerate_logs(logs_of(matrix))

@@ -2,7 +2,7 @@
 
 A *solve* is one call of SciPy's `linear_sum_assignment` on the same costs, with a column for each
 track's miss in a scene. The targets for k = 200 are half of fastmurty's 26 and 13 solves, and its
-time on the small scene. A Hessian-vector product is `moments` with one feature, less the marginals.
+time on the small scene. A Hessian-vector product is timed on one core, beside the marginals.
 """
 
 import functools
@@ -14,6 +14,8 @@ from scipy.optimize import linear_sum_assignment
 import matperm
 from benchmarks import families
 from benchmarks.timing import Row, best_time, duration, speedup
+from matperm._api.hessian import Hessian
+from matperm._planning.methods import METHODS, BeliefMethod
 
 ORDER = 5.5
 
@@ -56,6 +58,26 @@ def single() -> Iterator[Row]:
         yield Row(f"`best`, `{family.__name__}` 10,000 and 100,000", measured)
 
 
+def products() -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    cases = [("exact", (20, 20)), ("exact", (2000, 6, 6))] + [
+        (name, shape)
+        for name, method in METHODS.items()
+        if isinstance(method, BeliefMethod)
+        for shape in ((64, 50, 50), (400, 400))
+    ]
+    for name, shape in cases:
+        weights, method = matperm.Weights(rng.standard_normal(shape), log=True), METHODS[name]
+        direction = rng.standard_normal(Hessian(weights, method).shape)
+        ours = timed(lambda w=weights, m=method, v=direction: Hessian(w, m, 1).times(v))
+        ratio = ours / timed(
+            functools.partial(matperm.permanent, weights, name, marginals=True, workers=1)
+        )
+        work = f"Hessian-vector product, `{name}`, {'×'.join(map(str, shape))}"
+        yield Row(work, f"**{ratio:.2g}× the marginals**: {duration(ours)}", "4×", ratio <= 4)
+
+
 def rows() -> Iterator[Row]:
     yield from ranked()
     yield from single()
+    yield from products()

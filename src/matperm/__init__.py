@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from matperm._api.bounds import Bounds as Bounds
     from matperm._api.bounds import bounds as bounds
     from matperm._api.count import count as count
+    from matperm._api.moments import Moments as Moments
+    from matperm._api.moments import moments as moments
     from matperm._api.permanent import permanent as permanent
     from matperm._api.plan import Plan as Plan
     from matperm._api.plan import plan as plan
@@ -36,6 +38,7 @@ _HOMES = {
     "Best": "_api.best",
     "Blocks": "_api.blocks",
     "Bounds": "_api.bounds",
+    "Moments": "_api.moments",
     "Plan": "_api.plan",
     "Result": "_api.result",
     "Samples": "_api.sample",
@@ -44,6 +47,7 @@ _HOMES = {
     "best": "_api.best",
     "bounds": "_api.bounds",
     "count": "_api.count",
+    "moments": "_api.moments",
     "permanent": "_api.permanent",
     "plan": "_api.plan",
     "precompile": "_api.precompile",

@@ -3,31 +3,32 @@
 The list is the matrix alone, or the matrix and both vectors of unmatched weights.
 """
 
-from collections.abc import Sequence
+import contextlib
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from matperm._api.hessian import Hessian
 from matperm._api.permanent import permanent
 from matperm._errors import WeightsError
 from matperm._kernels.arrays import Floats
 from matperm._planning.methods import Method
 from matperm._problem.array_like import real_array
-from matperm._problem.weights import Weights
+from matperm._problem.weights import Weights, check_both_or_neither
 
-NO_SECOND_DERIVATIVE = (
-    "log_permanent has no second derivative: its gradient, the marginals, is computed outside "
-    "automatic differentiation. For a Hessian-vector product, take a finite difference of gradients"
+# What ``solve`` computes. For a product, the logs are followed by a direction for each of them.
+VALUE, GRADIENT, HESSIAN_PRODUCT = range(3)
+NO_THIRD_DERIVATIVE = (
+    "log_permanent has no third derivative, and marginals no second: they are computed outside "
+    "automatic differentiation"
 )
 
 
 def given_logs(matrix: Any, rows: Any, cols: Any) -> list[Any]:
     """The frameworks would drop a NumPy mask, so masked entries become forbidden pairs here."""
-    if (rows is None) != (cols is None):
-        raise WeightsError(
-            "give both log_unmatched_rows and log_unmatched_cols, or neither; a side that must be "
-            "assigned in full has -inf"
-        )
+    check_both_or_neither(rows, cols)
     return [
         real_array(part, "the logs", True)[0] if np.ma.isMaskedArray(part) else part
         for part in ([matrix] if rows is None else [matrix, rows, cols])
@@ -48,18 +49,71 @@ def line_shapes(logs: Sequence[Any]) -> list[tuple[int, ...]]:
     return [(*stack, n_rows), (*stack, n_cols)][: len(logs) - 1]
 
 
-def output_shapes(logs: Sequence[Any], gradients: bool) -> list[tuple[int, ...]]:
+def cut_to_sizes(
+    logs: list[Any], sizes: tuple[Any, Any], framework: Any, as_array: Callable[[Any], Any]
+) -> list[Any]:
+    """Turn the lines past each member's numbers of rows and columns into padding.
+
+    Whatever they held is ignored. ``framework`` is the module that has ``where`` and ``arange``.
+    """
+    if sizes[0] is None and sizes[1] is None:
+        return logs
+    if sizes[0] is None or sizes[1] is None:
+        raise WeightsError("give both n_rows and n_cols, or neither")
+    (matrix, *given), where, inside, lines = logs, framework.where, [], []
+    counts = [as_array(size)[..., None] for size in sizes]
+    zeros = framework.zeros_like(matrix)
+    for side, (name, count) in enumerate(zip(("n_rows", "n_cols"), counts, strict=True)):
+        zero = zeros.sum(-1 - side)
+        _check_sizes(name, count, zero.shape)
+        is_inside = as_array(framework.arange(zero.shape[-1])) < count
+        own = given[side] if given else where(count > counts[1 - side], zero, -math.inf)
+        # While tracing, a wrong size can show only as a NaN, which the solver then refuses.
+        is_valid = is_inside.sum(-1)[..., None] == count
+        lines.append(where(is_valid, where(is_inside, own, zero), math.nan))
+        inside.append(is_inside)
+    return [where(inside[0][..., None] & inside[1][..., None, :], matrix, -math.inf), *lines]
+
+
+def _check_sizes(name: str, count: Any, shape: Sequence[int]) -> None:
+    *stack, most = map(int, shape)
+    try:
+        np.broadcast_to(np.broadcast_to(False, tuple(count.shape)[:-1]), stack)
+    except ValueError:
+        raise WeightsError(f"{name} must broadcast to the batch's shape, {(*stack,)}") from None
+    with contextlib.suppress(TypeError, RuntimeError):  # A traced array has no values.
+        if not np.isin(count.tolist(), np.arange(most + 1)).all():
+            raise WeightsError(f"{name} must hold whole numbers from 0 to {most}")
+
+
+def output_shapes(order: int, arrays: Sequence[Any]) -> list[tuple[int, ...]]:
     """The shapes of what ``solve`` returns."""
-    return [logs[0].shape[:-2], *(part.shape for part in logs if gradients)]
+    if order == HESSIAN_PRODUCT:
+        return [part.shape for part in arrays[: len(arrays) // 2]]
+    return [arrays[0].shape[:-2], *(part.shape for part in arrays if order == GRADIENT)]
 
 
-def solve(logs: Sequence[Any], method: Method, gradients: bool) -> list[Floats]:
-    """The log permanent, and then, if they are wanted, its gradient in each array."""
-    result = permanent(_weights(logs), method, marginals=gradients)
+def solve(method: Method, order: int, arrays: Sequence[Any]) -> list[Floats]:
+    """The log permanent, and then its gradient in each array; or else a Hessian product."""
+    if order == HESSIAN_PRODUCT:
+        return _hessian_product(method, arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :])
+    result = permanent(_weights(arrays), method, marginals=order == GRADIENT)
     outputs = [np.asarray(result.log_value)]
-    if gradients:
-        outputs += [result.marginals, result.unmatched_rows, result.unmatched_cols][: len(logs)]
+    if order == GRADIENT:
+        outputs += [result.marginals, result.unmatched_rows, result.unmatched_cols][: len(arrays)]
     return outputs
+
+
+def _hessian_product(
+    method: Method, logs: Sequence[Any], directions: Sequence[Any]
+) -> list[Floats]:
+    hessian = Hessian(_weights(logs), method)
+    *_, n_rows, n_cols = logs[0].shape
+    cuts, flat = [n_rows * n_cols, n_rows * n_cols + n_rows], np.zeros(hessian.shape)
+    for place, direction in zip(np.split(flat, cuts, axis=1), directions, strict=False):
+        place[...] = direction.reshape(place.shape)
+    products = np.split(hessian.times(flat), cuts, axis=1)
+    return [product.reshape(part.shape) for product, part in zip(products, logs, strict=False)]
 
 
 def _weights(logs: Sequence[Any]) -> Weights:

@@ -1,4 +1,4 @@
-"""The log permanent as a differentiable JAX function."""
+"""The log permanent and the marginals as differentiable JAX functions."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,10 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from matperm._gradients import (
-    NO_SECOND_DERIVATIVE,
+    GRADIENT,
+    HESSIAN_PRODUCT,
+    NO_THIRD_DERIVATIVE,
+    VALUE,
+    cut_to_sizes,
     given_logs,
     line_shapes,
     output_shapes,
@@ -22,17 +27,19 @@ from matperm._gradients import (
 )
 from matperm._planning.methods import Method, as_method
 
-__all__ = ["log_permanent"]
+__all__ = ["log_permanent", "marginals"]
 
 _HostFunction = Callable[[Sequence[Any]], list[Any]]
 
 
-def log_permanent(
+def log_permanent(  # noqa: PLR0913
     log_weights: ArrayLike,
     method: str | Method = "auto",
     *,
     log_unmatched_rows: ArrayLike | None = None,
     log_unmatched_cols: ArrayLike | None = None,
+    n_rows: ArrayLike | Sequence[int] | None = None,
+    n_cols: ArrayLike | Sequence[int] | None = None,
 ) -> Array:
     """The log permanent of ``exp(log_weights)``. Its gradient is the marginals.
 
@@ -43,6 +50,9 @@ def log_permanent(
         log_unmatched_rows: The log weight at which a row may stay unassigned; it broadcasts to
             ``(..., m)``.
         log_unmatched_cols: The same for columns. Give both or neither.
+        n_rows: Each member's own number of rows, in a padded batch; it broadcasts to ``(...)``.
+            Whatever the padding holds is ignored.
+        n_cols: The same for columns. Give both or neither.
 
     Returns:
         Shape ``(...)``, with the dtype and device of ``log_weights``. The work is done on the host
@@ -51,57 +61,111 @@ def log_permanent(
     Raises:
         InfeasibleError: A gradient is taken, and some member has no assignment. Under ``jit`` and
             ``vmap``, JAX wraps this and other errors about values in one of its own.
-        NotImplementedError: A second derivative is taken.
+        NotImplementedError: A third derivative is taken.
     """
-    matrix, *lines = given_logs(log_weights, log_unmatched_rows, log_unmatched_cols)
+    logs = _logs(log_weights, log_unmatched_rows, log_unmatched_cols, (n_rows, n_cols))
+    return _value(as_method(method), logs)
+
+
+def marginals(  # noqa: PLR0913
+    log_weights: ArrayLike,
+    method: str | Method = "auto",
+    *,
+    log_unmatched_rows: ArrayLike | None = None,
+    log_unmatched_cols: ArrayLike | None = None,
+    n_rows: ArrayLike | Sequence[int] | None = None,
+    n_cols: ArrayLike | Sequence[int] | None = None,
+) -> Array:
+    """Each pair's probability, in the shape of ``log_weights``. It is differentiable once.
+
+    The arguments are those of ``log_permanent``, of which it is the gradient.
+    """
+    logs = _logs(log_weights, log_unmatched_rows, log_unmatched_cols, (n_rows, n_cols))
+    return _value_and_marginals(as_method(method), logs)[1]
+
+
+def _logs(log_weights: Any, rows: Any, cols: Any, sizes: tuple[Any, Any]) -> list[Array]:
+    matrix, *lines = given_logs(log_weights, rows, cols)
     dtype = jnp.result_type(matrix := jnp.asarray(matrix), float)
     refuse_complex(any(map(jnp.iscomplexobj, (matrix, *lines))))
     logs = [jnp.asarray(part, dtype) for part in (matrix, *lines)]
     logs[1:] = map(jnp.broadcast_to, logs[1:], line_shapes(logs))
-    return _value(as_method(method), logs)
+    return cut_to_sizes(logs, sizes, jnp, jnp.asarray)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _value(method: Method, logs: Sequence[Array]) -> Array:
-    return _solve(method, False, logs)[0]
+def _value(method: Method, logs: list[Array]) -> Array:
+    return _solve(method, VALUE, logs)[0]
 
 
 @_value.defjvp
 def _first_derivative(method: Method, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    value, *gradients = _solve(method, True, *primals)
-    # A forbidden pair's tangent may be infinite, as that of log 0 is.
-    pairs, *lines = (
-        (marginals * jnp.where(marginals == 0, 0, tangent)).sum(-1)
-        for marginals, tangent in zip(gradients, tangents[0], strict=True)
-    )
-    return value, sum(lines, pairs.sum(-1))
+    value, *gradients = _value_and_marginals(method, *primals)
+    return value, _slope(gradients, _where_possible(gradients, *tangents))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _solve(method: Method, gradients: bool, logs: Sequence[Array]) -> list[Array]:
+def _where_possible(gradients: list[Array], tangents: list[Array]) -> list[Array]:
+    """A derivative may be infinite at a forbidden pair, as that of log 0 is."""
+    return [jnp.where(g == 0, 0, tangent) for g, tangent in zip(gradients, tangents, strict=True)]
+
+
+def _slope(gradients: list[Array], moves: list[Array]) -> Array:
+    pairs, *lines = ((g * move).sum(-1) for g, move in zip(gradients, moves, strict=True))
+    return sum(lines, pairs.sum(-1))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _value_and_marginals(method: Method, logs: list[Array]) -> list[Array]:
+    return _solve(method, GRADIENT, logs)
+
+
+@_value_and_marginals.defjvp
+def _second_derivative(method: Method, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    outputs = _value_and_marginals(method, *primals)
+    logs, gradients = _undifferentiable(*primals), outputs[1:]
+    moves = _where_possible(gradients, *tangents)
+    # JAX can transpose only arrays that all depend on the inputs, so the moves travel as one.
+    flat, unravel = ravel_pytree(moves)  # type: ignore[no-untyped-call]
+
+    def product(_: Any, direction: Array) -> Any:
+        return ravel_pytree(_solve(method, HESSIAN_PRODUCT, [*logs, *unravel(direction)]))[0]  # type: ignore[no-untyped-call]
+
+    # This declares the product linear and symmetric, so that reverse mode can transpose it. JAX
+    # would use the first function only to differentiate arrays that it closes over.
+    products = unravel(jax.lax.custom_linear_solve(lambda x: x, flat, product, symmetric=True))
+    return outputs, [_slope(gradients, moves), *_where_possible(gradients, products)]
+
+
+@jax.custom_jvp
+def _undifferentiable(logs: list[Array]) -> list[Array]:
+    """The logs as a product takes them, so that its derivative in them is an error and not zero."""
+    return logs
+
+
+@_undifferentiable.defjvp
+def _third_derivative(*arguments: Any) -> NoReturn:
+    raise NotImplementedError(NO_THIRD_DERIVATIVE)
+
+
+def _solve(method: Method, order: int, logs: Sequence[Array]) -> list[Array]:
     if any(isinstance(part, jax.core.Tracer) for part in logs):
-        traced: list[Array] = _call_back(method, gradients, logs)
+        traced: list[Array] = _call_back(method, order, logs)
         return traced
     # Without a callback, errors keep their type.
     device = logs[0].device if logs[0].committed and len(logs[0].devices()) == 1 else None
-    return [jax.device_put(output, device) for output in _on_host(method, gradients, logs)]
-
-
-@_solve.defjvp
-def _second_derivative(*arguments: Any) -> NoReturn:
-    raise NotImplementedError(NO_SECOND_DERIVATIVE)
+    return [jax.device_put(output, device) for output in _on_host(method, order, logs)]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _call_back(method: Method, gradients: bool, logs: Sequence[Array]) -> Any:
+def _call_back(method: Method, order: int, logs: Sequence[Array]) -> Any:
     thread, dtype = _solver_thread(), logs[0].dtype
 
     def on_host(arrays: Sequence[Any]) -> list[Any]:
-        return thread.submit(_on_host, method, gradients, arrays).result()
+        return thread.submit(_on_host, method, order, arrays).result()
 
     # A buffer of bfloat16 cannot be viewed as a NumPy array.
     wide = jnp.promote_types(dtype, jnp.float32)
-    types = [jax.ShapeDtypeStruct(shape, wide) for shape in output_shapes(logs, gradients)]  # type: ignore[no-untyped-call]
+    types = [jax.ShapeDtypeStruct(shape, wide) for shape in output_shapes(order, logs)]  # type: ignore[no-untyped-call]
     outputs = jax.lax.platform_dependent(
         [part.astype(wide) for part in logs],
         cpu=functools.partial(_through_buffers, on_host, types),
@@ -109,8 +173,8 @@ def _call_back(method: Method, gradients: bool, logs: Sequence[Array]) -> Any:
     )
     # JAX types a callback's outputs as equal on all devices. A zero for each member passes on how
     # the inputs are sharded, and how they vary under shard_map.
-    pairs, *lines = (jnp.zeros_like(part).sum(-1) for part in logs)
-    zeros = sum(lines, pairs.sum(-1))
+    first, *rest = (jnp.zeros_like(part).sum(range(logs[0].ndim - 2, part.ndim)) for part in logs)
+    zeros = sum(rest, first)
     return [
         output.astype(dtype) + jnp.expand_dims(zeros, range(zeros.ndim, output.ndim))
         for output in outputs
@@ -154,6 +218,6 @@ def _solver_thread() -> Executor:
     return executor
 
 
-def _on_host(method: Method, gradients: bool, logs: Sequence[Any]) -> list[Any]:
-    outputs = solve([np.asarray(part, np.float64) for part in logs], method, gradients)
+def _on_host(method: Method, order: int, logs: Sequence[Any]) -> list[Any]:
+    outputs = solve(method, order, [np.asarray(part, np.float64) for part in logs])
     return [output.astype(logs[0].dtype, copy=False) for output in outputs]

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import matperm
-from tests.brute_force import enumerate_logs
+from tests.brute_force import enumerate_hessian, enumerate_logs
 from tests.environments.conftest import python  # noqa: F401
 
 jax = pytest.importorskip("jax")
 import jax.numpy as jnp  # noqa: E402
 from jax.test_util import check_grads  # noqa: E402
 
-from matperm.jax import log_permanent  # noqa: E402
+from matperm.jax import log_permanent, marginals  # noqa: E402
 from tests.adapters.jax_on_devices import check_double_precision  # noqa: E402
 
 RNG = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def test_value_and_gradients_agree_with_enumeration(wrap, scale):
 )
 def test_check_grads(method):
     check_grads(functools.partial(log_permanent, method=method), (STACK,), order=1)
-    check_grads(functools.partial(with_misses, method=method), (STACK, ROWS, 0.3), order=1)
+    check_grads(functools.partial(with_misses, method=method), (STACK, ROWS, 0.3), order=2)
 
 
 def test_transforms_compose():
@@ -114,10 +114,29 @@ def test_integers_become_floats():
 
 @pytest.mark.parametrize("outer", [jax.jacrev, jax.jacfwd])
 @pytest.mark.parametrize("inner", [jax.jacrev, jax.jacfwd])
-@pytest.mark.parametrize("function", [log_permanent, jax.jit(log_permanent)])
-def test_a_second_derivative_raises(outer, inner, function):
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        outer(inner(function))(SQUARE)
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_second_derivatives_agree_with_enumeration_and_third_ones_raise(outer, inner, wrap):
+    hessian = outer(inner(wrap(with_misses)))(STACK[0])
+    np.testing.assert_allclose(hessian, enumerate_hessian(STACK[0], ROWS, COLS), atol=1e-8)
+    with pytest.raises(NotImplementedError, match="third derivative"):
+        outer(inner(wrap(marginals)))(SQUARE)
+
+
+def test_an_entropy_of_the_marginals_has_a_gradient():
+    logs = np.where(np.eye(3), -np.inf, SQUARE)
+    gradient = jax.jit(jax.grad(lambda x: jax.scipy.special.entr(marginals(x)).sum()))(logs)
+    slopes = -np.log(enumerate_logs(logs).marginals + np.eye(3))
+    np.testing.assert_allclose(gradient, np.tensordot(enumerate_hessian(logs), slopes), atol=1e-8)
+
+
+def test_members_have_their_own_sizes():
+    call = jax.jit(lambda logs, m, n: marginals(logs, n_rows=m, n_cols=n))
+    sizes = np.array([(3, 3), (2, 4), (3, 1), (0, 0), (3, 4)])
+    for found, logs, (m, n) in zip(call(STACK, *sizes.T), STACK, sizes, strict=True):
+        truth = enumerate_logs(logs[:m, :n]).marginals
+        np.testing.assert_allclose(found, np.pad(truth, [(0, 3 - m), (0, 4 - n)]))
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="is nan"):
+        call(STACK, 4, 4).block_until_ready()
 
 
 def test_no_assignment_has_a_value_but_no_gradient():

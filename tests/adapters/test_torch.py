@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import matperm
-from tests.brute_force import enumerate_logs, random_problem
+from tests.brute_force import enumerate_hessian, enumerate_logs, random_problem
 
 torch = pytest.importorskip("torch")
 from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from matperm.torch import log_permanent  # noqa: E402
+from matperm.torch import log_permanent, marginals  # noqa: E402
 
 METHODS = ["auto", "exact", matperm.Bethe(tol=1e-12), matperm.ModifiedBethe(tol=1e-12)]
 
@@ -133,7 +133,7 @@ def test_transforms_that_cannot_work_are_refused():
     with pytest.raises(NotImplementedError, match="traced graph"):
         torch.func.jvp(make_fx(Model())(matrix), (matrix,), (matrix,))
     with pytest.raises(RuntimeError, match="another process"):
-        torch.ops.matperm.solve("Exact(seconds=12345)", False, [matrix])
+        torch.ops.matperm.solve("Exact(seconds=12345)", 0, [matrix])
 
 
 def test_a_numpy_mask_forbids():
@@ -142,17 +142,71 @@ def test_a_numpy_mask_forbids():
 
 @pytest.mark.parametrize("outer", ["jacrev", "jacfwd"])
 @pytest.mark.parametrize("inner", ["jacrev", "jacfwd"])
-def test_a_second_derivative_raises(outer, inner):
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        getattr(torch.func, outer)(getattr(torch.func, inner)(log_permanent))(normal(3, 3))
+def test_second_derivatives_agree_with_enumeration_and_third_ones_raise(outer, inner):
+    outer, inner, matrix = getattr(torch.func, outer), getattr(torch.func, inner), normal(3, 4)
+    matrix[0, 0] = -np.inf
+    truth = enumerate_hessian(matrix.numpy(), -np.ones(3), np.zeros(4))
+    options = {"log_unmatched_rows": -1.0, "log_unmatched_cols": 0.0}
+    value, gradient = (functools.partial(f, **options) for f in (log_permanent, marginals))
+    np.testing.assert_allclose(outer(inner(value))(matrix), truth, atol=1e-8)
+    np.testing.assert_allclose(outer(gradient)(matrix), truth, atol=1e-8)
+    by_chain_rule = outer(inner(lambda x: value(x.exp().log())))(other := normal(2, 2))
+    np.testing.assert_allclose(by_chain_rule, enumerate_hessian(other.numpy(), -1, 0), atol=1e-8)
+    with pytest.raises(NotImplementedError, match="third derivative"):
+        outer(inner(gradient))(matrix)
 
 
-def test_a_gradient_penalty_raises():
-    matrix, rows = normal(3, 3), normal(3).requires_grad_()
-    loss = partial(matrix, rows, 0.0) + rows.square().sum()
-    (gradient,) = torch.autograd.grad(loss, rows, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        gradient.square().sum().backward()
+@pytest.mark.parametrize("method", METHODS, ids=str)
+def test_gradgradcheck(method):
+    inputs = [part.requires_grad_() for part in (normal(2, 2, 3), normal(2), normal())]
+    function = functools.partial(partial, method=method)
+    assert torch.autograd.gradgradcheck(function, inputs, atol=1e-6, check_fwd_over_rev=True)
+
+
+def test_losses_on_marginals_have_gradients():
+    matrix, direction = normal(4, 4), normal(4, 4, seed=1)
+    matrix[0, 0] = -np.inf
+    hessian, logs = enumerate_hessian(matrix.numpy()), matrix.clone().requires_grad_()
+    chances = marginals(logs)
+    (gradient,) = torch.autograd.grad(torch.special.entr(chances).sum(), logs)
+    slopes = -np.log(chances.detach().numpy() + (chances == 0).numpy())
+    np.testing.assert_allclose(gradient, np.tensordot(hessian, slopes), atol=1e-8)
+    expected = np.tensordot(hessian, direction)
+    product = torch.autograd.functional.hvp(log_permanent, matrix, direction)[1]
+    np.testing.assert_allclose(product, expected, atol=1e-8)
+    traced = make_fx(lambda x: marginals(x))(normal(4, 4))
+    np.testing.assert_allclose(
+        torch.autograd.grad(traced(logs), logs, direction)[0], expected, atol=1e-8
+    )
+
+
+def test_a_first_derivative_takes_no_product(monkeypatch):
+    monkeypatch.setattr("matperm._gradients.Hessian", None)
+    matrix = normal(3, 3).requires_grad_()
+    log_permanent(matrix).backward()
+    torch.testing.assert_close(torch.func.grad(log_permanent)(matrix.detach()), matrix.grad)
+
+
+@pytest.mark.parametrize("unmatched", [(None, None), (-1.0, 0.5)])
+def test_members_have_their_own_sizes(unmatched):
+    sizes, batch = [(3, 3), (2, 4), (3, 1), (0, 0)], torch.full((4, 3, 4), np.nan, dtype=float)
+    for member, (m, n) in zip(batch, sizes, strict=True):
+        member[:m, :n] = normal(m, n)
+
+    def value(logs, n_rows, n_cols):
+        options = dict(zip(["log_unmatched_rows", "log_unmatched_cols"], unmatched, strict=True))
+        return log_permanent(logs, n_rows=n_rows, n_cols=n_cols, **options)
+
+    counts = torch.tensor(sizes).T
+    gradients, values = torch.func.vmap(torch.func.grad_and_value(value))(batch, *counts)
+    torch.testing.assert_close(value(batch, *counts.tolist()), values)
+    for gradient, found, (m, n) in zip(gradients, values, sizes, strict=True):
+        truth = enumerate_logs(normal(m, n).numpy(), *unmatched)
+        assert found.item() == pytest.approx(truth.log_value)
+        np.testing.assert_allclose(gradient, np.pad(truth.marginals, [(0, 3 - m), (0, 4 - n)]))
+    for wrong, message in [((4, 1), "0 to 3"), ((1, None), "both"), (([1, 1], 1), "broadcast")]:
+        with pytest.raises(matperm.WeightsError, match=message):
+            value(batch, *wrong)
 
 
 @pytest.mark.parametrize(

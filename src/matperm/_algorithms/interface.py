@@ -40,6 +40,7 @@ class Goal(NamedTuple):
     draws: int = 0  # How many
     device: str = "cpu"
     checkpoint: "Checkpoint | None" = None
+    joined: Indices | None = None  # As ``find_joined`` writes it, to hold a Bethe graph fixed
 
     @property
     def marginals(self) -> bool:
@@ -51,6 +52,7 @@ class OpenBlock:
 
     integers: NDArray[Any]  # For a count: its weights by slot, as unsigned words or Python's ints
     seed: "np.random.SeedSequence"  # For draws
+    joined: Indices | None = None  # Its part of the goal's, which stands for the best assignment
     _beliefs: "Beliefs | None" = None
 
     def __init__(self, source: Blocks, index: int, member: int = 0) -> None:
@@ -65,7 +67,8 @@ class OpenBlock:
     @once
     def assignment(self) -> Assignment:
         """A best assignment, and the scaling that its duals give."""
-        return best_assignment(self.block)
+        best = best_assignment(self.block)
+        return best if self.joined is None else best._replace(col_of_row=self.joined)
 
     @once
     def padded(self) -> "Padded":

@@ -18,6 +18,7 @@ import numpy as np
 from matperm._api.best import best
 from matperm._api.bounds import bounds
 from matperm._api.count import count
+from matperm._api.moments import moments
 from matperm._api.permanent import permanent
 from matperm._api.plan import plan
 from matperm._api.sample import sample
@@ -97,6 +98,7 @@ def _bethe() -> None:
     # These need sweeps alone, Newton steps, the driver in Python, and balancing.
     for weights in (_dense(4, 4), _band(40, 1), _dense(180, 200), _band(600, 30)):
         permanent(weights, Bethe(), marginals=True, workers=1)
+    moments(_dense(4, 4), _dense(1, 4, 4), "modified_bethe", workers=1)
     # Damping sends small blocks to the driver, whose Newton steps are dense or sparse.
     for weights in (_band(20, 1), _band(300, 2)):
         permanent(weights, Bethe(damping=0.1), workers=1)

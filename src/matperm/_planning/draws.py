@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from matperm._planning.budget import shares_of
 from matperm._planning.chains import round_seconds
 from matperm._planning.machine import whole_allowance
 from matperm._planning.steps import BlockError, Cost, Share, Step
+from matperm._problem.blocks import Blocks, block_at
 from matperm._runtime.work import Runner
 
 # Draws have no cheaper way, so burn-in may always go on to a window of this many rounds.
@@ -22,11 +24,24 @@ _ALWAYS_ALLOWED = rounds_through(256)
 # On the benchmark families, burn-in usually ends at this window, and draws are half as far apart.
 _USUAL_WINDOW = 64
 _SCALING_SHARE = 0.25
+# This many draws leave a variance with a standard error of 10%.
+_FEWEST_FOR_MOMENTS = 200
+# Draws with this many choices in all take about half a gigabyte as a sparse matrix.
+_MOST_CHOICES = 2e7
 
 
 def least_seconds(blocks: Sequence[OpenBlock], size: int) -> float:
     rounds = rounds_through(_USUAL_WINDOW) + size * _USUAL_WINDOW / 2
     return rounds * sum(round_seconds(opened.block) for opened in blocks)
+
+
+def affordable_draws(blocks: Blocks, method: Any) -> int:
+    """For moments: enough to bring a variance within ``rtol``, if time and memory allow."""
+    spans = range(blocks.spans.size)
+    each = _USUAL_WINDOW / 2 * sum(round_seconds(block_at(blocks, index)) for index in spans)
+    lines = (blocks.spans["n_rows"] + blocks.spans["n_cols"]).sum()
+    most = min(8 / method.rtol**2, method.seconds / each, _MOST_CHOICES / lines)
+    return max(int(most), _FEWEST_FOR_MOMENTS)
 
 
 def chain_steps(share: Share) -> Iterator[Step]:

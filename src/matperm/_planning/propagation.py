@@ -58,7 +58,10 @@ class _PropagationPass(NamedTuple):
 
 def quick_pass(call: Call) -> _PropagationPass:
     is_plain = not call.method.damping and _init_of(call.method) == "uniform"
-    return _PropagationPass(settings_of(call.method) if is_plain else None)
+    settings = settings_of(call.method)
+    if call.goal.joined is not None:
+        settings = settings._replace(joined=call.goal.joined)
+    return _PropagationPass(settings if is_plain else None)
 
 
 def propagation_steps(share: Share) -> Iterator[Step]:

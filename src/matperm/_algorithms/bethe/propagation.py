@@ -39,7 +39,7 @@ from matperm._algorithms.bethe.stopping import (
     needs_a_sweep,
 )
 from matperm._algorithms.bethe.sweep import add_up, read_out, start_messages, sweep
-from matperm._kernels.arrays import Floats
+from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel, jitable, kernel
 from matperm._kernels.containers import filled
 from matperm._kernels.interrupts import stop_if_abandoned
@@ -74,6 +74,8 @@ class Settings(NamedTuple):
     max_sweeps: int
     damping: float = 0.0  # ``propagate_quickly`` does not damp.
     max_newton_work: int = NO_LIMIT
+    # If it is not empty, small blocks join their lines by this, and not by their best assignments.
+    joined: Indices = np.empty(0, np.int32)
 
 
 class Solution(NamedTuple):
@@ -324,7 +326,7 @@ def _by_sweeps_alone(
     """Return the first block that crawls, or the end of the range."""
     for index in range(*span):
         if _is_small(blocks, index):
-            graph, messages = _started(block_at(blocks, index), settings.joining)
+            graph, messages = _started(blocks, index, settings)
             converged, progress = _sweep_plainly(graph, messages, settings, _UNSWEPT, None)
             if not converged:
                 return index
@@ -339,7 +341,7 @@ def _by_all_stages(
 ) -> None:
     for index in range(*span):
         if _is_small(blocks, index):
-            graph, messages = _started(block_at(blocks, index), settings.joining)
+            graph, messages = _started(blocks, index, settings)
             converged, progress = _run_stages(graph, messages, settings, _UNSWEPT, None)
             if converged:
                 answers.records[index]["sweeps"] = progress.sweeps
@@ -353,8 +355,12 @@ def _is_small(blocks: Blocks, index: int) -> bool:
 
 
 @jitable
-def _started(block: Block, joining: int) -> tuple[Graph, Messages]:
-    graph = graph_of(block, find_assignment(block, filled(1, False)), joining)
+def _started(blocks: Blocks, index: int, settings: Settings) -> tuple[Graph, Messages]:
+    block, first = block_at(blocks, index), blocks.spans[index]["row"]
+    best = find_assignment(block, filled(1, False))
+    for row in range(best.col_of_row.size if settings.joined.size else 0):
+        best.col_of_row[row] = settings.joined[first + row]
+    graph = graph_of(block, best, settings.joining)
     messages = new_messages(graph)
     start_messages(graph, graph.weights, True, messages)
     return graph, messages
