@@ -67,7 +67,8 @@ def quasars(folder: Path) -> Dense:
 
 def pattern(folder: Path, name: str) -> sparse.csr_array:
     """The nonzeros of a matrix from the SuiteSparse collection."""
-    return sparse.csr_array(sparse.csr_array(io.mmread(folder / "large" / f"{name}.mtx")) != 0)
+    (path,) = (folder / "large").glob(f"{name}.mtx*")
+    return sparse.csr_array(sparse.csr_array(io.mmread(path)) != 0)
 
 
 def largest_open_block(weights: WeightsLike) -> OpenBlock | None:

@@ -35,7 +35,7 @@ def _entries_in_use(block: Block) -> float:
 
 
 def round_seconds(block: Block, is_annealing: bool = False) -> float:
-    step = machine.chain_step_seconds(_entries_in_use(block))
+    step = machine.chain_step_seconds(_entries_in_use(block), padded_cols(block))
     step += machine.SECONDS_PER["annealing step"] * is_annealing
     return STEPS_PER_ROUND * padded_cols(block) * step
 

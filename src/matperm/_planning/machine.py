@@ -110,9 +110,9 @@ def whole_allowance(operation: str, seconds: float) -> int:
     return round(min(seconds, _LONGEST_SECONDS) / SECONDS_PER[operation])
 
 
-def chain_step_seconds(n_entries: float) -> float:
-    """A pick slows as the table outgrows each cache, until it waits for memory every time."""
-    slowdown = 1 + math.sqrt(n_entries / 1e5) + n_entries / 1.6e5
+def chain_step_seconds(n_entries: float, n_cols: float) -> float:
+    """A pick slows as the table outgrows each cache, but those waits overlap up to a point."""
+    slowdown = min(1 + math.sqrt(n_entries / 1e5) + n_entries / 1.6e5, 7 + n_cols / 5e4)
     return min(SECONDS_PER["chain step"] * slowdown, 1e-7)
 
 

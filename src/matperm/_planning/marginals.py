@@ -109,7 +109,7 @@ def marginals_of(work: Chains) -> Marginals:
     while True:
         rounds = max(int(min(left, wanted, _MOST_ROUNDS) / WALKS), _FEWEST_ROUNDS)
         samples = frequencies(task.opened, ensemble, rounds)
-        found, left = blend(task.block, samples, guess, ensemble.is_mixed), left - WALKS * rounds
+        found, left = blend(task.opened, samples, guess, ensemble.is_mixed), left - WALKS * rounds
         if not ensemble.is_mixed:
             return found._replace(error=np.maximum(found.error, stuck_error(task.opened, ensemble)))
         if not target or found.error.max() <= target or left < 2 * WALKS * rounds:

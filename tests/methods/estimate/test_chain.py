@@ -4,7 +4,7 @@ import pytest
 from benchmarks import families, known
 from matperm import Weights, permanent
 from matperm._algorithms.bethe.answer import PLAIN, answer_by
-from matperm._algorithms.mcmc.marginals import Guess, blend, floored_logs, tilted
+from matperm._algorithms.mcmc.marginals import Guess, blend, tilted
 from matperm._planning.draws import draw_by_chain
 from matperm._runtime.work import SERIAL
 from tests.methods.estimate.problems import chi_square_p_value, logs_of_block, random_open_blocks
@@ -49,7 +49,7 @@ def test_a_long_cycle_turns_over():
 
 @pytest.mark.parametrize(("noise", "expected"), [(1e-5, "truth"), (1.0, "guess")])
 def test_blend_moves_only_on_evidence(noise, expected):
-    rng, block = np.random.default_rng(2), known.largest_block(np.ones((2, 166)))
+    rng, block = np.random.default_rng(2), known.largest_open_block(np.ones((2, 166)))
     plain, gap, error = rng.random(500), 1e-3 * rng.random(500), 1e-2 * rng.standard_normal(500)
     samples = plain + error + noise * rng.standard_normal((8, 500))
     target = plain + error if expected == "truth" else plain
@@ -66,10 +66,10 @@ def test_a_tilt_moves_the_mean_log_and_no_line_sum(rise, shape, unmatched):
     weights = Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched)
     opened = known.largest_open_block(weights)
     block, before = opened.block, answer_by(PLAIN, opened).marginals
-    after = tilted(block, before, floored_logs(before), rise)
+    after = tilted(block, before, np.log(before.clip(1e-6)), rise)
     pairs, rows, cols = np.split(after - before, [matrix.size, matrix.size + shape[0]])
     np.testing.assert_allclose(pairs.reshape(shape).sum(axis=1) + rows, 0, atol=1e-8)
     np.testing.assert_allclose(pairs.reshape(shape).sum(axis=0) + cols, 0, atol=1e-8)
-    risen = (after - before) @ floored_logs(before)
+    risen = (after - before) @ np.log(before.clip(1e-6))
     assert after.min() >= 0
     assert risen == pytest.approx(rise, abs=1e-7) if rise < 1 else 0 < risen < rise

@@ -25,10 +25,13 @@ _QUANTILE = 2.2
 _ERROR_FACTOR, _ERROR_POWER, _LEAST_SPREAD = 1.5, 1.5, 1e-3
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
-# Smaller marginals are tilted like this one, so that they do not limit the step.
-_LEAST_MARGINAL = 1e-6
+# Smaller marginals are tilted less, or they would reach 0 first and so limit the whole tilt.
+_SMALL_MARGINAL = 0.01
+_LOWEST_LOG, _LEAST_DIAGONAL = -30.0, 1e-9
 _LINE_SUM_ERROR = 1e-8
-_MOST_ITERATIONS = 2000
+# On a large sharp block the iterations run out, and this much residual is then let pass. The line
+# sums move by it times the tilt, which is a few hundredths.
+_MOST_ITERATIONS, _MOST_RESIDUAL = 400, 1e-2
 
 
 class Guess(NamedTuple):
@@ -89,7 +92,7 @@ def stuck_error(opened: OpenBlock, ensemble: Ensemble) -> Floats:
     return opened.padded.by_slot(np.floor(most - least), slot_count(opened.block))
 
 
-def blend(block: Block, samples: Iterable[Floats], first: Guess, is_mixed: bool) -> Marginals:
+def blend(opened: OpenBlock, samples: Iterable[Floats], first: Guess, is_mixed: bool) -> Marginals:
     """Correct the first guess along its gap, in sharpness, and toward the samples' mean.
 
     The first two rest on sums over the whole block. The last rests on each entry, and so needs
@@ -97,7 +100,8 @@ def blend(block: Block, samples: Iterable[Floats], first: Guess, is_mixed: bool)
     """
     plain, gap, share = first[:3]
     mean, squares, shares = np.zeros_like(gap), np.zeros_like(gap), []
-    logs, mean_logs = floored_logs(first.marginals), []
+    # The mean log weight is what users' own means are most like, such as a particle's square move.
+    logs, mean_logs = opened.padded.by_slot(opened.padded.logs.clip(_LOWEST_LOG), gap.size), []
     for count, sample in enumerate(samples, 1):
         mean_logs.append((sample * logs).sum())
         squares += (sample - mean) ** 2 * ((count - 1) / count)
@@ -112,7 +116,7 @@ def blend(block: Block, samples: Iterable[Floats], first: Guess, is_mixed: bool)
     guess = plain + share * gap
     rise, margin = float(np.mean(mean_logs) - (guess * logs).sum()), _margin(mean_logs)
     if abs(rise) > margin:
-        guess = tilted(block, guess, logs, rise * (1 - (margin / rise) ** 2))
+        guess = tilted(opened.block, guess, logs, rise * (1 - (margin / rise) ** 2))
     return _shrunk(Marginals(guess, first.error), mean, variances, is_mixed)
 
 
@@ -147,23 +151,19 @@ def _margin(by_chain: list[float]) -> float:
     return _SIGNIFICANT * float(np.std(by_chain, ddof=1)) / math.sqrt(len(by_chain))
 
 
-def floored_logs(marginals: Floats) -> Floats:
-    return np.log(np.maximum(marginals, _LEAST_MARGINAL))
-
-
 def tilted(block: Block, marginals: Floats, logs: Floats, rise: float) -> Floats:
     """Raise ``Σ marginals * logs`` by ``rise``, or as nearly as keeps them all nonnegative.
 
-    On wide geometric input the Bethe marginals are a little too flat everywhere. No single entry
-    shows it, but a mean under them does, such as a particle's square move.
+    On wide geometric input the Bethe marginals err a little the same way everywhere. No single
+    entry shows it, but a mean under them does, such as a particle's square move.
     """
-    centred = _centred(block, marginals, logs)
-    spread = (marginals * centred**2).sum()
+    shares = marginals / (marginals + _SMALL_MARGINAL)
+    centred = _centred(block, marginals * shares, logs)
+    spread = (marginals * shares * centred**2).sum()
     if not spread > _LINE_SUM_ERROR:
         return marginals
-    factors = centred * (rise / spread)
-    factors /= max(1.0, -factors[marginals > 0].min().item())
-    return np.asarray(marginals * (1 + factors).clip(0))
+    factors = shares * centred * (rise / spread)
+    return np.asarray(marginals * (1 + factors / max(1.0, -factors.min().item())).clip(0))
 
 
 def _centred(block: Block, marginals: Floats, logs: Floats) -> Floats:
@@ -188,14 +188,18 @@ def _centred(block: Block, marginals: Floats, logs: Floats) -> Floats:
         stop_if_abandoned()
         return np.asarray(col_sums * cols - turned @ (pairs @ cols / row_sums))
 
-    cols, failure = cg(
+    # Lines that are sure of their partner have next to nothing on the diagonal.
+    diagonal = (col_sums - turned.power(2) @ (1 / row_sums)).clip(_LEAST_DIAGONAL)
+    wanted = col_means - turned @ (row_means / row_sums)
+    cols, _ = cg(
         LinearOperator((shape[1], shape[1]), laplacian, dtype=np.float64),
-        col_means - turned @ (row_means / row_sums),
+        wanted,
         rtol=0,
         atol=_LINE_SUM_ERROR,
         maxiter=_MOST_ITERATIONS,
+        M=sparse.diags_array(1 / diagonal),
     )
-    if failure:
+    if not np.abs(laplacian(cols) - wanted).max() < _MOST_RESIDUAL:
         return np.zeros_like(logs)
     rows = (row_means - pairs @ cols) / row_sums
     of_entries = np.repeat(rows, np.diff(block.row_start)) + cols[block.cols]
