@@ -25,6 +25,7 @@ from matperm._algorithms.exact.signed.sums import Batch
 from matperm._algorithms.exact.simplify import with_proportional_lines_equal
 from matperm._algorithms.exact.tree.graph import scan_work
 from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, Goal, OpenBlock, Work
+from matperm._algorithms.loop_correction.determinant import front_work
 from matperm._algorithms.mcmc.annealing import integrate
 from matperm._algorithms.mcmc.chain import NO_SCORES, STEPS_PER_ROUND, make_chain, walk_from
 from matperm._algorithms.mcmc.ensemble import Ensemble
@@ -116,6 +117,14 @@ def newton(weights: WeightsLike) -> Trial:
     return run, {"newton edge": run().newton_work}
 
 
+def correction(stack: np.ndarray) -> Trial:
+    members, n, _ = stack.shape
+    slots = members * n * (n + 2)
+    work = dict.fromkeys(("quickly propagated slot", "corrected slot"), slots)
+    work["front multiplication"] = members * front_work(n)
+    return lambda: matperm.permanent(stack, "loop_corrected", workers=1), work
+
+
 def guide_of(block: OpenBlock, prices: Prices = PRICES) -> Guide:
     beliefs, padded = block.scale(GUIDING, 1e-4, 4_000_000)[0], block.padded
     return make_guide(padded, beliefs, row_order(padded, beliefs.of_rows), prices)
@@ -201,6 +210,8 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "quickly bounded slot": lambda: by_slot("quickly bounded slot", uniform(500, 24, 24), HURRIED),
     "bounds setup": lambda: by_slot("propagated slot", uniform(26, 26), HURRIED, setups=1),
     "scaling update": lambda: scaling(particles(2000, 1.0)),
+    "corrected slot": lambda: correction(uniform(256, 20, 20)),
+    "front multiplication": lambda: correction(uniform(1, 400, 400)),
     "newton edge": lambda: newton(particles(1000, 0.45)),
     "smc setup": lambda: smc_setup(uniform(20, 20)),
     "smc setup slot": lambda: smc_setup(uniform(400, 400)),

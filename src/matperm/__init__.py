@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from matperm._planning.methods import Bethe as Bethe
     from matperm._planning.methods import Estimate as Estimate
     from matperm._planning.methods import Exact as Exact
+    from matperm._planning.methods import LoopCorrected as LoopCorrected
     from matperm._planning.methods import ModifiedBethe as ModifiedBethe
     from matperm._problem.weights import Weights as Weights
 

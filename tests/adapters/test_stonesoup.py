@@ -62,7 +62,7 @@ def test_small_scenes_match_jpda(n_tracks, n_detections, clutter):
     assert ours.result.kind == "exact"
 
 
-@pytest.mark.parametrize("method", ["auto", "modified_bethe"])
+@pytest.mark.parametrize("method", ["auto", "modified_bethe", "loop_corrected"])
 def test_two_tracks_one_sigma_apart(method):
     scan, maker = scene([0, 1], [0, 1]), hypothesiser(prob_detect=0.99, clutter=0.001)
 

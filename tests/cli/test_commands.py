@@ -165,7 +165,11 @@ def test_samples_repeat_with_a_seed_and_keep_their_labels(cli):
     ("line", "status", "message"),
     [
         ("a.csv --method exakt", 2, "invalid choice: 'exakt'"),
-        ("a.csv --tol 0.1", 2, "--tol goes with --method modified_bethe or bethe"),
+        (
+            "a.csv --tol 0.1",
+            2,
+            "--tol goes with --method loop_corrected or modified_bethe or bethe",
+        ),
         ("a.csv --patern", 2, "did you mean --pattern?"),
         ("a.csv --rtol -1", 2, "rtol must be"),
         ("a.csv --rtol much", 2, "'much' is not a number"),

@@ -179,7 +179,7 @@ dense = np.random.default_rng(0).random((10, 10))
 part = Weights(np.tril(dense[:5, :7], 1), unmatched_rows=0.5, unmatched_cols=2.0)
 floats, exact = [], [count((dense * 99).astype(int)), count(dense > 0.5), str(plan(dense))]
 for weights in (dense, part):
-    for method in ("auto", "exact", "estimate", "bethe", "modified_bethe"):
+    for method in ("auto", "exact", "estimate", "bethe", "modified_bethe", "loop_corrected"):
         result = permanent(weights, method, marginals=True)
         floats += [result.log_value, *result.marginals.flat]
     floats += [bounds(weights).log_lower, bounds(weights).log_upper]

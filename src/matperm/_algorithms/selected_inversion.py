@@ -13,21 +13,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._kernels.arrays import Floats, Indices, Integers
+from matperm._algorithms.elimination_tree import Lists, Tree, grouped, tree_of
+from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.lanes import WIDTH, broadcast, load, store, total
-from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE
+from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS
 from matperm._runtime.detached import detached
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import SuperLU
-
-
-class Lists(NamedTuple):
-    """List k is ``items[start[k] : start[k + 1]]``."""
-
-    start: Integers
-    items: Indices
 
 
 class _Factor(NamedTuple):
@@ -35,16 +29,6 @@ class _Factor(NamedTuple):
 
     pattern: Lists
     terms: Floats
-
-
-class _Tree(NamedTuple):
-    """A supernode's front is its own pivots, followed by its border."""
-
-    first: Integers  # By supernode, with one more at the end: its first pivot
-    border: Lists
-    children: Lists  # The roots are the last list.
-    order: Indices  # Depth first, and the last child first
-    offset: Integers  # Where the inverse on its border waits on the stack
 
 
 class _Wanted(NamedTuple):
@@ -79,8 +63,7 @@ def _selected_inverse(
 ) -> Floats:
     size = factors.shape[0]
     rows, cols = factors.perm_r[rows].astype(np.int32), factors.perm_c[cols].astype(np.int32)
-    earlier, by_later = np.minimum(rows, cols), grouped(np.maximum(rows, cols), size)
-    tree = _tree_of(Lists(by_later.start, earlier[by_later.items]))
+    tree = tree_of(rows, cols, size)
     borders = np.diff(tree.border.start)
     widest = int((np.diff(tree.first) + borders).max()) + WIDTH
     space = _Workspace(
@@ -94,84 +77,13 @@ def _selected_inverse(
         _Factor(Lists(part.indptr.astype(np.int64), part.indices.astype(np.int32)), part.data)
         for part in (factors.L, factors.U.tocsr())
     )
-    wanted = _Wanted(rows, cols, grouped(earlier, size), np.empty(rows.size))
+    wanted = _Wanted(rows, cols, grouped(np.minimum(rows, cols), size), np.empty(rows.size))
     _invert(tree, lower, upper, wanted, space)
     return wanted.inverse
 
 
-def grouped(keys: NDArray[Any], n_keys: int) -> Lists:
-    """The positions of each key, in increasing order."""
-    start = np.append(0, np.cumsum(np.bincount(keys, minlength=n_keys)))
-    return Lists(start, np.argsort(keys, kind="stable").astype(np.int32))
-
-
-def _tree_of(earlier: Lists) -> _Tree:
-    """Analyse the pattern in which each pivot is linked to these earlier ones."""
-    size = earlier.start.size - 1
-    parent, counts = np.full(size, FREE, np.int32), np.zeros(size, np.int64)
-    count_fill(earlier, parent, counts, np.empty(size, np.int32))
-    is_continued = (parent[:-1] == np.arange(1, size)) & (counts[:-1] == counts[1:] + 1)
-    first = np.flatnonzero(np.r_[True, ~is_continued, True])
-    last, n_supernodes = first[1:] - 1, first.size - 1
-    # A root's parent is FREE, which picks the extra supernode at the end.
-    supernode = np.repeat(np.arange(first.size, dtype=np.int32), np.append(np.diff(first), 1))
-    above, start = supernode[parent[last]], np.append(0, np.cumsum(counts[last]))
-    border = Lists(start, np.empty(start[-1], np.int32))
-    _list_borders(earlier, supernode, above, border, start[:-1].copy())
-    order, offset = np.empty(n_supernodes, np.int32), np.empty(n_supernodes, np.int64)
-    tree = _Tree(first, border, grouped(above, n_supernodes + 1), order, offset)
-    _plan_stack(tree, np.empty(n_supernodes, np.int32))
-    return tree
-
-
 @hot_kernel
-def count_fill(earlier: Lists, parent: Indices, counts: Integers, seen: Indices) -> None:
-    """Find the elimination tree, and how many entries each column has below the diagonal."""
-    for row in range(parent.size):
-        seen[row] = row
-        for index in range(earlier.start[row], earlier.start[row + 1]):
-            col = earlier.items[index]
-            while seen[col] != row:
-                seen[col] = row
-                counts[col] += 1
-                if parent[col] == FREE:
-                    parent[col] = row
-                col = parent[col]
-
-
-@hot_kernel
-def _list_borders(
-    earlier: Lists, supernode: Indices, above: Indices, border: Lists, cursor: Integers
-) -> None:
-    for row in range(earlier.start.size - 1):
-        for index in range(earlier.start[row], earlier.start[row + 1]):
-            node = supernode[earlier.items[index]]
-            while node != supernode[row]:
-                if cursor[node] > border.start[node] and border.items[cursor[node] - 1] == row:
-                    break
-                border.items[cursor[node]] = row
-                cursor[node] += 1
-                node = above[node]
-
-
-@hot_kernel
-def _plan_stack(tree: _Tree, waiting: Indices) -> None:
-    node, top, n_waiting = tree.order.size, 0, 0
-    for step in range(tree.order.size):
-        for index in range(tree.children.start[node], tree.children.start[node + 1]):
-            child = tree.children.items[index]
-            waiting[n_waiting], tree.offset[child] = child, top
-            top += (tree.border.start[child + 1] - tree.border.start[child]) ** 2
-            n_waiting += 1
-        n_waiting -= 1
-        node = waiting[n_waiting]
-        tree.order[step], top = node, tree.offset[node]
-
-
-@hot_kernel
-def _invert(
-    tree: _Tree, lower: _Factor, upper: _Factor, wanted: _Wanted, space: _Workspace
-) -> None:
+def _invert(tree: Tree, lower: _Factor, upper: _Factor, wanted: _Wanted, space: _Workspace) -> None:
     front, place = space.front, space.place
     for step in range(tree.order.size):
         node = tree.order[step]
@@ -227,7 +139,7 @@ def _extend(space: _Workspace, pivot: int, width: int) -> None:
 
 
 @hot
-def _hand_down(tree: _Tree, child: int, space: _Workspace, width: int) -> None:
+def _hand_down(tree: Tree, child: int, space: _Workspace, width: int) -> None:
     border = tree.border.items[tree.border.start[child] : tree.border.start[child + 1]]
     for row in range(border.size):
         line = space.front[space.place[border[row]] * width :]

@@ -104,6 +104,12 @@ def _bethe() -> None:
         permanent(weights, Bethe(damping=0.1), workers=1)
 
 
+def _loop_correction() -> None:
+    # These need the compiled loop, one front from Python, and many fronts.
+    for weights in (_dense(4, 4), _dense(180, 180), _band(400, 4)):
+        permanent(weights, "loop_corrected", marginals=True, workers=1)
+
+
 def _dense_exact() -> None:
     # These need the quick pass, Glynn's two formulas, and subsets by many rows and by one.
     for shape in ((4, 4), (23, 23), (19, 23), (12, 1025)):
@@ -163,6 +169,7 @@ def _best() -> None:
 # The longest come first, so that the processes finish together.
 _SCENARIOS = (
     _bethe,
+    _loop_correction,
     _dense_exact,
     _estimates,
     _sparse_exact,

@@ -45,6 +45,9 @@ SECONDS_PER = {
     # The same for small blocks in the compiled loop, without and with their proven bounds.
     "quickly propagated slot": 4e-8,
     "quickly bounded slot": 1.5e-7,
+    # The loop correction, on top of that: each slot, and one multiplication in its factorisation.
+    "corrected slot": 6e-8,
+    "front multiplication": 8e-11,
     "bounds setup": 1e-3,
     # One entry in one sweep of scaling or of bounds, and one edge in one Newton step.
     "scaling update": 2.5e-9,
@@ -69,6 +72,8 @@ SECONDS_PER = {
     "rejection pick": 5e-9,
 }
 PROPAGATION_BYTES_PER_SLOT, SMC_BYTES_PER_SLOT = 100, 120
+# The loop correction's marginals take this many times its value's time, and it this much memory.
+CORRECTED_MARGINALS_SLOWDOWN, CORRECTED_BYTES_PER_SLOT = 4, 400
 # A population of this many bytes takes twice as long for each state.
 CACHE_BYTES = 4e7
 # Proven bounds with belief propagation take this many times its own time and memory.

@@ -227,6 +227,21 @@ class ModifiedBethe(BeliefMethod):
             raise ValueError(f"init must give each of {n_rows} rows a column below {n_cols}")
 
 
+@dataclass(frozen=True)
+class LoopCorrected(BeliefMethod):
+    """The modified Bethe permanent, corrected for the loops that belief propagation misses.
+
+    Args:
+        tol: The run stops when no marginal seems to have further than this to go.
+        max_sweeps: Sweeps after which ``ConvergenceError`` is raised.
+        damping: The old message's share of the new one, in logs.
+    """
+
+    name = "loop_corrected"
+    algorithms = ("loop correction",)
+    joins_lines = True
+
+
 def _as_permutation(init: object) -> tuple[int, ...]:
     import numpy as np
 
@@ -247,7 +262,8 @@ class Proven(Method):
 
 
 METHODS: dict[str, Method] = {
-    method.name: method for method in (Auto(), Exact(), Estimate(), ModifiedBethe(), Bethe())
+    method.name: method
+    for method in (Auto(), Exact(), Estimate(), LoopCorrected(), ModifiedBethe(), Bethe())
 }
 
 

@@ -1,4 +1,4 @@
-"""The quick pass and the step of the two Bethe methods, when they are asked for by name."""
+"""The quick pass and the step of the Bethe-type methods, and the loop correction's price."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -7,16 +7,22 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.answers import Answer, Answers
-from matperm._algorithms.bethe.answer import answer_by
+from matperm._algorithms.bethe.answer import MODIFIED, answer_by
 from matperm._algorithms.bethe.graph import ALONG_DIAGONAL, BY_BEST_ASSIGNMENT, NO_JOINING
 from matperm._algorithms.bethe.propagation import NO_LIMIT, Settings, propagate_quickly
 from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.loop_correction.answer import correct_quickly, corrected_answer
+from matperm._algorithms.loop_correction.determinant import front_work, most_work
 from matperm._kernels.arrays import Floats
 from matperm._kernels.random import generator_for
+from matperm._planning import machine
 from matperm._planning.machine import PROPAGATION_BYTES_PER_SLOT, SECONDS_PER
 from matperm._planning.methods import BeliefMethod
 from matperm._planning.steps import Call, Cost, Share, Step
-from matperm._problem.blocks import Blocks, slot_count, slot_counts
+from matperm._problem.blocks import Block, Blocks, block_at, slot_count, slot_counts
+
+# This is enough for a Bethe method to converge on all but large geometric blocks.
+_LEAST_NEWTON_SECONDS = 0.25
 
 
 def settings_of(method: BeliefMethod) -> Settings:
@@ -78,3 +84,61 @@ def propagation_steps(share: Share) -> Iterator[Step]:
 
 def _propagate(settings: Settings, marginals: bool, job: tuple[OpenBlock, Floats | None]) -> Answer:
     return answer_by(settings, *job, marginals)
+
+
+def correction_seconds(block: Block, marginals: bool) -> float:
+    """What the loop correction adds to a run of the modified method, at most."""
+    n_nodes = max(block.row_unmatched.size, block.col_unmatched.size)
+    work = min(front_work(n_nodes), most_work(n_nodes, block.logs.size // 2))
+    seconds = machine.seconds_of(
+        {"corrected slot": slot_count(block), "front multiplication": work}
+    )
+    return seconds * (machine.CORRECTED_MARGINALS_SLOWDOWN if marginals else 1)
+
+
+def corrected_cost(block: Block, marginals: bool) -> Cost:
+    """The price of the whole loop-corrected method, from Python."""
+    slots = slot_count(block)
+    seconds = SECONDS_PER["propagated slot"] * slots + correction_seconds(block, marginals)
+    return Cost("loop_corrected", seconds, machine.CORRECTED_BYTES_PER_SLOT * slots)
+
+
+def corrected(opened: OpenBlock, seconds: float, marginals: bool) -> Answer | None:
+    """The loop-corrected answer, or None if it costs more than ``seconds``."""
+    if corrected_cost(opened.block, marginals).seconds > seconds:
+        return None
+    return corrected_within(opened, seconds, marginals)
+
+
+def corrected_within(opened: OpenBlock, seconds: float, marginals: bool) -> Answer:
+    """If Newton steps would take much longer, the answer is the modified method's last iterate."""
+    return corrected_answer(with_newton_limit(MODIFIED, seconds), opened, marginals)
+
+
+def with_newton_limit(settings: Settings, seconds: float) -> Settings:
+    work = machine.whole_allowance("newton edge", max(seconds, _LEAST_NEWTON_SECONDS))
+    return settings._replace(max_newton_work=work)
+
+
+class _CorrectionPass(NamedTuple):
+    settings: Settings
+    seconds_per_slot: float = SECONDS_PER["quickly propagated slot"] + SECONDS_PER["corrected slot"]
+
+    def seconds(self, blocks: Blocks, marginals: bool) -> Floats:
+        each = (block_at(blocks, index) for index in range(blocks.spans.size))
+        return np.array([corrected_cost(block, marginals).seconds for block in each])
+
+    def run(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
+        if not self.settings.damping:
+            correct_quickly(blocks, answers, (first, last), self.settings)
+
+
+def correction_pass(call: Call) -> _CorrectionPass:
+    return _CorrectionPass(settings_of(call.method))
+
+
+def correction_steps(share: Share) -> Iterator[Step]:
+    call, marginals = share.call, share.call.goal.marginals
+    task = functools.partial(corrected_answer, settings_of(call.method), marginals=marginals)
+    costs = [corrected_cost(opened.block, marginals) for opened in share.own]
+    yield Step(share.places, costs, lambda: call.runner.map(task, share.own, "blocks"))

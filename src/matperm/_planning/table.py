@@ -49,6 +49,13 @@ ALGORITHMS = (
         False,
         "_planning.propagation:quick_pass",
     ),
+    Algorithm(
+        "loop correction",
+        _VALUES,
+        "_planning.propagation:correction_steps",
+        False,
+        "_planning.propagation:correction_pass",
+    ),
 )
 _BY_NAME = {algorithm.name: algorithm for algorithm in ALGORITHMS}
 

@@ -95,11 +95,11 @@ class Progress(NamedTuple):
     last_gap: float  # What the sweep before it returned
 
 
-_UNSWEPT = Progress(0, 0, 0.0, 0.0)
+UNSWEPT = Progress(0, 0, 0.0, 0.0)
 
 
 @jitable
-def _run_stages(
+def run_stages(
     graph: Graph,
     messages: Messages,
     settings: Settings,
@@ -225,7 +225,7 @@ class Propagation:
         self, block: Block, best: Assignment, settings: Settings, start: NDArray[Any] | None = None
     ) -> None:
         self.graph = graph = graph_of(block, best, settings.joining)
-        self.messages, self.settings, self.progress = new_messages(graph), settings, _UNSWEPT
+        self.messages, self.settings, self.progress = new_messages(graph), settings, UNSWEPT
         self.pruner = Pruner(graph)
         self.after_sweep: Callable[[], None] = lambda: None
         self._damping = settings.damping
@@ -236,7 +236,7 @@ class Propagation:
     def converge(self) -> bool:
         """Run until the beliefs converge or a limit is reached, and return which it was."""
         while True:
-            converged, self.progress = _run_stages(
+            converged, self.progress = run_stages(
                 self.graph, self.messages, self.settings, self.progress, self
             )
             if not converged or (not self._damping and is_plausible(self.read_out()[0])):
@@ -325,13 +325,13 @@ def _by_sweeps_alone(
 ) -> int:
     """Return the first block that crawls, or the end of the range."""
     for index in range(*span):
-        if _is_small(blocks, index):
-            graph, messages = _started(blocks, index, settings)
-            converged, progress = _sweep_plainly(graph, messages, settings, _UNSWEPT, None)
+        if is_small(blocks, index):
+            graph, messages = started(blocks, index, settings)
+            converged, progress = _sweep_plainly(graph, messages, settings, UNSWEPT, None)
             if not converged:
                 return index
             answers.records[index]["sweeps"] = progress.sweeps
-            _answer(graph, messages, blocks, answers, index)
+            write_answer(graph, messages, blocks, answers, index)
     return span[1]
 
 
@@ -340,22 +340,22 @@ def _by_all_stages(
     blocks: Blocks, answers: Answers, span: tuple[int, int], settings: Settings
 ) -> None:
     for index in range(*span):
-        if _is_small(blocks, index):
-            graph, messages = _started(blocks, index, settings)
-            converged, progress = _run_stages(graph, messages, settings, _UNSWEPT, None)
+        if is_small(blocks, index):
+            graph, messages = started(blocks, index, settings)
+            converged, progress = run_stages(graph, messages, settings, UNSWEPT, None)
             if converged:
                 answers.records[index]["sweeps"] = progress.sweeps
-                _answer(graph, messages, blocks, answers, index)
+                write_answer(graph, messages, blocks, answers, index)
 
 
 @jitable
-def _is_small(blocks: Blocks, index: int) -> bool:
+def is_small(blocks: Blocks, index: int) -> bool:
     first_slot, last_slot = slot_range(blocks, index)
     return last_slot - first_slot <= _MOST_QUICK_SLOTS
 
 
 @jitable
-def _started(blocks: Blocks, index: int, settings: Settings) -> tuple[Graph, Messages]:
+def started(blocks: Blocks, index: int, settings: Settings) -> tuple[Graph, Messages]:
     block, first = block_at(blocks, index), blocks.spans[index]["row"]
     best = find_assignment(block, filled(1, False))
     for row in range(best.col_of_row.size if settings.joined.size else 0):
@@ -367,7 +367,9 @@ def _started(blocks: Blocks, index: int, settings: Settings) -> tuple[Graph, Mes
 
 
 @jitable
-def _answer(graph: Graph, messages: Messages, blocks: Blocks, answers: Answers, index: int) -> None:
+def write_answer(
+    graph: Graph, messages: Messages, blocks: Blocks, answers: Answers, index: int
+) -> None:
     record, (first_slot, last_slot) = answers.records[index], slot_range(blocks, index)
     # The weights are needed no more, so their memory takes the beliefs.
     believed = graph.weights[: graph.weights.size * (answers.marginals.size > 0)]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.elimination_tree import Lists, count_fill, grouped
 from matperm._algorithms.exact import modular
 from matperm._algorithms.exact.dense import aligned
 from matperm._algorithms.exact.modular import PRIME_BITS, multiply, reduce
 from matperm._algorithms.exact.planar.factors import Signed, with_factors
 from matperm._algorithms.exact.planar.signs import kasteleyn_signs
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.selected_inversion import Lists, count_fill, grouped
 from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned

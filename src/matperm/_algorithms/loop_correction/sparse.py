@@ -1,0 +1,88 @@
+"""The correction of a graph that is too large for one front."""
+
+import numpy as np
+
+from matperm._algorithms.loop_correction.determinant import (
+    find_flows,
+    new_matrix,
+    new_slopes,
+    through_flows,
+)
+from matperm._algorithms.loop_correction.edges import (
+    Linearised,
+    Symmetric,
+    adjoint_rhs,
+    assemble,
+    by_couplings,
+    by_messages,
+    by_weights,
+    multiply,
+)
+from matperm._algorithms.loop_correction.fronts import (
+    Factors,
+    differentiate,
+    factorise,
+    largest_front,
+    solve,
+)
+from matperm._algorithms.loop_correction.hub import H, Hub
+from matperm._algorithms.loop_correction.pivots import STIFFENED
+from matperm._algorithms.loop_correction.thinning import thinned
+from matperm._kernels.arrays import Floats
+
+# The linear response is solved to this residual, with at most this many restarts of this length.
+_RESIDUAL, _RESTARTS, _RESTART_LENGTH = 1e-8, 4, 25
+
+
+def correct_sparsely(model: Linearised, gradient: Floats) -> float:
+    """As ``correct_densely``, on the edges that are affordable and a hub for the others."""
+    is_saturated = np.empty(model.nodes.size, np.int32)
+    kept, factors = thinned(model, is_saturated)
+    core, hub, none = Linearised(model.edges[kept], model.nodes), Hub(model, kept), np.empty(0)
+    matrix = new_matrix(model.nodes.size + 1, kept.size + model.nodes.size)
+    flows, by_spokes = np.empty(model.nodes.size + 1), matrix.links[9 * kept.size :]
+
+    def log_determinant(for_value: bool) -> float:
+        find_flows(core, is_saturated, for_value, flows)
+        flows[-1] = hub.flow if for_value else STIFFENED
+        matrix.diagonal[-9:], by_spokes[:] = H.ravel(), hub.spokes.ravel()
+        return assemble(core, matrix) + factorise(matrix, flows, factors)
+
+    correction = -log_determinant(True) / 2
+    if not gradient.size:
+        return correction - hub.short_loops(core, none, none)
+    differentiate(factors, flows, matrix, np.empty(largest_front(factors.pattern.tree)))
+    by_couplings(core, matrix)
+    by_spokes *= -1  # Each spoke is in the matrix twice, and the correction takes minus a half.
+    correction -= hub.short_loops(core, matrix.links, by_spokes)
+    slopes = new_slopes(model)
+    by_messages(core, matrix.links, kept, slopes)
+    through_flows(core, flows, slopes)
+    hub.by_messages(by_spokes, -flows[-1] / 2, slopes)
+    log_determinant(False)
+    whole, rhs = new_matrix(model.nodes.size, model.edges.size), np.empty(3 * model.nodes.size)
+    assemble(model, whole)
+    adjoint_rhs(model, whole, slopes, rhs)
+    by_weights(model, whole, slopes, _respond(model, whole, factors, rhs), gradient)
+    return correction
+
+
+def _respond(model: Linearised, whole: Symmetric, factors: Factors, rhs: Floats) -> Floats:
+    """Solve the system of all the edges, by GMRES on top of the thinned one's factors."""
+    from scipy.sparse.linalg import LinearOperator, gmres
+
+    def roughly(vector: Floats) -> Floats:
+        with_hub = np.append(vector, np.zeros(3))
+        solve(factors, with_hub)
+        return with_hub[:-3]
+
+    def apply(vector: Floats) -> Floats:
+        out = np.empty(rhs.size)
+        multiply(model, whole, roughly(vector), out)
+        return out
+
+    # Preconditioning on the right keeps the mode that changes nothing out of the residual.
+    operator = LinearOperator((rhs.size, rhs.size), apply, dtype=np.float64)
+    return roughly(
+        gmres(operator, rhs, rtol=_RESIDUAL, restart=_RESTART_LENGTH, maxiter=_RESTARTS)[0]
+    )

@@ -1,0 +1,75 @@
+"""Which edges the determinant of a large graph can afford, and the order of its nodes."""
+
+import numpy as np
+
+from matperm._algorithms.bethe.graph import bandwidth
+from matperm._algorithms.elimination_tree import tree_of
+from matperm._algorithms.loop_correction.determinant import (
+    front_work,
+    most_work,
+    settle_order,
+)
+from matperm._algorithms.loop_correction.edges import Linearised
+from matperm._algorithms.loop_correction.fronts import Factors, new_factors
+from matperm._kernels.arrays import Indices
+
+# The least strengths of a kept edge, in the order in which they are tried.
+_THRESHOLDS = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, np.inf)
+# Minimum degree takes quadratic time on a node with more edges than this, so such nodes go last.
+_MOST_DEGREE = 1000
+
+
+def thinned(model: Linearised, is_saturated: Indices) -> tuple[Indices, Factors]:
+    """Return the kept edges, and factors with one more node, the hub, linked to all the others."""
+    edges, size = model.edges, model.nodes.size
+    strength, allowed = (
+        edges["up"] + edges["down"] + edges["weight"] - 1,
+        most_work(size, edges.size),
+    )
+    # The bandwidth predicts the work, at first as if the band were one front.
+    per_front, count = 1.0, -1
+    for threshold in _THRESHOLDS:
+        kept = np.flatnonzero(strength >= threshold).astype(np.int32)
+        if kept.size == count:
+            continue
+        count, ends = kept.size, np.stack([edges["lower"][kept], edges["upper"][kept]])
+        # So few edges are nearly a forest, which has no fill however wide it is.
+        guess = front_work(bandwidth(ends, size)) if count > size else 0.0
+        if per_front * guess > allowed:
+            continue
+        node_at = _minimum_degree(ends, size)
+        settle_order(model, node_at, is_saturated)
+        # The hub may carry little flow, so it comes before the last run of nodes.
+        node_at = np.insert(
+            node_at, np.flatnonzero(np.append(1, is_saturated[node_at[:-1]]))[-1], size
+        )
+        rank = np.argsort(node_at).astype(np.int32)
+        lower, upper = (
+            np.append(rank[ends[0]], rank[:-1]),
+            np.append(rank[ends[1]], [rank[-1]] * size),
+        )
+        tree = tree_of(lower, upper, size + 1)
+        border = np.diff(tree.border.start)
+        work = (front_work(np.diff(tree.first) + border) - front_work(border)).sum()
+        if work <= allowed:
+            return kept, new_factors(tree, node_at, lower, upper)
+        per_front = work / guess if guess else per_front
+    raise AssertionError("a graph with no edges is always affordable")
+
+
+def _minimum_degree(ends: Indices, size: int) -> Indices:
+    """SciPy gives its ordering only with a factorisation, so this asks for one with no fill."""
+    from scipy.sparse import csc_array, eye_array
+    from scipy.sparse.linalg import spilu
+
+    is_last = np.bincount(ends.ravel(), minlength=size) > _MOST_DEGREE
+    lower, upper = ends.compress(~(is_last[ends[0]] | is_last[ends[1]]), axis=1)
+    links = csc_array((np.full(lower.size, 1e-9), (lower, upper)), shape=(size, size))
+    rank = spilu(
+        (links + eye_array(size)).tocsc(),
+        drop_tol=0.5,
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    ).perm_c
+    return np.lexsort((rank, is_last)).astype(np.int32)
