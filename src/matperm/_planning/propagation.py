@@ -64,10 +64,12 @@ class _PropagationPass(NamedTuple):
 
 def quick_pass(call: Call) -> _PropagationPass:
     is_plain = not call.method.damping and _init_of(call.method) == "uniform"
-    settings = settings_of(call.method)
-    if call.goal.joined is not None:
-        settings = settings._replace(joined=call.goal.joined)
-    return _PropagationPass(settings if is_plain else None)
+    return _PropagationPass(_quick_settings(call) if is_plain else None)
+
+
+def _quick_settings(call: Call) -> Settings:
+    settings, joined = settings_of(call.method), call.goal.joined
+    return settings if joined is None else settings._replace(joined=joined)
 
 
 def propagation_steps(share: Share) -> Iterator[Step]:
@@ -134,7 +136,7 @@ class _CorrectionPass(NamedTuple):
 
 
 def correction_pass(call: Call) -> _CorrectionPass:
-    return _CorrectionPass(settings_of(call.method))
+    return _CorrectionPass(_quick_settings(call))
 
 
 def correction_steps(share: Share) -> Iterator[Step]:
