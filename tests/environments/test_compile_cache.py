@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 
 import pytest
 
@@ -14,6 +15,10 @@ notice.only_on_a_terminal, sys.stderr = False, io.StringIO()
 print(scaled(21), "compiled" if sys.stderr.getvalue() else "loaded")
 """
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+
+
+def code_in(tmp_path):
+    return [file for file in tmp_path.glob("cache/matperm/*") if file.suffix != ".lock"]
 
 
 def test_importing_compiles_nothing(install):
@@ -69,7 +74,7 @@ def test_a_full_disk_leaves_files_that_the_next_process_replaces(install, tmp_pa
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     variables = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
     assert install.run(full + PROBE, **variables) == "42 compiled"
-    assert {file.stat().st_size for file in tmp_path.glob("cache/matperm/*")} == {100}
+    assert {file.stat().st_size for file in code_in(tmp_path)} == {100}
     assert [install.run(PROBE, **variables) for _ in range(2)] == ["42 compiled", "42 loaded"]
 
 
@@ -99,7 +104,7 @@ def test_a_damaged_file_is_as_good_as_none(damage, tmp_path, monkeypatch):
 def test_damaged_machine_code_is_never_run(install, tmp_path):
     folder = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     assert install.run(PROBE, **folder) == "42 compiled"
-    files = list(tmp_path.glob("cache/matperm/*"))
+    files = code_in(tmp_path)
     assert files
     for file in files:
         data = file.read_bytes()
@@ -108,26 +113,48 @@ def test_damaged_machine_code_is_never_run(install, tmp_path):
     assert [install.run(PROBE, **folder) for _ in range(2)] == ["42 compiled", "42 loaded"]
 
 
-def test_two_processes_compile_at_once(install, tmp_path):
-    # Neither process saves its code until both have compiled it.
+def test_two_processes_at_once_compile_a_kernel_once(install, tmp_path):
+    # Neither process claims the kernel until both have missed it in the cache.
     script = f"""
     import os, pathlib, time
-    from matperm._kernels import cache
+    from matperm._kernels import cache, internals
     from matperm.probe import scaled
 
-    def meet_and_save(*arguments, save=cache.save):
+    def meet_and_claim(*arguments, claim=cache.claim):
         folder = pathlib.Path({str(tmp_path)!r})
-        (folder / f"{{os.getpid()}}.compiled").touch()
-        while len(list(folder.glob("*.compiled"))) < 2:
+        (folder / f"{{os.getpid()}}.missed").touch()
+        while len(list(folder.glob("*.missed"))) < 2:
             time.sleep(0.001)
-        save(*arguments)
+        return claim(*arguments)
 
-    cache.save = meet_and_save
+    def optimise(*arguments, optimise=internals.optimise):
+        print("compiled", end=" ")
+        return optimise(*arguments)
+
+    cache.claim, internals.optimise = meet_and_claim, optimise
     print(scaled(21))
     """
     processes = [install.start(script) for _ in range(2)]
-    assert [install.finish(process) for process in processes] == ["42", "42"]
-    assert install.run(PROBE) == "42 loaded"
+    assert sorted(install.finish(process) for process in processes) == ["42", "compiled 42"]
+
+
+def test_a_claim_that_is_never_given_up_is_waited_for_only_so_long(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    with cache.claim("name", 0) as first, cache.claim("name", 0.05) as second:
+        assert (first, second) == (True, False)
+    assert not cache.is_claimed("name")
+
+
+def test_only_our_own_files_are_pruned_and_only_once_unused(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    old, used, recent = (f"scaled-{digit * 24}.entry" for digit in "012")
+    days = {old: 40, used: 40, recent: 20, "probe.cpython-311.pyc": 40}
+    for name, age in days.items():
+        cache.save(name, name)
+        os.utime(tmp_path / "matperm" / name, (time.time() - 86_400 * age,) * 2)
+    cache.load(used)
+    cache.prune(tmp_path / "matperm")
+    assert {file.name for file in (tmp_path / "matperm").iterdir()} == days.keys() - {old}
 
 
 def test_an_upgrade_does_not_run_the_old_cache(install):

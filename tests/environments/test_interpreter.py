@@ -101,7 +101,9 @@ def first_use(tmp_path, monkeypatch):
     """Gives a kernel as a new process would find it, with a cache that starts empty."""
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(first_calls.policy, "may_interpret", True)
-    monkeypatch.setattr(first_calls.policy, "most_steps", math.inf)
+    monkeypatch.setattr(first_calls.policy, "share", 1.0)
+    monkeypatch.setattr(first_calls.policy, "jobs", [])
+    monkeypatch.setattr("matperm._kernels.workers.spare_cores", lambda: 0)
     monkeypatch.setattr(first_calls, "_STEPS_PER_KERNEL", 20_000)
     monkeypatch.setattr(first_calls, "_STEPS_PER_BYTE", 0)
 
@@ -130,9 +132,13 @@ def test_a_long_call_switches_part_way_and_gives_the_same_answer(first_use):
     assert arguments[1]["count"].tolist() == [rounds, rounds]
 
 
-def test_a_large_call_is_not_interpreted_at_all(first_use, monkeypatch):
-    monkeypatch.delattr(interpreter, "attempt")
-    assert first_use(churn)(np.ones(10**4), *churn_arguments(0)[1:]) == 1
+@pytest.mark.parametrize(("size", "rounds"), [(WIDTH, 20), (10**4, 0), (10**4, 20)])
+def test_a_call_with_large_arrays_is_interpreted_only_if_it_does_next_to_nothing(
+    first_use, monkeypatch, size, rounds
+):
+    monkeypatch.setattr(first_calls, "_FEWEST_STEPS", 500)
+    (function := first_use(churn))(np.ones(size), *churn_arguments(rounds)[1:])
+    assert bool(function.wrappers) == (size > WIDTH and rounds > 0)
 
 
 def test_threads_that_switch_keep_each_others_writes(first_use):

@@ -1,7 +1,4 @@
-import subprocess
-
 import numpy as np
-import psutil
 import pytest
 import scipy.sparse
 
@@ -82,18 +79,17 @@ def test_after_precompile_no_call_needs_more_code(python):
 def with_scenarios(install, source):
     """Replace the scenarios in the copy of the package."""
     with (install.root / "matperm" / "_api" / "precompile.py").open("a") as file:
-        file.write(
-            f"\nimport time\nfrom matperm.probe import scaled\nusable_cores = lambda: 2\n{source}"
-        )
+        file.write(f"\nimport os, time\nfrom matperm.probe import scaled\n{source}")
 
 
 MEETING = """
+workers.spare_cores = lambda: 1
 def meet():
     Path(os.environ["MEET"], f"{os.getpid()}.pid").touch()
     while len(list(Path(os.environ["MEET"]).glob("*.pid"))) < 2:
         time.sleep(0.01)
-def whole(): meet(); scaled(1); time.sleep(float(os.environ["PAUSE"]))
-def real(): meet(); scaled(1.0); time.sleep(float(os.environ["PAUSE"]))
+def whole(): meet(); scaled(1)
+def real(): meet(); scaled(1.0)
 _SCENARIOS = whole, real
 """
 
@@ -101,24 +97,8 @@ _SCENARIOS = whole, real
 def test_the_command_fills_the_cache_from_two_processes(install, tmp_path):
     with_scenarios(install, MEETING)
     script = "import sys; from matperm._cli.main import main; sys.exit(main(['precompile']))"
-    assert install.run(script, MEET=str(tmp_path), PAUSE="0", MATPERM_INTERPRET="1") == ""
+    assert install.run(script, MEET=str(tmp_path), MATPERM_INTERPRET="1") == ""
     assert len(list(install.root.rglob("scaled-*.entry"))) == 2
-
-
-def test_no_worker_outlives_a_parent_that_is_killed(install, tmp_path):
-    with_scenarios(install, MEETING)
-    parent = install.start("import matperm; matperm.precompile()", MEET=str(tmp_path), PAUSE="1e6")
-    while len(list(tmp_path.glob("*.pid"))) < 2:
-        with pytest.raises(subprocess.TimeoutExpired):
-            parent.wait(0.05)
-    (worker,) = psutil.Process(parent.pid).children()
-    parent.kill()
-    try:
-        # The worker shares this pipe, so it stays open until both have ended.
-        assert parent.communicate(timeout=120)[0] == ""
-    except subprocess.TimeoutExpired:
-        worker.kill()
-        raise
 
 
 def test_it_warns_if_its_work_cannot_be_kept(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from matperm._algorithms.interface import OpenBlock
+from matperm._api.rehearsals import expect
 from matperm._errors import message_of
 from matperm._kernels.interrupts import interruptibly
 from matperm._planning.planner import Plan, make_plan
@@ -36,6 +37,7 @@ class Outcomes(ABC):
     def put(self, index: int, cost: Cost, outcome: Any) -> None: ...
 
     def follow(self, plan: Plan) -> None:
+        expect((cost.method for _, cost in plan.costs()), self.call.goal.marginals)
         for place, cost, outcome in plan.run():
             self.put(plan.blocks[place].index, cost, outcome)
 

@@ -4,11 +4,8 @@
 """
 
 import contextlib
-import os
-import subprocess
-import sys
+import functools
 import tempfile
-import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -24,14 +21,10 @@ from matperm._api.plan import plan
 from matperm._api.sample import sample
 from matperm._api.signed import signed_permanent
 from matperm._errors import InfeasibleError
-from matperm._kernels import build, cache, first_calls
+from matperm._kernels import build, cache, first_calls, workers
 from matperm._kernels.arrays import Floats
 from matperm._planning.methods import Auto, Bethe, Estimate
 from matperm._problem.weights import Weights
-from matperm._runtime.machine import usable_cores
-
-# The multiprocessing module would run the user's script again, and leave a helper process behind.
-_WORKER = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m._work(sys.argv[1])"
 
 
 def precompile() -> None:
@@ -39,51 +32,35 @@ def precompile() -> None:
 
     The code stays in the cache for later processes. What is there already is only loaded.
     """
-    first_calls.policy.may_interpret = False
     build.notice.text = "compiling for this machine"
-    if not (is_kept := cache.save("writable", True)):
+    if not cache.is_writable():
         message = "no cache folder can be written, so later processes will compile again"
         warnings.warn(f"{message}; set NUMBA_CACHE_DIR to one that can", stacklevel=2)
-    # Workers need a Python to run in, and hand over their code through the cache.
-    can_share = is_kept and sys.executable and not hasattr(sys, "frozen")
-    n_workers = min(usable_cores(), len(_SCENARIOS)) - 1 if can_share else 0
-    with tempfile.TemporaryDirectory() as claims, contextlib.ExitStack() as stack:
-        command = [sys.executable, "-c", _WORKER, claims, *map(str, sys.path)]
-        workers = [
-            stack.enter_context(
-                subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
-            )
-            for _ in range(n_workers)
-        ]
-        left = _run_unclaimed(claims)
-        for worker in workers:
-            worker.wait()
-    # This loads the workers' code, and meets again any error that stopped one of them.
-    for scenario in left:
-        scenario()
+    with tempfile.TemporaryDirectory() as started:
+        try:
+            for seat in range(min(workers.spare_cores(), len(_SCENARIOS) - 1)):
+                workers.give(functools.partial(_run_scenarios, started), seat)
+            _run_scenarios(started)
+        finally:
+            workers.stop()
 
 
-def _work(claims: str) -> None:
-    def end_with_parent() -> None:
-        os.read(0, 1)  # The parent writes nothing, and its end of the pipe closes when it leaves.
-        os._exit(1)
+def _run_scenarios(started: str) -> None:
+    """Run those that no other process has started, and then the rest.
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    That loads the others' code, meets any error that stopped them, and shares their last kernels.
+    """
     first_calls.policy.may_interpret = False
-    _run_unclaimed(claims)
-
-
-def _run_unclaimed(claims: str) -> list[Callable[[], None]]:
-    """Run each scenario that no other process has started, and return the others."""
-    left = []
+    left: list[Callable[[], None]] = []
     for scenario in _SCENARIOS:
         try:
-            Path(claims, scenario.__name__).mkdir()
+            Path(started, scenario.__name__).mkdir()
         except FileExistsError:
             left.append(scenario)
         else:
             scenario()
-    return left
+    for scenario in left:
+        scenario()
 
 
 def _dense(*shape: int) -> Floats:

@@ -5,8 +5,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from numba import TypingError
+
 from matperm._kernels import cache, internals
 from matperm._kernels.internals import Compiled, Entry, Kinds, Translated
+
+# No kernel takes this long. A process that holds a claim for longer has been suspended.
+_PATIENCE_SECONDS = 60
 
 
 class Options(NamedTuple):
@@ -38,18 +43,68 @@ notice = Notice()
 _digests: dict[Any, str] = {}
 _helpers: dict[tuple[str, Kinds, bool], Translated] = {}
 _kernels: dict[str, Compiled] = {}
+# While a kernel is searched for the kernels that it lacks, the one item here lists them.
+_searches: list[dict[str, tuple[Any, Kinds]]] = []
 
 
 def install(entry: Entry, kinds: Kinds) -> Any:
     """Make Python's calls with these types run machine code, and return what they call."""
     function, wide = entry.py_func, internals.widened(kinds)
 
-    def wrap() -> Compiled:
-        return internals.wrap(_kernel(function, wide), wide, function.compiled_as.counts_references)
-
     with internals.compiling():
         _digests.clear()
-        return entry.install(kinds, _kept(f"{cache.name_of(function, wide, _digests)}.entry", wrap))
+        name = cache.name_of(function, wide, _digests)
+        if (wrapper := _found(f"{name}.entry")) is None:
+            if not is_cached(name) and cache.is_claimed(f"{name}.kernel"):
+                notice.give()
+                _compile_callees(function, wide)
+            kernel, counts = _kernel(function, wide), function.compiled_as.counts_references
+            wrapper = _kept(f"{name}.entry", lambda: internals.wrap(kernel, wide, counts))
+        return entry.install(kinds, wrapper)
+
+
+def assist(entry: Entry, kinds: Kinds) -> None:
+    """Compile parts of a kernel that another process is compiling."""
+    with internals.compiling():
+        _compile_callees(entry.py_func, internals.widened(kinds))
+
+
+def calls_kernels(function: Any) -> bool:
+    reached: dict[Any, str] = {}
+    cache.digest(function, reached)
+    return sum(not part.compiled_as.is_inlined for part in reached) > 1
+
+
+def _compile_callees(function: Any, kinds: Kinds) -> None:
+    """The kernel's owner meets them in order, so this takes the last first, and the two meet."""
+    name = cache.name_of(function, kinds, _digests)
+    while calls_kernels(function) and not is_cached(name):
+        if not (lacking := _lacking(function, kinds)):
+            return
+        try:
+            for own_name, part in reversed(lacking.items()):
+                if cache.is_claimed(f"{own_name}.kernel"):
+                    _compile_callees(*part)
+                else:
+                    _kernel(*part)
+            # What the first returns may give the types of further calls.
+            _kernel(*next(iter(lacking.values())))
+        except TypingError:
+            return  # The types were not final yet. The owner reports any real error.
+
+
+def _lacking(function: Any, kinds: Kinds) -> dict[str, tuple[Any, Kinds]]:
+    """The kernels that it calls and that have no code yet, as far as their types are known.
+
+    Numba goes on typing a function past a call that fails, so one attempt meets them all.
+    """
+    _searches.append(lacking := {})
+    try:
+        with contextlib.suppress(TypingError):
+            internals.translate(function, kinds, function.compiled_as.counts_references)
+    finally:
+        _searches.pop()
+    return lacking
 
 
 def is_cached(name: str) -> bool:
@@ -70,16 +125,29 @@ def callee(function: Any, kinds: Kinds, caller_counts: bool) -> Compiled | Trans
 
 def _kernel(function: Any, kinds: Kinds) -> Compiled:
     name, counts = cache.name_of(function, kinds, _digests), function.compiled_as.counts_references
+    if _searches and _found(f"{name}.kernel") is None:
+        _searches[-1][name] = function, kinds
+        raise TypingError("not compiled yet")
     return _kept(
         f"{name}.kernel",
         lambda: internals.optimise(internals.translate(function, kinds, counts), name),
     )
 
 
-def _kept(name: str, make: Callable[[], Compiled]) -> Compiled:
-    if name not in _kernels:
-        if (code := cache.load(name)) is None:
-            notice.give()
-            cache.save(name, code := make())
+def _found(name: str) -> Compiled | None:
+    if name not in _kernels and (code := cache.load(name)) is not None:
         _kernels[name] = code
+    return _kernels.get(name)
+
+
+def _kept(name: str, make: Callable[[], Compiled]) -> Compiled:
+    if _found(name) is None:
+        notice.give()
+        # Claims are taken from caller to callee, so no two processes can wait for each other.
+        with cache.claim(name, _PATIENCE_SECONDS):
+            if _found(name) is None:
+                _kernels[name] = make()
+                cache.save(name, _kernels[name])
+        for folder in cache.folders():
+            cache.prune(folder)
     return _kernels[name]

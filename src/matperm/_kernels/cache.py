@@ -6,10 +6,13 @@ named by a hash of all the code and constants that went into it, and is checked 
 
 import contextlib
 import enum
+import functools
 import hashlib
 import os
 import pickle
+import re
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -19,6 +22,7 @@ import numpy as np
 import platformdirs
 
 from matperm._kernels import instructions, internals
+from matperm._kernels.interrupts import stop_if_abandoned
 
 _PACKAGE = Path(__file__).parents[1]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -28,6 +32,11 @@ _COMPILER = [
     hashlib.sha256(Path(str(module.__file__)).read_bytes()).hexdigest()
     for module in (internals, instructions)
 ]
+# Other versions and machines may share a folder, so only disuse shows that a file is obsolete.
+_DAY = 86_400
+_UNUSED_SECONDS = 30 * _DAY
+_OWN_FILE = re.compile(r"\w+-[0-9a-f]{24}\.(kernel|entry|steps)(\.lock)?")
+_CLAIM_CHECK_SECONDS = 0.02
 
 
 def folders() -> list[Path]:
@@ -47,6 +56,7 @@ def load(name: str) -> Any:
         with contextlib.suppress(OSError):
             stored = (folder / name).read_bytes()
             if stored[:_CHECKSUM_BYTES] == _checksum(name, data := stored[_CHECKSUM_BYTES:]):
+                _mark_as_used(folder / name)
                 return pickle.loads(data)
     return None
 
@@ -60,6 +70,61 @@ def save(name: str, value: object) -> bool:
             (folder / name).write_bytes(_checksum(name, data) + data)
             return True
     return False
+
+
+def is_writable() -> bool:
+    return save("writable", True)
+
+
+def _mark_as_used(file: Path) -> None:
+    with contextlib.suppress(OSError):
+        if file.stat().st_mtime < time.time() - _DAY:
+            os.utime(file)
+
+
+@functools.cache
+def prune(folder: Path) -> None:
+    """Delete the code that nothing has used for a month, once in a process."""
+    with contextlib.suppress(OSError):
+        for file in filter(lambda file: _OWN_FILE.fullmatch(file.name), folder.iterdir()):
+            with contextlib.suppress(OSError):
+                status = file.stat()
+                # One who may only read a file cannot mark it, but most systems note the reading.
+                if max(status.st_mtime, status.st_atime) < time.time() - _UNUSED_SECONDS:
+                    file.unlink()
+
+
+@contextlib.contextmanager
+def claim(name: str, patience: float) -> Iterator[bool]:
+    """Keep other processes from this name. Gives False if one still has it after these seconds.
+
+    The system ends a claim with its process. Where nothing can be locked, everyone has the claim.
+    """
+    import filelock
+
+    deadline, is_ours = time.monotonic() + patience, True
+    with contextlib.ExitStack() as held:
+        for folder in folders():
+            with contextlib.suppress(OSError, NotImplementedError):
+                lock = filelock.FileLock(folder / f"{name}.lock", timeout=0)
+                while not (is_ours := _take(lock, held)) and time.monotonic() < deadline:
+                    stop_if_abandoned()
+                    time.sleep(_CLAIM_CHECK_SECONDS)
+                break
+        yield is_ours
+
+
+def _take(lock: Any, held: contextlib.ExitStack) -> bool:
+    try:
+        held.enter_context(lock)
+    except TimeoutError:
+        return False
+    return True
+
+
+def is_claimed(name: str) -> bool:
+    with claim(name, 0) as is_free:
+        return not is_free
 
 
 def _checksum(name: str, data: bytes) -> bytes:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, kernel
+from matperm._kernels.compile import hot, hot_kernel, kernel
 from matperm._kernels.elementary import log
 from matperm._kernels.interrupts import watching_flag
 from matperm._kernels.lanes import WIDTH, broadcast, load, store, total, where_less
@@ -22,6 +22,9 @@ from matperm._problem.problem import MAX_LOG, Problem
 # Reading this many dense entries takes far longer than starting a thread. A sparse matrix is
 # slower for its size, since its matching reads memory at random.
 _LONG_DENSE_SPLIT = 4_000_000
+# The search for blocks takes seconds to compile, and a matrix with no zeros needs none. So a kernel
+# without it goes first, wherever a second call would cost under a hundredth of the reading.
+_FEWEST_SLOTS_TO_READ_FIRST = 20_000
 
 
 class BadEntry(Exception):
@@ -45,7 +48,12 @@ def find_blocks(problem: Problem, keep_diagonal: bool = False) -> Blocks:
         np.empty(slots, np.int32),
     )
     is_long = slots >= (FEWEST_SLOTS_FOR_LONG_STEPS if problem.cols.size else _LONG_DENSE_SPLIT)
-    count = watching_flag(is_long, _split, problem, keep_diagonal, blocks)
+    count = n_read = 0
+    if slots >= _FEWEST_SLOTS_TO_READ_FIRST:
+        count = watching_flag(is_long, _read_plain_members, problem, blocks)
+        n_read = count + 1
+    if 0 <= count < members:
+        count = watching_flag(is_long, _split, problem, keep_diagonal, blocks, n_read)
     if count < 0:
         raise BadEntry
     if count < most_blocks:
@@ -53,27 +61,49 @@ def find_blocks(problem: Problem, keep_diagonal: bool = False) -> Blocks:
     return blocks
 
 
+@hot_kernel
+def _read_plain_members(problem: Problem, blocks: Blocks, abandoned: Indices) -> int:
+    """Read up to the first member that needs a search. Return its number, or -1 at a bad entry."""
+    slot = 0
+    for member in range(problem.values.shape[0]):
+        if not _start_span(problem, member, blocks, (member, slot, member * (problem.n_rows + 1))):
+            return -1
+        if abandoned[0] or not _is_plainly_one_block(block_at(blocks, member)):
+            return member
+        slot += blocks.spans[member]["n_entries"] + problem.n_rows + problem.n_cols
+    return len(problem.values)
+
+
 @kernel
-def _split(problem: Problem, keep_diagonal: bool, blocks: Blocks, abandoned: Indices) -> int:
-    """Return the number of blocks, or -1 at a bad entry."""
+def _split(
+    problem: Problem, keep_diagonal: bool, blocks: Blocks, n_read: int, abandoned: Indices
+) -> int:
+    """Return the number of blocks, or -1 at a bad entry. The first members may be read already."""
     count = slot = row = 0
     for member in range(problem.values.shape[0]):
-        span, record = blocks.spans[count], blocks.members[member]
-        span["member"], span["slot"], span["row"] = member, slot, row
-        span["n_rows"], span["n_cols"] = problem.n_rows, problem.n_cols
-        span["n_entries"] = _read_member(problem, member, blocks, slot, row)
-        if span["n_entries"] < 0:
+        if member >= n_read and not _start_span(problem, member, blocks, (count, slot, row)):
             return -1
-        record["feasible"], record["forced_start"], record["forced_stop"] = True, slot, slot
-        record["offset"] = 0.0
-        slot += span["n_entries"] + problem.n_rows + problem.n_cols
+        slot += blocks.spans[count]["n_entries"] + problem.n_rows + problem.n_cols
         first = count
-        if _is_plainly_one_block(block_at(blocks, count)):
+        if member < n_read - 1 or _is_plainly_one_block(block_at(blocks, count)):
             count += 1
         else:
             count += decompose(blocks, count, keep_diagonal, abandoned)
         row += problem.n_rows + count - first
     return count
+
+
+@hot
+def _start_span(problem: Problem, member: int, blocks: Blocks, at: tuple[int, int, int]) -> bool:
+    """Read a member into this span, slot and row. Return whether its entries are valid."""
+    index, slot, row = at
+    span, record = blocks.spans[index], blocks.members[member]
+    span["member"], span["slot"], span["row"] = member, slot, row
+    span["n_rows"], span["n_cols"] = problem.n_rows, problem.n_cols
+    span["n_entries"] = _read_member(problem, member, blocks, slot, row)
+    record["feasible"], record["forced_start"], record["forced_stop"] = True, slot, slot
+    record["offset"] = 0.0
+    return bool(span["n_entries"] >= 0)
 
 
 @hot
