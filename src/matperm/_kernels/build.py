@@ -43,7 +43,7 @@ notice = Notice()
 _digests: dict[Any, str] = {}
 _helpers: dict[tuple[str, Kinds, bool], Translated] = {}
 _kernels: dict[str, Compiled] = {}
-# While a kernel is searched for the kernels that it lacks, the one item here lists them.
+# While a kernel is searched for the kernels that it lacks, the one item here collects them.
 _searches: list[dict[str, tuple[Any, Kinds]]] = []
 
 
@@ -108,7 +108,7 @@ def _lacking(function: Any, kinds: Kinds) -> dict[str, tuple[Any, Kinds]]:
 
 
 def is_cached(name: str) -> bool:
-    return cache.load(f"{name}.kernel") is not None
+    return any(cache.load(f"{name}.{part}") is not None for part in ("entry", "kernel"))
 
 
 def callee(function: Any, kinds: Kinds, caller_counts: bool) -> Compiled | Translated:
