@@ -125,6 +125,11 @@ def test_neither_it_nor_the_tree_makes_the_other_wait(monkeypatch):
     assert forecast(known.largest_open_block(families.board(4, 2000)), Goal()).algorithm == "tree"
 
 
+def test_a_hub_is_priced_for_its_dense_factors():
+    opened = known.largest_open_block(wheel(3000))
+    assert forecast(opened, Goal(), excluded=("tree",)).seconds > 1
+
+
 def test_lost_digits_are_measured(monkeypatch):
     """Without its scaling, a diamond loses more digits the larger it is."""
     monkeypatch.setattr(factors, "_SWEEPS_PER_ROOT", (1e-9,))

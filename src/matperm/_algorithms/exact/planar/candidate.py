@@ -27,7 +27,9 @@ _STAGED_ROW = "planar staged row"
 _RESIDUE_UPDATES = 10
 # For each n log₂ n, the factors of a board have about this many entries, and they take these bytes
 # with the copies that selected inversion makes.
-_FILL, _BYTES_PER_FILL = 5, 60
+_FILL, _BYTES_PER_FILL = 5, 50
+# Pivoting may make the factors dense on a row's columns, at this cost for the cube of their number.
+_UPDATES_PER_CUBE = 0.003
 _BYTES_PER_CHUNK_OF_DRAWS = 2e8
 
 
@@ -36,16 +38,19 @@ def planar_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate |
     block, n = opened.block, opened.block.row_unmatched.size
     if not signs.may_be_planar(block):
         return None
-    work = {"planar setup": 1, "planar entry": block.logs.size, "planar update": n**1.5}
+    lengths = np.diff(block.row_start).astype(float)
+    dense = _UPDATES_PER_CUBE * float(np.sum(lengths**3))
+    work = {"planar setup": 1, "planar entry": block.logs.size, "planar update": n**1.5 + dense}
     if not (probe.affords(work) and signs.is_planar(block)):
         return None
-    size = _FILL * n * math.log2(n) * _BYTES_PER_FILL
+    size = (_FILL * n * math.log2(n) + float(lengths @ lengths)) * _BYTES_PER_FILL
     if goal.name == COUNT:
         batches = math.ceil(modular.primes_needed(block) / WIDTH)
         work["planar residue update"] = batches * _RESIDUE_UPDATES * n**1.5
     elif goal.draws:
         stages = math.log2(n) + math.sqrt(n) / 16
         work |= {"planar setup": 1 + stages, _STAGED_ROW: (1 + goal.draws) * n * stages}
+        work["planar update"] += 3 * goal.draws * dense
         size += _BYTES_PER_CHUNK_OF_DRAWS
     return Planar(opened, goal, work, size)
 

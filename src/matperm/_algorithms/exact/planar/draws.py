@@ -46,12 +46,13 @@ class _Draws(NamedTuple):
 def stages_of(matrix: Signed) -> Iterator[Stage]:
     """A part's separator is the middle level of a breadth-first search from one of its ends."""
     n, left = matrix.size, np.arange(matrix.size)
-    row_start = matrix.rows.searchsorted(np.arange(n + 1))
-    pattern = csr_array((np.ones(matrix.cols.size), matrix.cols + n, row_start), (n, 2 * n))
+    # The graph has the rows that are left, copies of one empty row, and from n on the columns.
+    row_start = matrix.rows.searchsorted(np.arange(n + 2))
+    indices = matrix.cols + n, row_start.astype(np.int32)
+    pattern = csr_array((np.ones(matrix.cols.size), *indices), (n + 1, 2 * n))
     while left.size:
         stop_if_abandoned()
-        graph = pattern[left]
-        graph.resize((2 * n, 2 * n))
+        graph = pattern[np.append(left, np.full(2 * n - left.size, n))]
         labels = csgraph.connected_components(graph, directed=False)[1][: left.size]
         _, ends, part, sizes = np.unique(labels, True, True, True)
         stops = sizes.cumsum()

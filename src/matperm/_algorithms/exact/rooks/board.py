@@ -90,7 +90,7 @@ def rook_polynomial(circuit: Circuit) -> Polynomial:
                 del values[state]
     copies, mosts = (math.prod(map(math.factorial, v.tolist())) for v in (graph.copies, graph.most))
     common = math.gcd(copies, mosts)
-    return values[circuit.n_states - 1] * (copies // common) // (mosts // common)
+    return np.asarray(values[circuit.n_states - 1] * (copies // common) // (mosts // common))
 
 
 def _plus(first: Polynomial, second: Polynomial) -> Polynomial:

@@ -36,8 +36,8 @@ def pieces_of(batch: Batch, member: int) -> list[Batch] | None:
         pieces.append(Batch(entries, (1,), (1,), shifts))
     for index in range(blocks.spans.size):
         opened = OpenBlock(blocks, index)
-        rows, cols = np.split(opened.positions[opened.block.logs.size :] - matrix.size, 2)
-        own = matrix[np.ix_(rows, cols - len(matrix))]
+        lines = np.split(opened.positions[opened.block.logs.size :] - matrix.size, 2)
+        own = matrix[np.ix_(lines[0], lines[1] - len(matrix))]
         (rows, row_repeats), (cols, col_repeats) = _merged(own), _merged(own.T)
         own, exponent = own[np.ix_(rows, cols)], 0
         if not is_whole and sum(row_repeats) <= MOST_LINES:

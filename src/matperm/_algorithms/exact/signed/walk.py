@@ -64,7 +64,7 @@ def _radices(rows: Repeats) -> list[int]:
 @functools.lru_cache(1024)
 def layout(rows: Repeats, cols: Repeats) -> tuple[float, int]:
     """The least work for one matrix, in multiplications of vectors, and its number of low rows."""
-    counts = list(itertools.accumulate(_radices(rows), operator.mul))
+    counts: list[int] = list(itertools.accumulate(_radices(rows), operator.mul))
     factors = sum(times.bit_count() for times in cols) + max(cols).bit_length()
 
     def work(n_low: int) -> float:
