@@ -33,7 +33,7 @@ def planar_rows() -> Iterator[Row]:
     result = permanent(diamond)
     error, claimed = result.log_value - 5050 * math.log(2), np.diff(result.log_interval)[0] / 2
     measured = f"log off by {abs(error):.1g}, claimed to {claimed:.1g}"
-    yield Row("`aztec(100)`", measured, "1e-9", abs(error) <= min(claimed, 1e-9))
+    yield Row("`aztec(100)`", measured, "1e-9", bool(abs(error) <= min(claimed, 1e-9)))
     yield within("`count(board(64, 64))`", lambda: count(families.board(64, 64)), 10)
     smaller = families.board(100, 100)
     yield within("10 exact draws of 5,000 rows", lambda: sample(smaller, 10, "exact"), 10)

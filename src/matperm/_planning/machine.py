@@ -19,9 +19,9 @@ SECONDS_PER = {
     "glynn coefficient": 3e-10,
     "glynn minors setup": 1e-4,
     # Glynn's formula for signed entries, in each of its arithmetics.
-    "real multiplication": 3.5e-10,
-    "complex multiplication": 7e-10,
-    "modular multiplication": 1e-9,
+    "real multiplication": 3e-10,
+    "complex multiplication": 7.5e-10,
+    "modular multiplication": 5e-10,
     "gpu launch": 5e-4,
     "gpu factor": 6.5e-14,
     "subset update": 2.5e-10,
@@ -37,9 +37,9 @@ SECONDS_PER = {
     "planar residue update": 5e-9,
     "planar staged row": 1.2e-6,
     # Rook numbers: one product of polynomials, one of their coefficients, and one for marginals.
-    "rook gate": 2e-6,
-    "rook coefficient": 5e-8,
-    "rook marginal gate": 5e-8,
+    "rook gate": 5e-6,
+    "rook coefficient": 8e-8,
+    "rook marginal gate": 1e-7,
     # A whole run of belief propagation, with the usual few dozen sweeps, for each slot.
     "propagated slot": 3e-7,
     # The same for small blocks in the compiled loop, without and with their proven bounds.
