@@ -43,7 +43,7 @@ def pieces_of(batch: Batch, member: int) -> list[Batch] | None:
         if not is_whole and sum(row_repeats) <= MOST_LINES:
             by_row, by_col = _exponents(opened)
             own = shifted(own, by_row[rows, None] + by_col[cols])
-            exponent = by_row[rows] @ row_repeats + by_col[cols] @ col_repeats
+            exponent = int(by_row[rows] @ row_repeats + by_col[cols] @ col_repeats)
         pieces.append(Batch(own[None], row_repeats, col_repeats, exponent).turned())
     return pieces
 
