@@ -237,9 +237,9 @@ def test_a_graph_is_not_taken_for_rows_and_columns(asked):
     both_ways = ring + lines("2 1 / 3 2 / 4 3 / 5 4 / 6 5 / 1 6")
     for text, nodes, count in (ring, "shared", 2), (ring, "separate", 1), (both_ways, "shared", 2):
         assert permanent(asked(text, [{"nodes": nodes}], bipartite=True)) == count
-    for text, cause in ("a b / b c / c a", "odd cycle"), ("a b / b c", "no perfect matching"):
-        with pytest.raises(WeightsError, match=cause):
-            asked(lines(text), [{"nodes": "shared"}], bipartite=True)
+    assert permanent(asked(lines("a b / b c"), [{"nodes": "shared"}], bipartite=True)) == 0
+    with pytest.raises(WeightsError, match="odd cycle"):
+        asked(lines("a b / b c / c a"), [{"nodes": "shared"}], bipartite=True)
 
 
 def test_konect_declares_rows_and_columns(entries):

@@ -1,7 +1,9 @@
 import csv
 
 import numpy as np
+import openpyxl
 import pytest
+import python_calamine
 import scipy.io
 import scipy.sparse
 
@@ -41,6 +43,28 @@ def test_labels_stay_text_in_a_spreadsheet(tmp_path):
     assert records(path)[1][0] == "'=A1"
 
 
+@pytest.mark.parametrize("storage", [np.array, scipy.sparse.csr_array])
+def test_labels_stay_text_in_a_workbook(tmp_path, storage):
+    labels = Labels(("=A1", "#N/A"), ("{=B2}", "007", "a\x1b_x0041_b"))
+    write(path := tmp_path / "a.xlsx", marginals_output(storage(PAIRS), None, labels))
+    cells = [cell for row in openpyxl.load_workbook(path).active for cell in row if cell.value]
+    assert {cell.data_type for cell in cells} == {"s", "n"}
+    assert {"=A1", "#N/A", "{=B2}", "007"} <= {cell.value for cell in cells}
+    rows = python_calamine.load_workbook(path).get_sheet_by_index(0).to_python()
+    assert any(labels.cols[2] in row for row in rows)
+    numbers = [cell for row in rows for cell in row if isinstance(cell, float) and cell]
+    np.testing.assert_allclose(numbers, PAIRS[PAIRS > 0], rtol=1e-15)
+
+
+def test_what_a_workbook_cannot_hold_is_refused(tmp_path):
+    for width, rows in ((20_000, None), (1, ["x" * 40_000])):
+        with pytest.raises(ValueError, match=r"write a \.csv"):
+            write(
+                tmp_path / "a.xlsx", marginals_output(np.ones((1, width)), None, Labels(rows, None))
+            )
+    assert not list(tmp_path.iterdir())
+
+
 def test_unmatched_probabilities_frame_the_table(tmp_path):
     unmatched = np.array([0.25]), np.array([0.5, 0.75])
     output = marginals_output(np.array([[0.5, 0.25]]), unmatched, Labels(None, None))
@@ -72,7 +96,7 @@ def test_a_draw_that_assigns_nothing_keeps_its_line(tmp_path):
 
 
 def test_a_file_is_replaced_only_by_a_complete_one(tmp_path):
-    def interrupted():
+    def interrupted(cells):
         yield from [["1", "2"]] * 100_000
         raise KeyboardInterrupt
 
@@ -80,8 +104,8 @@ def test_a_file_is_replaced_only_by_a_complete_one(tmp_path):
     path.write_text("old")
     path.chmod(0o600)
     with pytest.raises(KeyboardInterrupt):
-        write(path, Output(None, Labels(None, None), interrupted()))
+        write(path, Output(None, Labels(None, None), interrupted))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
     (link := tmp_path / "link.csv").symlink_to(path)
-    write(link, Output(None, Labels(None, None), [["1", "2"]]))
+    write(link, Output(None, Labels(None, None), lambda cells: [["1", "2"]]))
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("1,2\n", 0o600)

@@ -49,6 +49,12 @@ COMMANDS = {
   matperm marginals weights.csv
   matperm marginals scene.mtx -o marginals.mtx --plot marginals.png""",
     ),
+    "best": Command(
+        "The heaviest assignments by name, each with its probability.",
+        """\
+  matperm best scores.xlsx -k 5
+  matperm best weights.csv -k 100 -o best.xlsx""",
+    ),
     "bounds": Command(
         "Proven lower and upper bounds on the permanent.",
         "  matperm bounds graph.mtx --pattern",
@@ -81,6 +87,8 @@ COMMANDS = {
         "  matperm precompile",
     ),
 }
+# These take one file, and can write their answers to another.
+WITH_OUTPUT = ("marginals", "best", "sample")
 WITHOUT_METHODS = ("bounds", "signed")
 _FILES = (
     "Matrix Market, CSV, TSV, aligned text, xlsx, npy, npz, mat, JSON or an edge list, gzipped or "
@@ -108,7 +116,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         scout.add_argument("-m", "--method", choices=METHODS)
         method = scout.parse_known_args(words)[0].method
         if not method and not {"-h", "--help", "--version"} & set(words):
-            function = getattr(matperm, "permanent" if command == "marginals" else command)
+            function = getattr(
+                matperm, "permanent" if command in ("marginals", "best") else command
+            )
             method = inspect.signature(function).parameters["method"].default
             parser.set_defaults(method=method)
         if method:
@@ -148,7 +158,7 @@ def _why_unknown(word: str, command: str, parser: argparse.ArgumentParser) -> st
 
 
 def build_parser(command: str, prog: str) -> argparse.ArgumentParser:
-    takes_one = command in ("marginals", "sample")
+    takes_one = command in WITH_OUTPUT
     description = COMMANDS[command].summary
     if command == "permanent":
         others = (f"\n  {name:<10} {c.summary}" for name, c in COMMANDS.items() if name != command)
@@ -188,16 +198,18 @@ def _add_running(parser: argparse.ArgumentParser, command: str) -> None:
         either = parser.add_mutually_exclusive_group().add_argument
         either("--workers", type=_at_least_one, metavar="N", help="threads (default: all cores)")
         either("--scheduler", metavar="ADDRESS", help="use this running Dask cluster")
-    if command in ("marginals", "sample"):
+    if command in WITH_OUTPUT:
         add(
             "-o",
             "--output",
             type=Path,
             metavar="FILE",
-            help="write a .csv, .tsv, .mtx, .npy or .npz file (default: CSV on standard output)",
+            help="write a .csv, .tsv, .xlsx, .mtx, .npy or .npz file (default: standard output)",
         )
     if command == "marginals":
         add("--plot", type=Path, metavar="FILE", help="draw them in a .png, .svg or .pdf file")
+    if command == "best":
+        add("-k", type=_at_least_one, default=1, metavar="N", help="how many (default: 1)")
     if command == "sample":
         add("-n", "--size", type=_at_least_one, default=1, metavar="N", help="draws (default: 1)")
         add("--seed", "--rng", type=int, metavar="N", help="repeat the same draws")
@@ -263,7 +275,12 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
         "unequal sides, those that cover the shorter). Without it, the matrix is the graph's "
         "symmetric adjacency matrix, and counts cycle covers",
     )
-    add("--nodes", choices=CHOICES["nodes"], help="whether a name in both columns is one node")
+    add(
+        "--nodes",
+        choices=CHOICES["nodes"],
+        help="whether a name in both columns is one node. If shared, the list is a graph, whose "
+        "two sides are found",
+    )
     add("--repeats", choices=CHOICES["repeats"], help="how to count a pair that is listed twice")
     add("--gaps", choices=CHOICES["gaps"], help="what to make of node numbers that no line names")
 

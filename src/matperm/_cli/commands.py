@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import matperm
+from matperm._cli.arguments import WITH_OUTPUT
+from matperm._cli.ranking import chances_of, ranking_text
 from matperm._cli.report import (
     Report,
     bounds_report,
@@ -27,8 +29,10 @@ from matperm._files.numbers import as_array, parse_number
 from matperm._files.options import Options, suffix_of
 from matperm._files.read import OTHER_MATRIX, read_contents, weights_of
 from matperm._files.write import (
+    CSV,
     Labels,
     Output,
+    best_output,
     marginals_output,
     samples_output,
     write,
@@ -51,7 +55,7 @@ def load(file: str, arguments: argparse.Namespace) -> Input:
     _check_entries(contents, arguments)
     labels = Labels(contents.row_labels, contents.col_labels)
     shape = contents.shape
-    if arguments.command in ("marginals", "sample") and len(shape) >= 2:
+    if arguments.command in WITH_OUTPUT and len(shape) >= 2:
         # An error that names rows must count them from 1, as the file does.
         rows, cols = (side or range(1, n + 1) for side, n in zip(labels, shape[-2:], strict=True))
         contents = contents._replace(row_labels=rows, col_labels=cols)
@@ -151,10 +155,34 @@ def _deliver(output: Output, arguments: argparse.Namespace) -> None:
     if arguments.output:
         write(arguments.output, output)
     elif prints_table(arguments):
-        records = output.records
+        records = output.records(CSV)
         if sys.stdout.isatty():
             records = (list(map(printable, record)) for record in records)
         write_records(sys.stdout, records)
+
+
+def _suffix(arguments: argparse.Namespace) -> str:
+    return suffix_of(arguments.output) if arguments.output else ".csv"
+
+
+def best(given: Input, arguments: argparse.Namespace) -> Report:
+    weights, labels = given
+    if len(weights.shape) > 2:
+        raise ValueError("best takes one matrix, not a stack")
+    found = matperm.best(weights, arguments.k)
+    logs, total = found.log_weights, None
+    if logs.size == arguments.k:  # Otherwise these are all, and their sum is the permanent.
+        total = matperm.permanent(weights, arguments.method, **_running(arguments))
+    chances = chances_of(logs, total)
+    fields = {"log_weights": logs, **chances.fields()}
+    if arguments.output:
+        numbers = {"(log weight)": logs, **chances.table()}
+        output = best_output(found.columns, weights.shape[1], labels, _suffix(arguments), numbers)
+        write(arguments.output, output)
+    else:
+        fields.update(columns=found.columns, row_labels=labels.rows, col_labels=labels.cols)
+    text = "" if arguments.json else ranking_text(found, chances, weights, not arguments.output)
+    return Report(fields, [{"best": text}])
 
 
 def bounds(given: Input, arguments: argparse.Namespace) -> Report:
@@ -172,8 +200,10 @@ def sample(given: Input, arguments: argparse.Namespace) -> Report:
         fields.update(
             columns=draws.columns, row_labels=given.labels.rows, col_labels=given.labels.cols
         )
-    suffix = suffix_of(arguments.output) if arguments.output else ".csv"
-    _deliver(samples_output(draws.columns, weights.shape[-1], given.labels, suffix), arguments)
+    _deliver(
+        samples_output(draws.columns, weights.shape[-1], given.labels, _suffix(arguments)),
+        arguments,
+    )
     trust = "exact and independent" if draws.kind == "exact" else "approximation: near-exact draws"
     return Report(fields, [{"draws": f"{size:,}, on {size_of(weights)}", "trust": trust}])
 
@@ -200,5 +230,6 @@ def plan(given: Input, arguments: argparse.Namespace) -> Report:
 
 
 RUN: dict[str, Callable[[Input, argparse.Namespace], Report]] = {
-    command.__name__: command for command in (permanent, marginals, bounds, sample, count, plan)
+    command.__name__: command
+    for command in (permanent, marginals, best, bounds, sample, count, plan)
 }

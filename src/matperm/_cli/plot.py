@@ -17,7 +17,11 @@ from matperm._files.write import UNMATCHED, Labels, names_of, with_unmatched
 from matperm._runtime.atomic_write import atomic_write
 
 _MOST_CELLS_ACROSS = 200
-_MOST_NAMED = 40
+_MOST_NUMBERS = 20
+# The picture grows so that each labelled line has room for its name. These are in inches.
+_LEAST_SIZE, _PER_NAME, _MARGINS = (7.5, 6.5), 0.15, (4.5, 3.5)
+# Past this many lines, names stand at both ends, and rules guide the eye to a cell.
+_FEW_LINES, _LINES_PER_RULE = 25, 5
 _MOST_NUMBERED = 12
 _MOST_POINTS = 200_000
 # Below this share of the largest probability, a point would not show.
@@ -48,13 +52,23 @@ def plot(
             )
         )
     with rc_context(style):
-        figure = Figure((7.5, 6.5), dpi=150, layout="constrained")
+        figure = Figure(
+            _size(labels if is_named else Labels(None, None)), dpi=150, layout="constrained"
+        )
         axes = figure.subplots()
         marks = _heat_map(axes, pairs, unmatched, labels) if is_named else _large_plot(axes, pairs)
         axes.set(title=f"Marginals ({provenance(result)})", xlabel="column", ylabel="row")
-        figure.colorbar(marks, label="probability", shrink=0.8)
+        figure.colorbar(marks, label="probability", shrink=0.8, fraction=0.05)
         with atomic_write(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower())
+
+
+def _size(labels: Labels) -> tuple[float, float]:
+    width, height = (
+        max(least, _PER_NAME * len(names or ()) + margin)
+        for least, names, margin in zip(_LEAST_SIZE, labels[::-1], _MARGINS, strict=True)
+    )
+    return width, height
 
 
 def _fonts_for(labels: Labels) -> tuple[list[str], set[str]]:
@@ -94,14 +108,20 @@ def _heat_map(
         np.ma.masked_equal(cells, 0), _COLOURS, vmin=0, aspect="auto", interpolation="nearest"
     )
     for axis, names, own in ((axes.yaxis, rows, labels.rows), (axes.xaxis, cols, labels.cols)):
-        most = _MOST_NAMED if own else _MOST_NAMED // 2
-        step = next(step for step in (1, 2, 5, 10) if len(names) <= most * step)
+        step = next(step for step in (1, 2, 5, 10) if own or len(names) <= _MOST_NUMBERS * step)
         ticks = {k: _shortened(names[k]) for k in range(step - 1, len(names), step)}
         if unmatched:
             ticks = {k: name for k, name in ticks.items() if k <= len(names) - step}
             ticks[len(names)] = UNMATCHED
-        axis.set_ticks(list(ticks), list(ticks.values()), fontsize=8 if len(ticks) > 20 else 10)
-    if labels.cols or unmatched:
+        axis.set_ticks(list(ticks), list(ticks.values()))
+        axis.set_tick_params(labelsize=8 if len(ticks) > _MOST_NUMBERS else 10)
+    if max(len(side or ()) for side in labels) > _FEW_LINES:
+        axes.tick_params(top=True, labeltop=True, right=True, labelright=True)
+        axes.tick_params("x", labelrotation=90)
+        for rule, names in ((axes.axhline, rows), (axes.axvline, cols)):
+            for line in range(_LINES_PER_RULE, len(names), _LINES_PER_RULE):
+                rule(line - 0.5, color="0.55", linewidth=0.5)
+    elif labels.cols or unmatched:
         for label in axes.get_xticklabels():
             label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
     if max(cells.shape) <= _MOST_NUMBERED:

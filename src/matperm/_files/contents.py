@@ -24,6 +24,7 @@ class Contents(NamedTuple):
     pairs: Pairs | None = None
     row_labels: Sequence[object] | None = None
     col_labels: Sequence[object] | None = None
+    is_perfect: bool = False  # Whether all lines must be assigned, as a graph's nodes must
 
     @property
     def shape(self) -> tuple[int, ...]:

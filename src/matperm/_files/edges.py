@@ -26,6 +26,7 @@ from matperm._files.grid import Grid, Layout, Row, as_labels, read_body, read_wi
 from matperm._files.numbers import are_whole, as_array, is_missing, is_text, parse_number
 from matperm._files.options import Options, choice
 from matperm._files.text import LIST_COMMENT, TWO_TUPLES, delimited_grid
+from matperm._problem.graphs import is_bipartite, row_side
 from matperm._problem.weights import check_size
 
 Names: TypeAlias = list[str] | NDArray[np.int64]
@@ -104,36 +105,23 @@ def _may_be_graph(ends: Names, values: NDArray[Any]) -> bool:
     if (one[back] == one[forth]).all():
         return True
     is_symmetric = 2 * back.size == one.size and (values[back] == values[forth]).all()
-    return bool(is_symmetric) and _sides(one, other, int(one.max()) + 1) is not None
-
-
-def _sides(rows: NDArray[Any], cols: NDArray[Any], size: int) -> NDArray[np.bool_] | None:
-    """Two-colour a graph by the components of its bipartite double cover, if that can be done."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    ends = rows.astype(np.int32), (cols + size).astype(np.int32)
-    cover = coo_array((np.ones(rows.size), ends), shape=(2 * size, 2 * size))
-    near, far = connected_components(cover, directed=False)[1].reshape(2, size)
-    return None if (near == far).any() else np.asarray(near < far)
+    return bool(is_symmetric) and is_bipartite(one, other, int(one.max()) + 1)
 
 
 def _biadjacency(graph: Contents) -> Contents:
     """The matrix from one side of a bipartite graph to the other."""
     assert graph.pairs is not None
     rows, cols, (size, _) = graph.pairs
-    if (is_row := _sides(rows, cols, size)) is None:
-        raise WeightsError("the graph has an odd cycle, so no permanent counts its matchings")
-    if 2 * (half := int(is_row.sum())) != size:
-        raise WeightsError(
-            f"the graph's sides have {half} and {size - half} nodes, so it has no perfect matching"
-        )
+    is_row = row_side(rows, cols, graph.row_labels or range(size))
+    n_rows = int(is_row.sum())
     index = np.empty(size, np.int64)
-    index[is_row] = index[~is_row] = np.arange(half)
+    index[is_row], index[~is_row] = np.arange(n_rows), np.arange(size - n_rows)
     kept = np.flatnonzero(is_row[rows])
-    pairs = Pairs(index[rows[kept]], index[cols[kept]], (half, half))
+    pairs = Pairs(index[rows[kept]], index[cols[kept]], (n_rows, size - n_rows))
     labels = (list(itertools.compress(graph.row_labels or (), side)) for side in (is_row, ~is_row))
-    return Contents(graph.values[kept], lambda k: graph.place(kept[k]), pairs, *labels)
+    return Contents(graph.values[kept], lambda k: graph.place(kept[k]), pairs, *labels)._replace(
+        is_perfect=True
+    )
 
 
 def _index(names: Names, noun: str, gaps: str | None) -> tuple[NDArray[np.int64], list[str]]:

@@ -143,6 +143,8 @@ def weights_of(
     unmatched_rows: ArrayLike | None,
     unmatched_cols: ArrayLike | None,
 ) -> Weights:
+    if contents.is_perfect and unmatched_rows is None and unmatched_cols is None:
+        unmatched_rows = unmatched_cols = -np.inf if log else 0
     common: dict[str, Any] = {
         "log": log,
         "unmatched_rows": unmatched_rows,

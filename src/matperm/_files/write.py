@@ -1,12 +1,13 @@
-"""Write marginals and samples. An existing file is replaced only by a complete one."""
+"""Write marginals and assignments. An existing file is replaced only by a complete one."""
 
 import contextlib
+import functools
 import gzip
 import io
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -18,9 +19,10 @@ from matperm._files.binary import LABEL_ARRAYS
 from matperm._files.grid import FORMULA
 from matperm._files.numbers import parse_number
 from matperm._files.options import suffix_of
+from matperm._files.workbook import write_workbook
 from matperm._runtime.atomic_write import atomic_write
 
-SUFFIXES = (".csv", ".tsv", ".mtx", ".npy", ".npz")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".mtx", ".npy", ".npz")
 UNMATCHED = "(unmatched)"
 _MAX_DENSE_ENTRIES = 100_000_000
 _CELLS_AT_ONCE = 100_000
@@ -32,12 +34,19 @@ class Labels(NamedTuple):
     cols: Sequence[object] | None
 
 
+class Cells(NamedTuple):
+    """How a kind of table holds the names of some lines, and a vector of numbers."""
+
+    names: Callable[[Sequence[object] | None, int], list[Any]]
+    numbers: Callable[[NDArray[Any]], list[Any]]
+
+
 class Output(NamedTuple):
     """One answer in both of its forms."""
 
     array: Any  # Dense or sparse, for Matrix Market and NumPy files
     labels: Labels
-    records: Iterable[Sequence[str]]  # For CSV; quoted where they need it
+    records: Callable[[Cells], Iterable[Sequence[Any]]]  # For CSV and workbooks
 
 
 def names_of(labels: Sequence[object] | None, count: int) -> list[str]:
@@ -64,26 +73,33 @@ def _cells(labels: Sequence[object] | None, count: int) -> list[str]:
     return ['"' + t.replace('"', '""') + '"' if _NEEDS_QUOTES.search(t) else t for t in texts]
 
 
+def _workbook_names(labels: Sequence[object] | None, count: int) -> list[Any]:
+    return list(range(1, count + 1)) if labels is None else names_of(labels, count)
+
+
+CSV, _WORKBOOK = Cells(_cells, _numbers), Cells(_workbook_names, np.ndarray.tolist)
+
+
 def marginals_output(
     pairs: Any, unmatched: Sequence[NDArray[Any]] | None, labels: Labels
 ) -> Output:
     make = _table_records if isinstance(pairs, np.ndarray) else _pair_records
-    return Output(pairs, labels, make(pairs, unmatched, labels))
+    return Output(pairs, labels, functools.partial(make, pairs, unmatched, labels))
 
 
 def _table_records(
-    pairs: NDArray[Any], unmatched: Sequence[NDArray[Any]] | None, labels: Labels
-) -> Iterator[list[str]]:
+    pairs: NDArray[Any], unmatched: Sequence[NDArray[Any]] | None, labels: Labels, cells: Cells
+) -> Iterator[list[Any]]:
     if pairs.ndim > 2:
         raise ValueError("a stack's marginals do not fit in a table; write them to a .npy file")
-    rows, cols = _cells(labels.rows, len(pairs)), _cells(labels.cols, pairs.shape[1])
+    rows, cols = map(cells.names, labels, pairs.shape)
     if unmatched:
         rows, cols, pairs = [*rows, UNMATCHED], [*cols, UNMATCHED], with_unmatched(pairs, unmatched)
     has_rows, has_cols = (side is not None or unmatched is not None for side in labels)
     if has_cols:
         yield [""] * has_rows + cols
     for name, row in zip(rows, pairs, strict=True):
-        yield [name] * has_rows + _numbers(row)
+        yield [name] * has_rows + cells.numbers(row)
 
 
 def with_unmatched(pairs: NDArray[Any], unmatched: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -92,33 +108,50 @@ def with_unmatched(pairs: NDArray[Any], unmatched: Sequence[NDArray[Any]]) -> ND
 
 
 def _pair_records(
-    pairs: Any, unmatched: Sequence[NDArray[Any]] | None, labels: Labels
-) -> Iterator[Sequence[str]]:
-    rows, cols = (np.array(cells, object) for cells in map(_cells, labels, pairs.shape))
+    pairs: Any, unmatched: Sequence[NDArray[Any]] | None, labels: Labels, cells: Cells
+) -> Iterator[Sequence[Any]]:
+    rows, cols = (np.array(names, object) for names in map(cells.names, labels, pairs.shape))
     pairs = pairs.tocoo()
     yield "row", "column", "probability"
     for first in range(0, pairs.nnz, _CELLS_AT_ONCE):
         some = slice(first, first + _CELLS_AT_ONCE)
-        chances = _numbers(pairs.data[some])
+        chances = cells.numbers(pairs.data[some])
         yield from zip(rows[pairs.row[some]], cols[pairs.col[some]], chances, strict=True)
     if unmatched:
-        yield from zip(rows, itertools.repeat(UNMATCHED), _numbers(unmatched[0]))
-        yield from zip(itertools.repeat(UNMATCHED), cols, _numbers(unmatched[1]))
+        yield from zip(rows, itertools.repeat(UNMATCHED), cells.numbers(unmatched[0]))
+        yield from zip(itertools.repeat(UNMATCHED), cols, cells.numbers(unmatched[1]))
 
 
 def samples_output(columns: Any, n_cols: int, labels: Labels, suffix: str) -> Output:
     """A draw to a line. Unassigned rows are empty in CSV, 0 in Matrix Market and -1 in NumPy."""
     indices = np.ma.filled(columns, -1)
 
-    def records() -> Iterator[list[str]]:
+    def records(cells: Cells) -> Iterator[list[Any]]:
         if indices.ndim > 2:
-            raise ValueError("a stack's samples do not fit in a table; write them to a .npy file")
-        cols = np.array([*_cells(labels.cols, n_cols), ""], object)
-        yield _cells(labels.rows, indices.shape[1])
+            raise ValueError(
+                "a stack's assignments do not fit in a table; write them to a .npy file"
+            )
+        cols = np.array([*cells.names(labels.cols, n_cols), ""], object)
+        yield cells.names(labels.rows, indices.shape[1])
         for some in np.array_split(indices, 1 + indices.size // _CELLS_AT_ONCE):
             yield from cols[some].tolist()
 
-    return Output(indices + (suffix == ".mtx"), labels, records())
+    return Output(indices + (suffix == ".mtx"), labels, records)
+
+
+def best_output(
+    columns: Any, n_cols: int, labels: Labels, suffix: str, numbers: dict[str, NDArray[Any]]
+) -> Output:
+    """As for draws, but a table's lines start with these numbers for each assignment."""
+    output = samples_output(columns, n_cols, labels, suffix)
+
+    def records(cells: Cells) -> Iterator[list[Any]]:
+        lines = iter(output.records(cells))
+        yield [*numbers, *next(lines)]
+        for line, *first in zip(lines, *map(cells.numbers, numbers.values()), strict=True):
+            yield [*first, *line]
+
+    return output._replace(records=records)
 
 
 def write(path: Path, output: Output) -> None:
@@ -131,8 +164,10 @@ def write(path: Path, output: Output) -> None:
             # Excel reads UTF-8 only after a byte-order mark, which other programs may trip on.
             is_ascii = all(str(name).isascii() for side in output.labels for name in side or ())
             text = io.TextIOWrapper(stream, "ascii" if is_ascii else "utf-8-sig", newline="")
-            write_records(text, output.records, "\t" if suffix == ".tsv" else ",")
+            write_records(text, output.records(CSV), "\t" if suffix == ".tsv" else ",")
             text.detach()
+        elif suffix == ".xlsx":
+            write_workbook(stream, output.records(_WORKBOOK))
         else:
             {".mtx": _write_mtx, ".npy": _write_npy, ".npz": _write_npz}[suffix](stream, output)
 
