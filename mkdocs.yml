@@ -35,6 +35,7 @@ nav:
       - choosing.md
       - exact.md
       - signed.md
+      - best.md
       - estimates.md
       - bounds.md
       - bethe.md
@@ -47,7 +48,9 @@ nav:
   - Examples:
       - examples/particle_tracking.md
       - examples/pattern_maximum_likelihood.md
+      - examples/multiple_hypotheses.md
       - examples/dominoes.md
+      - examples/kekule.md
       - examples/truncated_data.md
       - examples/replica_exchange.md
       - examples/boson_sampling.md

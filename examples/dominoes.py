@@ -3,21 +3,11 @@
 import argparse
 
 import matplotlib.pyplot as plt
+import networkx as nx
 import numpy as np
 from matplotlib.patches import Rectangle
-from scipy.spatial import KDTree
 
 import matperm
-
-
-def board(side):
-    """The black squares, the white squares, and which of them are neighbours."""
-    squares = np.indices((side, side)).reshape(2, -1).T
-    is_black = squares.sum(axis=1) % 2 == 0
-    black, white = squares[is_black], squares[~is_black]
-    neighbours = KDTree(black).sparse_distance_matrix(KDTree(white), 1).tocsr()
-    # No square may stay uncovered, even where one colour has more of them.
-    return black, white, matperm.Weights(neighbours, unmatched_rows=0, unmatched_cols=0)
 
 
 def log_kasteleyn(side):
@@ -28,15 +18,16 @@ def log_kasteleyn(side):
 
 def estimated_ratio(side, seconds=3):
     """The estimate and the ends of its 95% interval, each over the true count."""
-    result = matperm.permanent(board(side)[2], matperm.Estimate(seconds=seconds, rng=0))
+    result = matperm.permanent(
+        nx.grid_2d_graph(side, side), matperm.Estimate(seconds=seconds, rng=0)
+    )
     return np.exp(np.array([result.log_value, *result.log_interval]) - log_kasteleyn(side))
 
 
 def draw_tiling(axes, side):
-    black, white, neighbours = board(side)
-    partners = white[matperm.sample(neighbours, 1, rng=0).columns[0]]
-    for one, other in zip(black, partners, strict=True):
-        width, height = np.abs(one - other) + 1
+    tiling = matperm.sample(nx.grid_2d_graph(side, side), 1, rng=0).to_frame()
+    for one, other in zip(tiling["row"], tiling["column"], strict=True):
+        width, height = np.abs(np.subtract(one, other)) + 1
         colour = "C0" if width > height else "wheat"
         axes.add_patch(Rectangle(np.minimum(one, other), width, height, fc=colour, ec="white"))
     axes.set(xlim=(0, side), ylim=(0, side), aspect=1, title=f"A random {side}×{side} tiling")
@@ -45,7 +36,7 @@ def draw_tiling(axes, side):
 
 def main(picture):
     for side in (4, 8, 12, 16):
-        tilings, formula = matperm.count(board(side)[2]), np.exp(log_kasteleyn(side))
+        tilings, formula = matperm.count(nx.grid_2d_graph(side, side)), np.exp(log_kasteleyn(side))
         print(f"{side}×{side}: {tilings} tilings; Kasteleyn {formula:.10g}")
     sides = [16, 24, 32, 40, 48]
     ratios = np.array([estimated_ratio(side) for side in sides])

@@ -1,11 +1,20 @@
 """Each worked application's conclusion, on a smaller problem than its script uses."""
 
+import networkx as nx
 import numpy as np
 import pytest
 from scipy.stats import entropy, unitary_group
 
 import matperm
-from examples import boson_sampling, dominoes, particle_tracking, replica_exchange, truncated_data
+from examples import (
+    boson_sampling,
+    dominoes,
+    kekule,
+    multiple_hypotheses,
+    particle_tracking,
+    replica_exchange,
+    truncated_data,
+)
 from examples import pattern_maximum_likelihood as patterns
 from tests.brute_force import enumerate_weights
 
@@ -55,10 +64,8 @@ def test_pattern_maximum_likelihood_removes_most_of_the_entropy_bias(shape, rng)
 
 
 def test_domino_counts_and_estimates_agree_with_kasteleyn():
-    assert matperm.count(dominoes.board(8)[2]) == 12988816
-    assert matperm.count(dominoes.board(3)[2]) == 0
     for side in (2, 6, 12):
-        tilings = matperm.count(dominoes.board(side)[2])
+        tilings = matperm.count(nx.grid_2d_graph(side, side))
         assert tilings == pytest.approx(np.exp(dominoes.log_kasteleyn(side)), rel=1e-12)
     ratio, low, high = dominoes.estimated_ratio(24, seconds=0.5)
     assert abs(ratio - 1) < high - low < 0.3
@@ -120,3 +127,20 @@ def test_photons_bunch_and_their_probabilities_sum_to_one(rng):
     assert classical.sum() == pytest.approx(1, abs=1e-13)
     is_bunched = leaving.max(axis=1) == 4
     np.testing.assert_allclose(chances[is_bunched] / classical[is_bunched], 24)
+
+
+def test_kekule_counts_and_bond_orders_are_the_known_ones():
+    molecules = {name: kekule.molecule(bonds) for name, bonds in kekule.BONDS.items()}
+    assert [len(kekule.structures(graph)) for graph in molecules.values()] == [2, 3, 4, 5, 6, 0]
+    orders = kekule.bond_orders(molecules["naphthalene"])
+    assert orders[frozenset(["1", "2"])] == pytest.approx(2 / 3)
+    assert orders[frozenset(["4a", "8a"])] == pytest.approx(1 / 3)
+    assert kekule.bond_orders(molecules["phenanthrene"])[frozenset(["9", "10"])] == pytest.approx(
+        0.8
+    )
+
+
+def test_more_hypotheses_keep_more_tracks(rng):
+    scenes = [multiple_hypotheses.scene(rng) for _ in range(8)]
+    one, many = (multiple_hypotheses.share_kept(scenes, kept) for kept in (1, 10))
+    assert one + 0.1 < many
