@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
-from scipy.optimize import linear_sum_assignment, newton
+from scipy.optimize import newton
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 import matperm
 
-# Moves longer than this many standard deviations are left out.
-REACH = 6
 METHODS = {"modified_bethe": "modified_bethe", "bethe": "bethe", "auto": matperm.Auto(seconds=1)}
 
 
@@ -20,17 +18,22 @@ class Motion(NamedTuple):
     variance: float  # Of a step along each axis: 2 D Δt
     drift: np.ndarray
     turnover: float  # The share of particles that leave, and are replaced, between frames
+    error: float = np.nan  # The variance's relative standard error
 
 
-def move_weights(before, after, variance, leave=None, arrive=None):
-    """The probability density of every plausible move."""
-    reach = REACH * np.sqrt(variance)
-    near = KDTree(before).sparse_distance_matrix(KDTree(after), reach, output_type="ndarray")
-    densities = np.exp(-0.5 * near["v"] ** 2 / variance) / (2 * np.pi * variance)
-    shape = len(before), len(after)
-    return matperm.Weights.from_pairs(
-        near["i"], near["j"], densities, shape, unmatched_rows=leave, unmatched_cols=arrive
-    )
+def move_weights(before, after, variance, leave=-np.inf, arrive=-np.inf):
+    unmatched = {"log_unmatched_rows": leave, "log_unmatched_cols": arrive}
+    return matperm.Weights.from_points(before, after, np.sqrt(variance), **unmatched)
+
+
+def information(weights, variance):
+    """The curvature of the log likelihood in the log of the variance, near its maximum."""
+    slopes = weights.matrix.copy()
+    slopes.data = -slopes.data - np.log(2 * np.pi * variance) - 1
+    pairs = weights.matrix.copy()
+    pairs.data[:] = 1
+    found = matperm.moments(weights, [slopes, pairs], "loop_corrected")
+    return found.mean.sum() - found.covariance[0, 0]
 
 
 def likely_moves(before, after, weights, method):
@@ -52,7 +55,7 @@ def most_likely_variance(before, after, method, guess):
 
 def best_matching_variance(before, after):
     squares = cdist(before, after, "sqeuclidean")
-    return squares[linear_sum_assignment(squares)].mean() / 2
+    return -matperm.best(matperm.Weights(-squares, log=True)).log_weights[0] / (2 * len(before))
 
 
 def recovered_shares(n, step, rng):
@@ -80,29 +83,39 @@ def fit_table(table, method=METHODS["auto"]):
     nearest = np.concatenate([KDTree(after).query(before)[0] for before, after in frames])
     motion = Motion(np.median(nearest**2), np.zeros(2), 0.1)
     for _ in range(500):
-        variance, drift, turnover = motion
-        unmatched = turnover / (1 - turnover), turnover * density
+        variance, drift, turnover, _ = motion
+        unmatched = np.log([turnover / (1 - turnover), turnover * density])
         shifted = [(before + drift, after) for before, after in frames]
-        found = [
-            likely_moves(*pair, move_weights(*pair, variance, *unmatched), method)
-            for pair in shifted
-        ]
+        weights = [move_weights(*pair, variance, *unmatched) for pair in shifted]
+        found = [likely_moves(*pair, w, method) for pair, w in zip(shifted, weights, strict=True)]
         moves, chances = map(np.concatenate, zip(*found, strict=True))
         shift = np.average(moves, axis=0, weights=chances)
         spread = np.average((moves - shift) ** 2, axis=0, weights=chances).mean()
         motion = Motion(spread, drift + shift, max(1 - chances.sum() / total, 1e-6))
         if abs(spread / variance - 1) < 1e-3:
-            return motion
+            return motion._replace(error=sum(information(w, variance) for w in weights) ** -0.5)
     raise RuntimeError(f"the fit had not settled; it reached {motion}")
 
 
 def report_table(path):
     motion = fit_table(np.genfromtxt(path, delimiter=",", names=True, encoding="utf-8-sig"))
-    print(f"D = {motion.variance / 2:.4g} square units a frame")
+    print(f"D = {motion.variance / 2:.4g} square units a frame, ± {motion.error:.1%}")
     print(f"drift ({motion.drift[0]:.3g}, {motion.drift[1]:.3g}), turnover {motion.turnover:.1%}")
 
 
+def fit_scene(n, step, rng):
+    """The diffusion constant of a simulated scene, and its standard error."""
+    before = np.sqrt(n) * rng.random((n, 2))
+    after = rng.permutation(rng.normal(before, step))
+    guess = best_matching_variance(before, after)
+    variance = most_likely_variance(before, after, "loop_corrected", guess)
+    error = information(move_weights(before, after, variance), variance) ** -0.5
+    return variance / 2, variance / 2 * error
+
+
 def report_bias(picture):
+    found, error = fit_scene(2000, 0.4, np.random.default_rng(0))
+    print(f"step 0.4: D = {found:.4f} ± {error:.4f}, and the true D is {0.4**2 / 2:.4f}")
     steps, rng = [0.2, 0.4, 0.7, 1.0], np.random.default_rng(0)
     shares = [recovered_shares(2000, step, rng) for step in steps]
     figure, axes = plt.subplots(figsize=(6.4, 4), layout="constrained")

@@ -31,6 +31,18 @@ def test_the_permanent_recovers_diffusion_where_the_best_matching_does_not(rng):
     assert shares["auto"] < shares["modified_bethe"] < shares["bethe"] < 1.5
 
 
+def test_the_error_bar_comes_from_the_curvature_of_the_likelihood(rng):
+    before = 6 * rng.random((36, 2))
+    after, step = rng.normal(before, 0.3), 0.02
+    weights = [
+        particle_tracking.move_weights(before, after, 0.09 * np.exp(shift), -3, -3)
+        for shift in (-step, 0, step)
+    ]
+    logs = [matperm.permanent(each, "loop_corrected").log_value for each in weights]
+    curvature = -np.diff(logs, 2).item() / step**2
+    assert particle_tracking.information(weights[1], 0.09) == pytest.approx(curvature, rel=0.01)
+
+
 def test_a_table_with_drift_and_turnover(rng):
     places, rows = 100 * rng.random((500, 2)), []
     for frame in (3, 4, 5):
@@ -40,6 +52,7 @@ def test_a_table_with_drift_and_turnover(rng):
     table = dict(zip(["frame", "x", "y"], np.vstack(rows).T, strict=True))
     motion = particle_tracking.fit_table(table)
     assert motion.variance == pytest.approx(0.36, rel=0.1)
+    assert 1 / 30 < motion.error < 0.06
     assert motion.drift == pytest.approx([0.3, 0], abs=0.06)
     assert motion.turnover == pytest.approx(0.1, abs=0.02)
     with pytest.raises(ValueError, match="consecutive"):
