@@ -107,3 +107,16 @@ def test_layered_graph_does_not_trap_the_matching():
     # Each layer is a 2 x 2 block that also reaches the next: 2^2000 paths to a dead end.
     layers = sparse.kron(sparse.eye(2000) + sparse.eye(2000, k=1), np.ones((2, 2)), format="csr")
     assert split(problem_of(Weights(layers[:, ::-1]))).spans.size == 2000
+
+
+@pytest.mark.parametrize("with_zeros", [[], [0], [5], [2, 3]])
+def test_reading_plain_members_first_changes_no_block(with_zeros, monkeypatch):
+    weights = np.random.default_rng(0).random((6, 4, 4))
+    weights[with_zeros, 2:, :2] = 0
+    expected = split(problem_of(Weights(weights)), False)
+    monkeypatch.setattr("matperm._problem.split._FEWEST_SLOTS_TO_READ_FIRST", 0)
+    blocks = split(problem_of(Weights(weights)), False)
+    assert blocks.spans.size == 6 + len(with_zeros)
+    assert blocks.spans.tolist() == expected.spans.tolist()
+    for index in range(blocks.spans.size):
+        np.testing.assert_equal(block_at(blocks, index), block_at(expected, index))

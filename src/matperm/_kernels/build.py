@@ -98,7 +98,8 @@ def _lacking(function: Any, kinds: Kinds) -> dict[str, tuple[Any, Kinds]]:
 
     Numba goes on typing a function past a call that fails, so one attempt meets them all.
     """
-    _searches.append(lacking := {})
+    lacking: dict[str, tuple[Any, Kinds]] = {}
+    _searches.append(lacking)
     try:
         with contextlib.suppress(TypingError):
             internals.translate(function, kinds, function.compiled_as.counts_references)
