@@ -56,9 +56,10 @@ def corrected_answer(settings: Settings, opened: OpenBlock, marginals: bool) -> 
 
     @np.errstate(all="ignore")
     def correct() -> Answer:
-        correction = (correct_densely if fits_one_front(model) else correct_sparsely)(
-            model, gradient
-        )
+        if fits_one_front(model):
+            correction = correct_densely(model, gradient)
+        else:
+            correction = correct_sparsely(model, gradient, settings.tol)
         if not math.isfinite(correction):
             return answer
         if answer.marginals is not None:

@@ -15,6 +15,7 @@ from matperm._algorithms.loop_correction.edges import (
     by_messages,
     by_weights,
     ends_of,
+    multiply,
 )
 from matperm._algorithms.loop_correction.fronts import (
     Factors,
@@ -162,6 +163,19 @@ def correct_densely(model: Linearised, gradient: Floats) -> float:
         assemble(model, matrix)
         factorise(matrix, flows, factors)
         adjoint_rhs(model, matrix, slopes, adjoint)
-        solve(factors, adjoint)
+        _respond(model, matrix, factors, adjoint)
         by_weights(model, matrix, slopes, adjoint, gradient)
     return correction
+
+
+@jitable
+def _respond(model: Linearised, matrix: Symmetric, factors: Factors, vector: Floats) -> None:
+    """Solve in place. A second pass removes the bias and the rounding of the stiffening."""
+    rhs, residual = vector.copy(), np.empty(vector.size, np.float64)
+    solve(factors, vector)
+    multiply(model, matrix, vector, residual)
+    for index in range(vector.size):
+        residual[index] -= rhs[index]
+    solve(factors, residual)
+    for index in range(vector.size):
+        vector[index] -= residual[index]

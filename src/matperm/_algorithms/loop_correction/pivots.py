@@ -32,7 +32,7 @@ from matperm._kernels.compile import hot
 # In place of a node's flow, these ask for its pivot as it is, and as a linear response needs it.
 UNSATURATED, STIFFENED = -1.0, -2.0
 # The response is solved with this stiffness in the mode that changes nothing.
-_LEAST_STIFFNESS = 1e-10
+_LEAST_STIFFNESS = 1e-8
 # The first rule has faded into the second when the flow times q is this. On a flat matrix that
 # product is 0.5. This and the highest floor were set on the benchmark families.
 _CIRCULATING, _HIGHEST_FLOOR = 0.25, 0.2

@@ -4,6 +4,8 @@ They are clipped, and then projected back onto the right sums: each is multiplie
 for its row and one for its column, which solve a linear system. That is repeated if it clips again.
 """
 
+import math
+
 import numpy as np
 
 from matperm._algorithms.bethe.graph import bandwidth
@@ -19,8 +21,9 @@ _NO_GRADIENT = 1e3
 _MOST_PROJECTIONS, _MOST_ITERATIONS = 20, 100
 # An iterative solve must shrink the error in the sums by this factor.
 _FORCING = 1e-2
-# A line's sum may be wrong by this many times the propagation's tolerance, or by the second figure.
-_SLACK, _LEAST_SLACK = 10, 1e-9
+# A line's sum may be wrong by this many times the propagation's tolerance. If rounding rules that
+# out, it may be wrong by the second figure.
+_SLACK, _ROUNDING = 10, 1e-9
 # A direct solve keeps each line's links above the first of these sizes that leaves little fill.
 _WEAKEST_LINKS, _BANDWIDTH, _BANDWIDTH_PER_SIDE = (1e-12, 1e-8, 1e-5), 1000, 8
 # Scaling all rows against all columns changes nothing, so a direct solve needs this ridge.
@@ -43,12 +46,11 @@ def project_iteratively(block: Block, tol: float, marginals: Floats) -> bool:
     """Return whether the sums came right, which they may not where links are weak."""
     lines = np.empty((5, block.row_unmatched.size + block.col_unmatched.size), np.float64)
     for _ in range(_MOST_PROJECTIONS):
-        if _sums_are_right(block, marginals, tol, lines[0], lines[1]):
-            return True
-        if not _find_shifts(block, marginals, lines):
+        worst = _lack(block, marginals, lines[0], lines[1])
+        if worst <= _SLACK * tol or not _find_shifts(block, marginals, lines):
             break
         _shift(block, lines[0], marginals)
-    return False
+    return worst <= max(_SLACK * tol, _ROUNDING)
 
 
 def project(block: Block, tol: float, marginals: Floats) -> bool:
@@ -66,12 +68,12 @@ def project(block: Block, tol: float, marginals: Floats) -> bool:
     first, second = np.hstack([ends[:, kept], ends[::-1, kept], [lines, lines]]).astype(np.int32)
     lack = np.empty(lines.size)
     for _ in range(_MOST_PROJECTIONS):
-        if _sums_are_right(block, marginals, tol, np.empty(lines.size), lack):
+        if (worst := _lack(block, marginals, np.empty(lines.size), lack)) <= _SLACK * tol:
             return True
         links = marginals[:n_entries][kept]
         terms = np.concatenate([links, links, 1 - lack + _RIDGE])
         _shift(block, solve(System(first, second, terms, lack)), marginals)
-    return False
+    return worst <= _ROUNDING
 
 
 @hot_kernel
@@ -91,18 +93,16 @@ def _line_sums(block: Block, marginals: Floats, shifts: Floats, sums: Floats) ->
 
 
 @hot_kernel
-def _sums_are_right(
-    block: Block, marginals: Floats, tol: float, scratch: Floats, lack: Floats
-) -> bool:
-    """Write what each line's sum lacks of 1."""
+def _lack(block: Block, marginals: Floats, scratch: Floats, lack: Floats) -> float:
+    """Write what each line's sum lacks of 1, and return the largest size among those."""
     for line in range(lack.size):
         scratch[line] = 0.5
     _line_sums(block, marginals, scratch, lack)
-    is_right = True
+    worst = 0.0
     for line in range(lack.size):
         lack[line] = 1 - lack[line] - marginals[block.logs.size + line] / 2
-        is_right &= abs(lack[line]) <= max(_SLACK * tol, _LEAST_SLACK)
-    return is_right
+        worst = max(worst, abs(lack[line])) if math.isfinite(lack[line]) else np.inf
+    return worst
 
 
 @hot_kernel

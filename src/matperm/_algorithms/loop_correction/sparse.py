@@ -30,11 +30,11 @@ from matperm._algorithms.loop_correction.pivots import STIFFENED
 from matperm._algorithms.loop_correction.thinning import thinned
 from matperm._kernels.arrays import Floats
 
-# The linear response is solved to this residual, with at most this many restarts of this length.
-_RESIDUAL, _RESTARTS, _RESTART_LENGTH = 1e-8, 4, 25
+# The linear response is solved with at most this many restarts of this length.
+_RESTARTS, _RESTART_LENGTH = 4, 25
 
 
-def correct_sparsely(model: Linearised, gradient: Floats) -> float:
+def correct_sparsely(model: Linearised, gradient: Floats, tol: float) -> float:
     """As ``correct_densely``, on the edges that are affordable and a hub for the others."""
     is_saturated = np.empty(model.nodes.size, np.int32)
     kept, factors = thinned(model, is_saturated)
@@ -63,11 +63,13 @@ def correct_sparsely(model: Linearised, gradient: Floats) -> float:
     whole, rhs = new_matrix(model.nodes.size, model.edges.size), np.empty(3 * model.nodes.size)
     assemble(model, whole)
     adjoint_rhs(model, whole, slopes, rhs)
-    by_weights(model, whole, slopes, _respond(model, whole, factors, rhs), gradient)
+    by_weights(model, whole, slopes, _respond(model, whole, factors, rhs, tol), gradient)
     return correction
 
 
-def _respond(model: Linearised, whole: Symmetric, factors: Factors, rhs: Floats) -> Floats:
+def _respond(
+    model: Linearised, whole: Symmetric, factors: Factors, rhs: Floats, tol: float
+) -> Floats:
     """Solve the system of all the edges, by GMRES on top of the thinned one's factors."""
     from scipy.sparse.linalg import LinearOperator, gmres
 
@@ -83,6 +85,4 @@ def _respond(model: Linearised, whole: Symmetric, factors: Factors, rhs: Floats)
 
     # Preconditioning on the right keeps the mode that changes nothing out of the residual.
     operator = LinearOperator((rhs.size, rhs.size), apply, dtype=np.float64)
-    return roughly(
-        gmres(operator, rhs, rtol=_RESIDUAL, restart=_RESTART_LENGTH, maxiter=_RESTARTS)[0]
-    )
+    return roughly(gmres(operator, rhs, rtol=tol, restart=_RESTART_LENGTH, maxiter=_RESTARTS)[0])
