@@ -78,7 +78,7 @@ def _sweeps(theta: Floats, sent: Floats, damping: float) -> Iterator[Iterate]:
         odds = sent / sent[0, 0]
         heard = factor * odds
         out, into, swap = heard[1, 0], heard[0, 1], heard[1, 1]
-        other_out, other_into, idle = _without_each(theta.diagonal(), out, into, swap)
+        other_out, other_into, idle = without_each(theta.diagonal(), out, into, swap)
         at_nodes = idle.diagonal()  # A node sends itself nothing.
         at_edges = (heard * odds.transpose(1, 0, 3, 2)).sum(axis=(0, 1))
         share = 1 / at_nodes[:, None]
@@ -90,7 +90,7 @@ def _sweeps(theta: Floats, sent: Floats, damping: float) -> Iterator[Iterate]:
         sent = (damping * sent + (1 - damping) * new / new.sum(axis=(0, 1))).clip(min=_FLOOR)
 
 
-def _without_each(stay: Floats, out: Floats, into: Floats, swap: Floats) -> list[Floats]:
+def without_each(stay: Floats, out: Floats, into: Floats, swap: Floats) -> list[Floats]:
     """At ``[i, j]``, without neighbour j: node i's sums of out, of into, and of its states."""
     # These sum over the other neighbours, since subtracting would lose the small ones.
     other = 1 - np.eye(stay.size)
