@@ -11,7 +11,8 @@ from scipy.spatial.distance import cdist
 
 import matperm
 
-METHODS = {"modified_bethe": "modified_bethe", "bethe": "bethe", "auto": matperm.Auto(seconds=1)}
+METHODS = {name: name for name in ("modified_bethe", "bethe", "loop_corrected")}
+METHODS["auto"] = matperm.Auto(seconds=1)
 
 
 class Motion(NamedTuple):
@@ -58,14 +59,14 @@ def best_matching_variance(before, after):
     return -matperm.best(matperm.Weights(-squares, log=True)).log_weights[0] / (2 * len(before))
 
 
-def recovered_shares(n, step, rng):
+def recovered_shares(n, step, rng, names=METHODS):
     """Each estimate over the variance of the true steps, for n particles at unit density."""
     before, moves = np.sqrt(n) * rng.random((n, 2)), step * rng.standard_normal((n, 2))
     after = rng.permutation(before + moves)
     found = {"best matching": best_matching_variance(before, after)}
-    for name, method in METHODS.items():
+    for name in names:
         guess = found.get("modified_bethe", found["best matching"])
-        found[name] = most_likely_variance(before, after, method, guess)
+        found[name] = most_likely_variance(before, after, METHODS[name], guess)
     return {name: variance / np.mean(moves**2) for name, variance in found.items()}
 
 
@@ -114,6 +115,10 @@ def fit_scene(n, step, rng):
 
 
 def report_bias(picture):
+    shares = recovered_shares(
+        5000, 0.3, np.random.default_rng(0), ["modified_bethe", "loop_corrected"]
+    )
+    print("5,000 particles at step 0.3:", ", ".join(f"{k} {v:.3f}" for k, v in shares.items()))
     found, error = fit_scene(2000, 0.4, np.random.default_rng(0))
     print(f"step 0.4: D = {found:.4f} ± {error:.4f}, and the true D is {0.4**2 / 2:.4f}")
     steps, rng = [0.2, 0.4, 0.7, 1.0], np.random.default_rng(0)

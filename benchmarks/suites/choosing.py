@@ -26,6 +26,7 @@ FLOOR = 1e-6
 STYLES: dict[str, dict[str, Any]] = {
     "bethe": {"marker": "v", "color": "#E69F00"},
     "modified_bethe": {"marker": "^", "color": "#D55E00"},
+    "loop_corrected": {"marker": "D", "color": "#CC79A7"},
     "bounds (their gap)": {"marker": "s", "color": "#999999"},
     "estimate": {"marker": "o", "color": "#0072B2", "linestyle": "-"},
     "auto": {"marker": "x", "color": "#009E73", "linestyle": "--"},
@@ -73,7 +74,7 @@ def curves(weights: Any, given: float | None) -> dict[str, list[Point]]:
         proven = bounds(weights, workers=1)
         return proven.log_upper - proven.log_lower
 
-    names = ["bethe", "modified_bethe"] + ["exact"] * (given is None)
+    names = ["bethe", "modified_bethe", "loop_corrected"] + ["exact"] * (given is None)
     found = {name: [point(lambda _, name=name: error(name), 3)] for name in names}
     found["bounds (their gap)"] = [point(gap, 3)]
     for kind in (Estimate, Auto):
@@ -99,7 +100,7 @@ def draw(panels: dict[str, dict[str, list[Point]]]) -> None:
         axes.grid(alpha=0.25)
     figure.supxlabel("seconds on one core")
     figure.supylabel("error in the log permanent")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=7)
     PLOT.parent.mkdir(exist_ok=True)
     figure.savefig(PLOT, dpi=110)
 
@@ -108,7 +109,8 @@ def rows() -> Iterator[Row]:
     panels = {}
     for title, weights, truth in problems():
         found = panels[title] = curves(weights, truth)
-        last = {name: found[name][-1] for name in ("bethe", "modified_bethe", "estimate")}
+        shown = "bethe", "modified_bethe", "loop_corrected", "estimate"
+        last = {name: found[name][-1] for name in shown}
         cells = (f"{name} {error:.2g} in {duration(time)}" for name, (time, error) in last.items())
         yield Row(title, "; ".join(cells))
     if "--dry-run" not in sys.argv:

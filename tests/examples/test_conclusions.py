@@ -43,6 +43,13 @@ def test_the_error_bar_comes_from_the_curvature_of_the_likelihood(rng):
     assert particle_tracking.information(weights[1], 0.09) == pytest.approx(curvature, rel=0.01)
 
 
+def test_the_loop_correction_removes_the_bias_at_small_steps(rng):
+    shares = particle_tracking.recovered_shares(
+        2000, 0.3, rng, ["modified_bethe", "loop_corrected"]
+    )
+    assert shares["modified_bethe"] < 0.975 < shares["loop_corrected"] < 1.025
+
+
 def test_a_table_with_drift_and_turnover(rng):
     places, rows = 100 * rng.random((500, 2)), []
     for frame in (3, 4, 5):
