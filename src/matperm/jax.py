@@ -125,10 +125,10 @@ def _second_derivative(method: Method, primals: Any, tangents: Any) -> tuple[Any
     logs, gradients = _undifferentiable(*primals), outputs[1:]
     moves = _where_possible(gradients, *tangents)
     # JAX can transpose only arrays that all depend on the inputs, so the moves travel as one.
-    flat, unravel = ravel_pytree(moves)  # type: ignore[no-untyped-call]
+    flat, unravel = ravel_pytree(moves)
 
     def product(_: Any, direction: Array) -> Any:
-        return ravel_pytree(_solve(method, HESSIAN_PRODUCT, [*logs, *unravel(direction)]))[0]  # type: ignore[no-untyped-call]
+        return ravel_pytree(_solve(method, HESSIAN_PRODUCT, [*logs, *unravel(direction)]))[0]
 
     # This declares the product linear and symmetric, so that reverse mode can transpose it. JAX
     # would use the first function only to differentiate arrays that it closes over.

@@ -49,7 +49,7 @@ def test_fixed_points_of_a_permutation_have_mean_and_variance_one_despite_offset
 
 def curvature(logs, unmatched, feature, method):
     """The second derivative of the value, by a five-point rule on values alone."""
-    step, method = 0.01, dataclasses.replace(METHODS[method], tol=1e-12)
+    step, method = 0.004, dataclasses.replace(METHODS[method], tol=1e-12)
     stack = logs + step * np.arange(-2, 3)[:, None, None] * feature
     values = permanent(Weights(stack, log=True, **unmatched), method).log_value
     return values @ [-1, 16, -30, 16, -1] / (12 * step**2)

@@ -49,7 +49,7 @@ def chances_of(log_weights: Floats, total: Result | None) -> Chances:
 
     def over(log_total: float) -> Floats:
         """The permanent is at least the list's own sum, whatever a method says."""
-        return np.minimum(log_weights - log_total, shares)
+        return np.asarray(np.minimum(log_weights - log_total, shares))
 
     interval = total.log_interval
     ends = interval and (over(interval[1]), over(interval[0]))

@@ -118,9 +118,9 @@ def _biadjacency(graph: Contents) -> Contents:
     index[is_row], index[~is_row] = np.arange(n_rows), np.arange(size - n_rows)
     kept = np.flatnonzero(is_row[rows])
     pairs = Pairs(index[rows[kept]], index[cols[kept]], (n_rows, size - n_rows))
-    labels = (list(itertools.compress(graph.row_labels or (), side)) for side in (is_row, ~is_row))
-    return Contents(graph.values[kept], lambda k: graph.place(kept[k]), pairs, *labels)._replace(
-        is_perfect=True
+    left, right = (list(itertools.compress(graph.row_labels or (), s)) for s in (is_row, ~is_row))
+    return Contents(
+        graph.values[kept], lambda k: graph.place(kept[k]), pairs, left, right, is_perfect=True
     )
 
 

@@ -59,7 +59,8 @@ def padded(members: Sequence[Parts]) -> Parts:
     if is_plain:
         return Parts(matrices, None, None, log)
     _, rows, cols, _ = zip(*(member.with_unmatched() for member in members), strict=True)
-    return Parts(matrices, *(_padded(side, 0.0 if log else True) for side in (rows, cols)), log)
+    one = 0.0 if log else True
+    return Parts(matrices, _padded(rows, one), _padded(cols, one), log)
 
 
 def _dense(member: Parts) -> NDArray[Any]:

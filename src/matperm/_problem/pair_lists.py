@@ -68,9 +68,10 @@ def pairs_of_graph(
         if pair in totals:  # A matching may take any one of several parallel edges.
             value = np.logaddexp(totals[pair], value) if log else totals[pair] + value
         totals[pair] = value
-    ends = np.array(list(totals), int).reshape(-1, 2).T
-    labels = [list(itertools.compress(nodes, side)) for side in (is_row, ~is_row)]
-    return PairList(*ends, list(totals.values()), (len(labels[0]), len(labels[1])), *labels)
+    row_of, col_of = np.array(list(totals), int).reshape(-1, 2).T
+    row_labels, col_labels = (list(itertools.compress(nodes, side)) for side in (is_row, ~is_row))
+    shape = len(row_labels), len(col_labels)
+    return PairList(row_of, col_of, list(totals.values()), shape, row_labels, col_labels)
 
 
 def _default_rows(graph: Any, one: NDArray[Any], other: NDArray[Any]) -> NDArray[np.bool_]:

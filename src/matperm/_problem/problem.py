@@ -44,11 +44,11 @@ class Problem(NamedTuple):
 
     def position_of(self, rows: NDArray[Any], cols: NDArray[Any]) -> NDArray[Any]:
         """The reverse of ``pair_at``."""
-        keys = rows * np.int64(self.n_cols) + cols
+        keys: NDArray[Any] = rows * np.int64(self.n_cols) + cols
         if not self.row_start.size:
             return keys
         stored_rows, stored_cols = self.pair_at(np.arange(self.cols.size))
-        return np.searchsorted(stored_rows * self.n_cols + stored_cols, keys)
+        return np.asarray(np.searchsorted(stored_rows * self.n_cols + stored_cols, keys))
 
 
 def problem_of(weights: Weights) -> Problem:

@@ -8,7 +8,7 @@ assignment's *gap* below the best is the sum of its choices' costs.
 Rows are known by their *places*, from 1 up. A search leaves the rows above its root as they are.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -146,7 +146,7 @@ def shortest_cycle(graph: Residual, search: Search, root: int, limits: Limits) -
             step, stop = np.int64(0), np.int64(top if reached + limits.from_hub < length else 0)
         while step < stop:
             if place == HUB:
-                to = top - step
+                to: Any = top - step
                 col, cost = FREE, graph.free_cost[np.uint32(graph.col[np.uint32(to)])]
                 through = base + cost - graph.paid[np.uint32(to)]
             else:

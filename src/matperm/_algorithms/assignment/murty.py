@@ -6,7 +6,7 @@ one shortest cycle away. The rows in cheap cycles get the lowest places, so that
 subproblems have few rows, however large the block is.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -163,7 +163,8 @@ def _branch(murty: _Murty, parent: int, gap: float, place: int) -> float:
     forget(murty.search, n_touched)
     if not (length < limits.length and gap + length < cutoff):
         return np.inf
-    slot = n_filled = np.int64(queue.lengths[1])
+    n_filled: Any = np.int64(queue.lengths[1])
+    slot = n_filled
     if n_filled == queue.parent.size:
         slot = pop(worst, n_filled)
         worst.key[slot], n_filled = np.inf, n_filled - 1
@@ -193,7 +194,7 @@ def _find_short_cycles(murty: _Murty, shortest: Floats, abandoned: Indices) -> N
 
 @hot
 def _mark_cycle(search: Search, shortest: Floats, root: int, length: float) -> None:
-    place = root
+    place: Any = root
     while True:
         shortest[place] = min(shortest[place], length)
         place = np.int64(search.came_from[place])
@@ -228,6 +229,8 @@ def _reorder(murty: _Murty, shortest: Floats, row_at: Indices) -> None:
 @hot
 def _enumerate(murty: _Murty, tree: _Tree, ranked: Ranked, abandoned: Indices) -> int:
     graph, queue, places = murty.graph, murty.queue, ranked.row_at.size
+    parent: Any
+    pivot: Any
     found, parent, pivot, gap, extent = 0, FREE, places - 1, 0.0, places - 1
     while True:
         ranked.gaps[found], tree.parent[found], tree.pivot[found] = gap, parent, pivot
