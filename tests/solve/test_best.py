@@ -87,7 +87,7 @@ def test_larger_problems_match_a_plain_murty():
     for logs in (-rng.random((40, 40)), -rng.random((25, 40)), -rng.integers(30, size=(30, 30))):
         found = best(Weights(logs, log=True), 60)
         np.testing.assert_allclose(found.log_weights, slow_murty(logs * 1.0, 60), atol=1e-12)
-    # The entries that are nearly free of cost close no cycle, so the guessed cutoff is too low.
+    # The entries that are nearly free of cost close no cycle, so the guessed cutoffs are too low.
     logs = np.triu(-1e-3 * rng.random((40, 40)), 1) + np.tril(-1 - rng.random((40, 40)), -1)
     for tilted in (logs, logs + np.add.outer(*100 * rng.random((2, 40)))):
         found = best(Weights(tilted, log=True), 20)

@@ -127,7 +127,7 @@ def marginals(given: Input, arguments: argparse.Namespace) -> Report:
         raise ValueError("--plot draws one matrix, not a stack")
     result = matperm.permanent(weights, arguments.method, marginals=True, **_running(arguments))
     report, pairs = marginals_report(result, weights), result.marginals
-    is_partial = weights.unmatched_rows is not None
+    is_partial = arguments.unmatched_rows is not None
     unmatched = (result.unmatched_rows, result.unmatched_cols) if is_partial else None
     if arguments.json and not arguments.output:
         report.fields["marginals"] = _matrix_json(pairs)

@@ -24,15 +24,17 @@ from matperm._algorithms.assignment.cycles import (
     start_at_best,
     take,
 )
+from matperm._algorithms.assignment.duals import TIE
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, jitable, kernel
 from matperm._kernels.containers import Heap, filled, new_heap, pop, push
 from matperm._kernels.random import random_bits, uniform
 from matperm._problem.blocks import FREE, Block
 
-# The best assignment's duals make about two entries of each row free of cost. Gaps are sums of
-# several costs, so the cutoff is seldom above the cost of the next few.
-_ENTRIES_PER_ROW, _SAMPLE = 4, 512
+# The cutoff is guessed from this many entries. A guess that is too low grows by this factor, and
+# only this many are tried.
+_SAMPLE, _GROWTH, _MOST_GUESSES = 512, 3, 3
+_LONG_ROW, _MOST_PER_ROW = 32, 3
 
 
 class Ranked(NamedTuple):
@@ -76,31 +78,38 @@ def rank_block(
 ) -> int:
     """List the assignments whose gaps are below ``cutoff``, and return how many there are.
 
-    Until it has a cutoff, a search reads whole rows. So a dense block first tries a guess.
+    Searches are long until they have a cutoff, and a low one costs little, so guesses come first.
     """
-    guess = _guess_cutoff(block, best, ranked.gaps.size) if cutoff == np.inf else cutoff
-    count = _rank_below(block, best, guess, ranked, abandoned)
-    if count < ranked.gaps.size and guess < cutoff:
-        return _rank_below(block, best, cutoff, ranked, abandoned)
-    return count
+    guess = _guess_cutoff(block, best, ranked.gaps.size) if cutoff == np.inf else np.inf
+    for _ in range(_MOST_GUESSES if guess < cutoff else 0):
+        if _rank_below(block, best, guess, ranked, abandoned) == ranked.gaps.size:
+            return ranked.gaps.size
+        guess *= _GROWTH
+    return _rank_below(block, best, cutoff, ranked, abandoned)
 
 
 @jitable
 def _guess_cutoff(block: Block, best: Assignment, wanted: int) -> float:
-    """A cost that only a few entries of each row are below, judging by a sample."""
-    n_rows, n_entries = block.row_unmatched.size, block.logs.size
-    rank = _SAMPLE * (_ENTRIES_PER_ROW * n_rows + wanted) // n_entries
-    if 2 * rank >= _SAMPLE:
+    """A cost that few entries are below, not counting those that cost nothing."""
+    n_entries = block.logs.size
+    if n_entries <= wanted:
         return np.inf
-    heap, row = new_heap(_SAMPLE), 0
-    for item in range(_SAMPLE):
-        entry = int((item + uniform(random_bits(0, item))) * (n_entries - 1) / _SAMPLE)
+    size = min(_SAMPLE, n_entries)
+    heap, row, count = new_heap(size), 0, 0
+    for item in range(size):
+        entry = int((item + uniform(random_bits(0, item))) * (n_entries - 1) / size)
         while block.row_start[row + 1] <= entry:
             row += 1
-        dual = best.scaling.rows[row] + best.scaling.cols[block.cols[entry]]
-        push(heap, item, item, max(0.0, dual - block.logs[entry]))
+        cost = best.scaling.rows[row] + best.scaling.cols[block.cols[entry]] - block.logs[entry]
+        if cost > TIE:
+            count = push(heap, count, item, cost)
+    # In a dense block few of the cheapest entries close a cycle, so long rows add some more.
+    below = wanted // 2 + min(n_entries // _LONG_ROW, _MOST_PER_ROW * block.row_unmatched.size)
+    rank = size * below // n_entries
+    if rank >= count:
+        return np.inf
     for taken in range(rank):
-        pop(heap, _SAMPLE - taken)
+        pop(heap, count - taken)
     return _just_above(heap.key[heap.items[0]])
 
 
