@@ -12,6 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.loop_correction.probabilities import project
+from matperm._algorithms.mcmc.annealing import integrate
+from matperm._algorithms.mcmc.ensemble import Ensemble
 from matperm._api.best import best
 from matperm._api.bounds import bounds
 from matperm._api.count import count
@@ -24,7 +28,11 @@ from matperm._errors import InfeasibleError
 from matperm._kernels import build, cache, first_calls, workers
 from matperm._kernels.arrays import Floats
 from matperm._planning.methods import Auto, Bethe, Estimate
+from matperm._problem.blocks import slot_count
+from matperm._problem.problem import problem_of
+from matperm._problem.split import find_blocks
 from matperm._problem.weights import Weights
+from matperm._runtime.work import SERIAL
 
 
 def precompile() -> None:
@@ -71,6 +79,10 @@ def _band(size: int, reach: int) -> Floats:
     return np.triu(np.tril(_dense(size, size), reach), -reach)
 
 
+def _opened(weights: Floats) -> OpenBlock:
+    return OpenBlock(find_blocks(problem_of(Weights(weights))), 0)
+
+
 def _bethe() -> None:
     # These need sweeps alone, Newton steps, the driver in Python, and balancing.
     for weights in (_dense(4, 4), _band(40, 1), _dense(180, 200), _band(600, 30)):
@@ -85,6 +97,9 @@ def _loop_correction() -> None:
     # These need the compiled loop, one front from Python, and many fronts.
     for weights in (_dense(4, 4), _dense(180, 180), _band(400, 4)):
         permanent(weights, "loop_corrected", marginals=True, workers=1)
+    # No small matrix gives marginals so far off that they need a direct projection.
+    block = _opened(_dense(3, 3)).block
+    project(block, 1e-8, np.full(slot_count(block), 1e-200))
 
 
 def _dense_exact() -> None:
@@ -106,7 +121,10 @@ def _estimates() -> None:
     permanent(_dense(50, 50), Estimate(rtol=0.2, rng=0), marginals=True, workers=1)
     sample(_dense(50, 50), 2, rng=0, workers=1)
     sample(_dense(40, 900), 2, rng=0, workers=1)  # Its rows seldom collide.
-    permanent(_band(1000, 20), Estimate(seconds=0.1, rng=0), workers=1)  # It is integrated.
+    # Which blocks are integrated depends on the prices, so this goes past the planner.
+    ensemble = Ensemble(opened := _opened(_band(20, 3)), 10**6, np.random.default_rng(0), SERIAL)
+    ensemble.burn_in(100)
+    integrate(opened.padded, ensemble, 64)
     for weights in (_dense(40, 40), _dense(40, 50) ** 8, _dense(8, 40, 40)):
         bounds(weights, workers=1)
     # With no time to estimate, the last resort is the Bethe value with bounds.
@@ -145,8 +163,8 @@ def _best() -> None:
 
 # The longest come first, so that the processes finish together.
 _SCENARIOS = (
-    _bethe,
     _loop_correction,
+    _bethe,
     _dense_exact,
     _estimates,
     _sparse_exact,
