@@ -94,8 +94,8 @@ def _bethe() -> None:
 
 
 def _loop_correction() -> None:
-    # These need the compiled loop, one front from Python, and many fronts.
-    for weights in (_dense(4, 4), _dense(180, 180), _band(400, 4)):
+    # These need the compiled loop, one front from Python, and many fronts with a projection.
+    for weights in (_dense(4, 4), _dense(180, 180), _band(400, 4) ** 8):
         permanent(weights, "loop_corrected", marginals=True, workers=1)
     # No small matrix gives marginals so far off that they need a direct projection.
     block = _opened(_dense(3, 3)).block
