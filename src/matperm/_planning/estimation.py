@@ -19,7 +19,8 @@ from matperm._algorithms.smc.population import references_of
 from matperm._kernels.arrays import Floats, Indices
 from matperm._planning import chains, machine, smc_costs
 from matperm._planning.budget import Estimated, Task
-from matperm._planning.marginals import marginals_of, marginals_seconds, propagate
+from matperm._planning.marginals import can_correct, marginals_of, marginals_seconds
+from matperm._planning.propagation import corrected_cost, corrected_within, propagate_within
 from matperm._planning.steps import Cost
 from matperm._problem.blocks import slot_count
 from matperm._runtime.work import Runner, once
@@ -50,6 +51,10 @@ def _approximation_seconds(task: Task) -> float:
     slots = machine.BOUNDED_SLOWDOWN * slot_count(task.block)
     work = machine.seconds_of({"bounds setup": 1, "propagated slot": slots})
     return work + chains.assignment_seconds(task.block)
+
+
+def _can_correct_value(task: Task) -> bool:
+    return _approximation_seconds(task) + corrected_cost(task.block, False).seconds <= task.seconds
 
 
 def _least_integration_seconds(task: Task) -> float:
@@ -83,6 +88,9 @@ def cost_of(task: Task, must_estimate: bool) -> Cost:
     elif _can_integrate(task):
         seconds = max(task.seconds, _least_integration_seconds(task))
         cost = Cost("thermodynamic_integration", seconds, machine.SMC_BYTES_PER_SLOT * slots)
+    elif _can_correct_value(task):
+        cost = corrected_cost(task.block, False)
+        cost = cost._replace(seconds=cost.seconds + _approximation_seconds(task))
     else:
         size = machine.PROPAGATION_BYTES_PER_SLOT * machine.BOUNDED_SLOWDOWN * slots
         cost = Cost("modified_bethe", _approximation_seconds(task), size)
@@ -118,7 +126,11 @@ class Estimation:
 
     @once
     def modified(self) -> Answer:
-        return propagate(MODIFIED, self.task.opened, self.task.seconds / 2)
+        return propagate_within(MODIFIED, self.task.opened, self.task.seconds / 2)
+
+    @once
+    def corrected(self) -> Answer:
+        return corrected_within(self.task.opened, self.task.seconds / 2, can_correct(self.task))
 
     @once
     def ensemble(self) -> Ensemble:
@@ -193,12 +205,12 @@ class Estimation:
         return with_interval(mean, self.padded.rounding, ends)
 
     def approximated(self, mean: Mean) -> Answer:
-        modified = self.modified
-        ends = self._bounds(_LEAST_APPROXIMATION_SECONDS, modified.marginals)
-        # Wild runs and the modified Bethe permanent both err low, so the larger is the better.
-        if mean.log_value > modified.log_value:
+        ends = self._bounds(_LEAST_APPROXIMATION_SECONDS, self.modified.marginals)
+        best = self.corrected if _can_correct_value(self.task) else self.modified
+        # Wild runs and the Bethe methods both err low, so the larger is the better.
+        if mean.log_value > best.log_value:
             return with_interval(mean, self.padded.rounding, ends)
-        return ends.around(modified.log_value, Kind.APPROXIMATION, modified.sweeps)
+        return ends.around(best.log_value, best.kind, best.sweeps)
 
     def _bounds(self, least: float, marginals: Floats | None = None) -> Ends:
         seconds = max(_RESCUE_SHARE * self.task.seconds, self.seconds_left / 2, least)

@@ -29,13 +29,16 @@ from matperm._planning import machine
 from matperm._planning.batches import compiled_batches, view_of
 from matperm._planning.budget import Task
 from matperm._planning.estimation import can_estimate
-from matperm._planning.marginals import can_sample, marginals_seconds, modified_share, propagate
-from matperm._planning.propagation import corrected_within, correction_seconds
+from matperm._planning.marginals import can_sample, marginals_seconds
+from matperm._planning.propagation import corrected_within, correction_seconds, propagate_within
 from matperm._planning.steps import Cost, Share, Step
 from matperm._problem.blocks import Blocks, block_at, slot_count, slot_range
 
 # The bounds' sweeps may take this share of a block's time. Most of the rest cannot be cut.
 _SWEEP_SHARE = 0.4
+# Uncorrected marginals give the modified ones these shares, by how many nats a row the modified
+# value gains. They are fitted to errors on the benchmark families.
+_GAINS, _SHARES = (0.001, 0.003, 0.03, 0.06), (0.0, 0.85, 0.85, 1.0)
 
 
 class _Corrected(NamedTuple):
@@ -131,7 +134,7 @@ def _correct_each(blocks: Blocks, marginals: bool) -> Answers:
 def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
     plain, spans = _propagate_each(PLAIN, blocks), blocks.spans
     gains = modified.records["log_value"] - plain.records["log_value"]
-    shares = modified_share(gains / np.minimum(spans["n_rows"], spans["n_cols"]))
+    shares = np.interp(gains / np.minimum(spans["n_rows"], spans["n_cols"]), _GAINS, _SHARES)
     shares[modified.records["unconverged"] > 0] = 0
     shares[plain.records["unconverged"] > 0] = 1
     by_slot = np.repeat(shares, np.diff(spans["slot"], append=blocks.logs.size))
@@ -143,5 +146,7 @@ def _propagate_each(settings: Settings, blocks: Blocks) -> Answers:
     answers = Answers(np.zeros(blocks.spans.size, ANSWER), np.zeros(blocks.logs.size))
     propagate_quickly(blocks, answers, (0, blocks.spans.size), settings)
     for index in open_indices(answers):
-        put_answer(blocks, answers, index, propagate(settings, OpenBlock(blocks, index), 0.0))
+        put_answer(
+            blocks, answers, index, propagate_within(settings, OpenBlock(blocks, index), 0.0)
+        )
     return answers

@@ -105,11 +105,9 @@ def corrected_cost(block: Block, marginals: bool) -> Cost:
     return Cost("loop_corrected", seconds, machine.CORRECTED_BYTES_PER_SLOT * slots)
 
 
-def corrected(opened: OpenBlock, seconds: float, marginals: bool) -> Answer | None:
-    """The loop-corrected answer, or None if it costs more than ``seconds``."""
-    if corrected_cost(opened.block, marginals).seconds > seconds:
-        return None
-    return corrected_within(opened, seconds, marginals)
+def propagate_within(settings: Settings, opened: OpenBlock, seconds: float) -> Answer:
+    """A run that gives up if its Newton steps would take much longer than this."""
+    return answer_by(with_newton_limit(settings, seconds), opened)
 
 
 def corrected_within(opened: OpenBlock, seconds: float, marginals: bool) -> Answer:

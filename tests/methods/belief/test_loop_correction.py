@@ -11,7 +11,6 @@ from matperm._algorithms.bethe.answer import MODIFIED
 from matperm._algorithms.bethe.propagation import Propagation
 from matperm._algorithms.loop_correction import determinant, edges, fronts
 from matperm._algorithms.loop_correction.pivots import UNSATURATED
-from matperm._planning.propagation import corrected, corrected_cost
 
 TIGHT = LoopCorrected(tol=1e-12)
 
@@ -221,12 +220,7 @@ def test_running_out_of_sweeps_raises():
         permanent(families.heavy(np.random.default_rng(0), 20), LoopCorrected(max_sweeps=2))
 
 
-def test_the_planners_entry_keeps_to_its_budget():
-    matrix = families.heavy(np.random.default_rng(0), 30)
-    opened = known.largest_open_block(matrix)
-    price = corrected_cost(opened.block, True).seconds
-    assert corrected(opened, price / 2, True) is None
+def test_the_default_starts_its_marginals_from_the_correction():
+    matrix = families.uniform(np.random.default_rng(0), 60)
     expected = permanent(matrix, "loop_corrected", marginals=True).marginals
-    np.testing.assert_allclose(
-        corrected(opened, price, True).marginals[:900], expected.ravel(), atol=1e-7
-    )
+    np.testing.assert_allclose(permanent(matrix, marginals=True).marginals, expected, atol=1e-7)

@@ -21,8 +21,10 @@ from matperm._problem.blocks import Block, slot_count
 WALKS = 8
 # Student's 97.5% point for the degrees of freedom that a smoothed variance has.
 _QUANTILE = 2.2
-# These make `usual_error` hold 95% of the entries on the benchmark families where they err most.
-_ERROR_FACTOR, _ERROR_POWER, _LEAST_SPREAD = 1.5, 1.5, 1e-3
+# With these, the rules for errors hold about 95% of the entries on lattices, where they err most.
+_ERROR_FACTOR, _LEAST_SPREAD = 2.0, 1e-3
+# A small loop correction, as on dense blocks, leaves less of itself undone than a large one.
+_CORRECTIONS, _CORRECTED_FACTORS = (0.005, 0.02), (0.7, 4.0)
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
 # Smaller marginals are tilted less, or they would reach 0 first and so limit the whole tilt.
@@ -35,9 +37,9 @@ _MOST_ITERATIONS, _MOST_RESIDUAL = 400, 1e-2
 
 
 class Guess(NamedTuple):
-    """The marginals ``plain + share * gap``, on the way from one method's to a better one's."""
+    """The marginals ``base + share * gap``, on the way from one method's to a better one's."""
 
-    plain: Floats
+    base: Floats
     gap: Floats
     share: float
     error: Floats  # 95% half-widths, by what is usual for such marginals
@@ -45,7 +47,7 @@ class Guess(NamedTuple):
 
     @property
     def marginals(self) -> Floats:
-        return self.plain + self.share * self.gap
+        return self.base + self.share * self.gap
 
 
 class Marginals(NamedTuple):
@@ -76,12 +78,21 @@ def concentrations(block: Block, marginals: Floats) -> Floats:
 def usual_error(block: Block, marginals: Floats) -> Floats:
     """Half-widths for a Bethe method's marginals, which err by loops of likely entries."""
     spread = np.sqrt((marginals * (1 - marginals)).clip(0) + _LEAST_SPREAD)
-    return np.asarray(_ERROR_FACTOR * concentrations(block, marginals) ** _ERROR_POWER * spread)
+    return np.asarray(_ERROR_FACTOR * concentrations(block, marginals) ** 2 * spread)
+
+
+def corrected_error(block: Block, marginals: Floats, correction: Floats) -> Floats:
+    """Half-widths for loop-corrected marginals. What is left is in proportion to what was moved."""
+    spread, squares = (marginals * (1 - marginals)).clip(0), np.square(correction)
+    overall = squares.sum() / max(spread.sum(), 1e-300)
+    factor = np.interp(math.sqrt(overall), _CORRECTIONS, _CORRECTED_FACTORS)
+    sizes = (squares + overall * spread) / 2
+    return np.asarray(factor * np.sqrt(concentrations(block, marginals) * sizes))
 
 
 def widened(opened: OpenBlock, guess: Guess, ensemble: Ensemble) -> Marginals:
     """For chains that have not mixed. Any copy may be the one in the right mode."""
-    values, slots = guess.marginals, guess.plain.size
+    values, slots = guess.marginals, guess.base.size
     least, most = (opened.padded.by_slot(end, slots) for end in ensemble.extremes)
     return Marginals(values, np.maximum(guess.error, np.maximum(most - values, values - least)))
 
@@ -98,7 +109,7 @@ def blend(opened: OpenBlock, samples: Iterable[Floats], first: Guess, is_mixed: 
     The first two rest on sums over the whole block. The last rests on each entry, and so needs
     chains that are mixed in each. Every part has the right line sums, so the result has too.
     """
-    plain, gap, share = first[:3]
+    base, gap, share = first[:3]
     mean, squares, shares = np.zeros_like(gap), np.zeros_like(gap), []
     # The mean log weight is what users' own means are most like, such as a particle's square move.
     logs, mean_logs = opened.padded.by_slot(opened.padded.logs.clip(_LOWEST_LOG), gap.size), []
@@ -106,14 +117,14 @@ def blend(opened: OpenBlock, samples: Iterable[Floats], first: Guess, is_mixed: 
         mean_logs.append((sample * logs).sum())
         squares += (sample - mean) ** 2 * ((count - 1) / count)
         mean += (sample - mean) / count
-        shares.append(((sample - plain) * gap).sum() / max(np.square(gap).sum(), 1e-100))
+        shares.append(((sample - base) * gap).sum() / max(np.square(gap).sum(), 1e-100))
     variances = np.divide(squares, len(shares) * (len(shares) - 1), out=squares)
     if not first.is_converged:
         return Marginals(mean, _QUANTILE * np.sqrt(_smoothed(variances, mean)))
     margin = _margin(shares)
     if margin < 1:
         share = np.clip(np.clip(share, np.mean(shares) - margin, np.mean(shares) + margin), 0, 1)
-    guess = plain + share * gap
+    guess = base + share * gap
     rise, margin = float(np.mean(mean_logs) - (guess * logs).sum()), _margin(mean_logs)
     if abs(rise) > margin:
         guess = tilted(opened.block, guess, logs, rise * (1 - (margin / rise) ** 2))
@@ -127,7 +138,7 @@ def _shrunk(guess: Marginals, mean: Floats, variances: Floats, is_mixed: bool) -
     chance = 2 * math.sqrt(2 * np.square(variances).sum())
     distance, noise = moves.sum(), variances.sum() + _SIGNIFICANT * chance
     share = 1 - noise / distance if distance > noise and is_mixed else 0.0
-    most_bias = max(distance - variances.sum(), 0.0) + chance
+    most_bias = max(distance - variances.sum(), 0.0) + 0.75 * chance
     variances = _smoothed(variances, mean)
     biases = variances * (most_bias / max(variances.sum(), 1e-300))
     if distance <= noise:
