@@ -8,8 +8,10 @@ BIN := .venv/bin
 demo: .venv/core.installed
 	$(BIN)/matperm examples/particles.mtx --method modified_bethe
 
+# Compiling first keeps the two test processes from each compiling the same kernels.
 test: .venv/test.installed
-	$(BIN)/pytest -q
+	$(BIN)/matperm precompile
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # The adapters are checked against the types of the libraries that they adapt.
 lint: .venv/lint.installed .venv/torch.installed .venv/jax.installed .venv/dask.installed
