@@ -53,11 +53,10 @@ def test_a_worker_compiles_the_last_part_of_a_kernel_and_none_is_left(install):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_no_worker_outlives_a_killed_parent_even_if_its_fork_does(python, tmp_path):
-    script = "if os.fork(): print(worker.pid, flush=True); os.kill(os.getpid(), 9)\n"
-    script += "print(os.getpid(), flush=True); time.sleep(1e3)"
+    script = "if fork := os.fork(): print(worker.pid, fork, flush=True); os.kill(os.getpid(), 9)\n"
+    script += "time.sleep(300)"
     with python.start(START + script, NUMBA_CACHE_DIR=str(tmp_path)) as parent:
-        left = [psutil.Process(int(parent.stdout.readline())) for _ in range(2)]
-        worker, fork = sorted(left, key=lambda process: "seat-0" not in process.cmdline())
+        worker, fork = (psutil.Process(int(pid)) for pid in parent.stdout.readline().split())
         try:
             for _ in range(2400):
                 if has_ended(worker):
