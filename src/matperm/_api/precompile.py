@@ -12,10 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
+from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.loop_correction.probabilities import project
 from matperm._algorithms.mcmc.annealing import integrate
 from matperm._algorithms.mcmc.ensemble import Ensemble
+from matperm._algorithms.scaling.beliefs import starting_beliefs
 from matperm._api.best import best
 from matperm._api.bounds import bounds
 from matperm._api.count import count
@@ -127,6 +129,8 @@ def _estimates() -> None:
     integrate(opened.padded, ensemble, 64)
     for weights in (_dense(40, 40), _dense(40, 50) ** 8, _dense(8, 40, 40)):
         bounds(weights, workers=1)
+    # Soules's bound is so good on those that the Bethe bounds are not tried.
+    fractional_bound(opened.padded, starting_beliefs(opened.padded), 1.0)
     # With no time to estimate, the last resort is the Bethe value with bounds.
     permanent(_band(1000, 20), Auto(seconds=1e-6), marginals=True, workers=1)
 
