@@ -30,6 +30,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Overview: index.md
+  - tutorial.md
   - Guide:
       - usage.md
       - choosing.md
