@@ -14,7 +14,6 @@ import numpy as np
 
 from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.loop_correction.probabilities import project
 from matperm._algorithms.mcmc.annealing import integrate
 from matperm._algorithms.mcmc.ensemble import Ensemble
 from matperm._algorithms.scaling.beliefs import starting_beliefs
@@ -30,7 +29,6 @@ from matperm._errors import InfeasibleError
 from matperm._kernels import build, cache, first_calls, workers
 from matperm._kernels.arrays import Floats
 from matperm._planning.methods import Auto, Bethe, Estimate
-from matperm._problem.blocks import slot_count
 from matperm._problem.problem import problem_of
 from matperm._problem.split import find_blocks
 from matperm._problem.weights import Weights
@@ -99,9 +97,6 @@ def _loop_correction() -> None:
     # These need the compiled loop, one front from Python, and many fronts with a projection.
     for weights in (_dense(4, 4), _dense(180, 180), _band(400, 4) ** 8):
         permanent(weights, "loop_corrected", marginals=True, workers=1)
-    # No small matrix gives marginals so far off that they need a direct projection.
-    block = _opened(_dense(3, 3)).block
-    project(block, 1e-8, np.full(slot_count(block), 1e-200))
 
 
 def _dense_exact() -> None:
