@@ -63,6 +63,12 @@ def _least_integration_seconds(task: Task) -> float:
     return (setup + rounds * chains.round_seconds(task.block, True)) / (1 - chains.SCALING_SHARE)
 
 
+def _extra_seconds(task: Task, rounds: float) -> float:
+    """With one pair of passes, time narrows the interval in proportion, so it gets the bounds'."""
+    is_short = annealing.pairs_of_passes(chains.padded_cols(task.block), rounds) == 1
+    return _RESCUE_SHARE * task.seconds * is_short
+
+
 def _can_run(task: Task) -> bool:
     return smc_costs.least_seconds(task.block) <= task.seconds
 
@@ -86,7 +92,8 @@ def cost_of(task: Task, must_estimate: bool) -> Cost:
         )
         cost = Cost("estimate", max(task.seconds, least), size)
     elif _can_integrate(task):
-        seconds = max(task.seconds, _least_integration_seconds(task))
+        extra = _extra_seconds(task, task.seconds / chains.round_seconds(task.block, True))
+        seconds = max(task.seconds + extra, _least_integration_seconds(task))
         cost = Cost("thermodynamic_integration", seconds, machine.SMC_BYTES_PER_SLOT * slots)
     elif _can_correct_value(task):
         cost = corrected_cost(task.block, False)
@@ -191,7 +198,9 @@ class Estimation:
         task, ensemble = self.task, self.ensemble
         ensemble.burn_in(ensemble.rounds + _BURN_IN_SHARE * self._rounds_left())
         enough = annealing.rounds_for(self.padded.n_cols, 2 * task.half_width)
-        rounds = max(min(self._rounds_left(), enough), _FEWEST_ROUNDS)
+        seconds = max(self.seconds_left, 0.0) + _extra_seconds(task, self._rounds_left())
+        rounds = max(self._rounds_left(), seconds / chains.round_seconds(task.block, True))
+        rounds = max(min(rounds, enough), _FEWEST_ROUNDS)
         log_value, lower, upper = annealing.integrate(self.padded, ensemble, rounds)
         self._spent += rounds * chains.round_seconds(task.block, True)
         if upper - lower > _WIDE_PER_ROW * self.padded.n_rows:
