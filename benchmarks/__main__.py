@@ -13,7 +13,7 @@ from types import ModuleType
 from llvmlite.binding import get_host_cpu_name
 
 from benchmarks import suites
-from matperm._runtime.machine import usable_cores
+from matperm._kernels.machine import usable_cores
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 INTRODUCTION = """# Benchmarks

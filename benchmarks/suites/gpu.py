@@ -15,7 +15,7 @@ from benchmarks import families
 from benchmarks.timing import Row, best_time, duration, once, speedup
 from matperm import Exact, permanent
 from matperm._algorithms.exact.glynn import gpu
-from matperm._runtime.machine import usable_cores
+from matperm._kernels.machine import usable_cores
 
 ORDER = 4.5
 

@@ -20,7 +20,7 @@ from matperm._kernels import first_calls, internals, lanes
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from tests.environments.compiled_code import PACKAGE, compiled_functions
 
-PUBLIC = re.compile(r"numba(\.(types|config|extending\.\w+|cuda|float64|uint32))?")
+PUBLIC = re.compile(r"numba(\.(types|config|TypingError|extending\.\w+|cuda|float64|uint32))?")
 
 
 class Pair(NamedTuple):

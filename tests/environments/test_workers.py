@@ -91,7 +91,7 @@ def test_no_worker_starts_where_it_could_not_help(obstacle, tmp_path, monkeypatc
 
 
 def test_a_pools_process_has_no_cores_to_spare(monkeypatch):
-    monkeypatch.setattr("matperm._runtime.machine.usable_cores", lambda: 4)
+    monkeypatch.setattr("matperm._kernels.machine.usable_cores", lambda: 4)
     assert workers.spare_cores() == 3
     monkeypatch.setattr("multiprocessing.parent_process", object)
     assert workers.spare_cores() == 0
@@ -100,7 +100,7 @@ def test_a_pools_process_has_no_cores_to_spare(monkeypatch):
 @pytest.mark.parametrize("name", ["modified_bethe", "estimate", "bounds", "chain"])
 def test_each_rehearsal_runs_the_algorithm_that_it_stands_for(name, monkeypatch):
     planned = []
-    monkeypatch.setattr("matperm._api.pipeline.expect", lambda names, _: planned.extend(names))
+    monkeypatch.setattr("matperm._api.pipeline._expect", lambda names, _: planned.extend(names))
     monkeypatch.setattr(first_calls.policy, "always_compiled", ())
     rehearsals._JOBS[name]()
     assert planned == [name]

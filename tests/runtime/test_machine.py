@@ -6,7 +6,7 @@ import sys
 import proclimits
 import pytest
 
-from matperm._runtime import machine
+from matperm._kernels import machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cgroups are Linux's")
 

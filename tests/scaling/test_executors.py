@@ -15,9 +15,9 @@ import pytest
 from benchmarks.families import board, tangled
 from matperm import BudgetError, Estimate, Exact, Weights, count, permanent
 from matperm._kernels.lanes import WIDTH
+from matperm._kernels.machine import usable_cores
 from matperm._planning import limit
 from matperm._runtime import executors
-from matperm._runtime.machine import usable_cores
 from matperm._runtime.work import Runner
 
 RNG = np.random.default_rng(0)

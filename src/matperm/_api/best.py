@@ -21,11 +21,11 @@ from matperm._api.pipeline import named_errors
 from matperm._errors import BudgetError
 from matperm._kernels.arrays import Floats
 from matperm._kernels.interrupts import watching_flag
+from matperm._kernels.machine import describe_bytes, usable_bytes
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE, Blocks
 from matperm._problem.infeasible import check_feasible
 from matperm._problem.problem import problem_of
 from matperm._problem.weights import WeightsLike, as_weights
-from matperm._runtime.machine import describe_bytes, usable_bytes
 
 if TYPE_CHECKING:
     from pandas import DataFrame

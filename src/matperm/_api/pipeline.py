@@ -1,12 +1,14 @@
 """The one path from weights to answers: split, the quick pass, a plan for the rest, and combine."""
 
+import functools
+import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from matperm._algorithms.interface import OpenBlock
-from matperm._api.rehearsals import expect
 from matperm._errors import message_of
+from matperm._kernels import first_calls
 from matperm._kernels.interrupts import interruptibly
 from matperm._planning.planner import Plan, make_plan
 from matperm._planning.steps import BlockError, Call, Cost
@@ -14,6 +16,9 @@ from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Blocks, slot_co
 from matperm._problem.problem import bad_entry_error, member_name
 from matperm._problem.split import BadEntry
 from matperm._problem.weights import Weights
+
+# Workers can compile these ahead of a call. They begin with the first, which it needs last.
+_REHEARSED = "loop_corrected", "bethe", "modified_bethe", "estimate", "bounds", "chain"
 
 
 class Outcomes(ABC):
@@ -37,7 +42,7 @@ class Outcomes(ABC):
     def put(self, index: int, cost: Cost, outcome: Any) -> None: ...
 
     def follow(self, plan: Plan) -> None:
-        expect((cost.method for _, cost in plan.costs()), self.call.goal.marginals)
+        _expect((cost.method for _, cost in plan.costs()), self.call.goal.marginals)
         for place, cost, outcome in plan.run():
             self.put(plan.blocks[place].index, cost, outcome)
 
@@ -57,6 +62,19 @@ def execute(outcomes: Outcomes) -> None:
             interruptibly(finish)
         else:
             finish()
+
+
+def _expect(algorithms: Iterable[str], marginals: bool) -> None:
+    """Say what a plan is about to run, by the names of its costs."""
+    names = set(algorithms)
+    if marginals and "estimate" in names:
+        names |= {"modified_bethe", "loop_corrected"}
+    first_calls.policy.jobs = [functools.partial(_rehearse, n) for n in _REHEARSED if n in names]
+
+
+def _rehearse(name: str) -> None:
+    """Only a worker runs this, and so only a worker loads the public functions from here."""
+    pkgutil.resolve_name("matperm._api.rehearsals:rehearse")(name)
 
 
 class named_errors:

@@ -9,6 +9,7 @@ from matperm._algorithms.interface import MARGINALS, VALUE, Goal
 from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes, execute
 from matperm._kernels.arrays import Floats, Integers
+from matperm._kernels.machine import describe_bytes
 from matperm._planning import planner
 from matperm._planning.machine import PROPAGATION_BYTES_PER_SLOT
 from matperm._planning.methods import Method, as_method
@@ -17,7 +18,6 @@ from matperm._planning.steps import Cost, describe_seconds
 from matperm._problem.blocks import slot_counts
 from matperm._problem.problem import problem_of
 from matperm._problem.weights import WeightsLike, as_weights
-from matperm._runtime.machine import describe_bytes
 
 _MOST_LINES = 20
 _ESTIMATES = "estimate", "thermodynamic_integration"

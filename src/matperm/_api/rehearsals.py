@@ -4,22 +4,21 @@ When a large call has to compile, workers run these, so that its later steps fin
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import matperm
+from matperm._api.bounds import bounds
+from matperm._api.permanent import permanent
+from matperm._api.sample import sample
 from matperm._kernels import first_calls
 from matperm._kernels.arrays import Floats
+from matperm._planning.methods import Estimate, LoopCorrected, ModifiedBethe
 
 
-def expect(algorithms: Iterable[str], marginals: bool) -> None:
-    """Say what a plan is about to run, by the names of its costs."""
-    names = set(algorithms)
-    if marginals and "estimate" in names:
-        names.add("modified_bethe")
-    first_calls.policy.jobs = [job for name, job in _JOBS.items() if name in names]
+def rehearse(name: str) -> None:
+    _JOBS[name]()
 
 
 def _rehearse(packages: tuple[str, ...], call: Callable[[Floats], Any], size: int) -> None:
@@ -30,24 +29,29 @@ def _rehearse(packages: tuple[str, ...], call: Callable[[Floats], Any], size: in
 
 def _propagate(weights: Floats) -> None:
     # The quick pass cannot start at random, so it leaves even a small block to the driver.
-    matperm.permanent(weights, matperm.ModifiedBethe(init="random"), marginals=True, workers=1)
+    permanent(weights, ModifiedBethe(init="random"), marginals=True, workers=1)
+
+
+def _correct(weights: Floats) -> None:
+    permanent(weights, LoopCorrected(damping=0.1), marginals=True, workers=1)
 
 
 def _estimate(weights: Floats) -> None:
-    matperm.permanent(weights, matperm.Estimate(rtol=0.2), workers=1)
+    permanent(weights, Estimate(rtol=0.2), workers=1)
 
 
 def _bound(weights: Floats) -> None:
-    matperm.bounds(weights, workers=1)
+    bounds(weights, workers=1)
 
 
 def _draw(weights: Floats) -> None:
-    matperm.sample(weights, 2, "estimate", workers=1)
+    sample(weights, 2, "estimate", workers=1)
 
 
 _PROPAGATE = functools.partial(_rehearse, ("bethe",), _propagate, 8)
-# A call needs the first of these last. The sizes are just too large for an exact answer.
+# The sizes are just too large for an exact answer.
 _JOBS = {
+    "loop_corrected": functools.partial(_rehearse, ("loop_correction",), _correct, 8),
     "bethe": _PROPAGATE,
     "modified_bethe": _PROPAGATE,
     "estimate": functools.partial(_rehearse, ("smc",), _estimate, 24),

@@ -15,6 +15,7 @@ from matperm._api.frames import Layout, assignments_frame, layout_of
 from matperm._api.pipeline import Outcomes, execute
 from matperm._errors import option
 from matperm._kernels.arrays import Indices
+from matperm._kernels.machine import describe_bytes, usable_bytes
 from matperm._kernels.random import Seed, draw_seeds, generator_for
 from matperm._planning.methods import Method, as_method
 from matperm._planning.planner import new_call
@@ -24,7 +25,6 @@ from matperm._planning.table import serves
 from matperm._problem.infeasible import check_feasible
 from matperm._problem.problem import Problem, problem_of
 from matperm._problem.weights import Weights, WeightsLike, as_weights
-from matperm._runtime.machine import describe_bytes, usable_bytes
 from matperm._runtime.work import Workers, runner_for
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from matperm._kernels import cache, internals
+from matperm._kernels import cache, internals, machine
 
 Job = Callable[[], object]
 
@@ -101,11 +101,9 @@ if hasattr(os, "register_at_fork"):
 
 def spare_cores() -> int:
     """A pool's processes, such as Dask's, already have the cores between them."""
-    from matperm._runtime.machine import usable_cores
-
     pools = sys.modules.get("multiprocessing")
     is_in_pool = _is_worker.is_set() or (pools and pools.parent_process())
-    return 0 if is_in_pool else usable_cores() - 1
+    return 0 if is_in_pool else machine.usable_cores() - 1
 
 
 def _serve(seat: str) -> None:

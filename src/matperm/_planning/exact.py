@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from matperm._algorithms.interface import DRAWS, Goal, OpenBlock
 from matperm._errors import BudgetError
+from matperm._kernels.machine import usable_bytes
 from matperm._planning import machine
 from matperm._planning.batches import side_by_side
 from matperm._planning.budget import shares_of
@@ -17,7 +18,6 @@ from matperm._planning.limit import Limit
 from matperm._planning.methods import Exactness
 from matperm._planning.steps import REMEDY, BlockError, Call, Cost, Step
 from matperm._problem.blocks import slot_count
-from matperm._runtime.machine import usable_bytes
 from matperm._runtime.work import Runner
 
 # Within a budget, probes get this share of it, but no more than this many seconds.

@@ -21,13 +21,13 @@ from matperm._algorithms.interface import (
     child_seed,
 )
 from matperm._errors import BudgetError
+from matperm._kernels import machine
 from matperm._kernels.interrupts import interruptibly, stop_if_abandoned
 from matperm._planning import table
 from matperm._planning.machine import SECONDS_PER, allowance_of, seconds_of
 from matperm._planning.quick import block_allowance
 from matperm._planning.steps import NO_LIMIT, REMEDY, USE_ESTIMATE, describe_seconds
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, Blocks, slot_count
-from matperm._runtime import machine
 from matperm._runtime.work import Runner
 
 PROBE_SECONDS = 0.6

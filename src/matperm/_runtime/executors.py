@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from matperm._kernels.interrupts import outcome_of
 from matperm._kernels.lanes import WIDTH
-from matperm._runtime.machine import affinity, usable_cores
+from matperm._kernels.machine import affinity, usable_cores
 from matperm._version import __version__
 
 Chunk = TypeVar("Chunk")

@@ -22,8 +22,8 @@ from matperm._kernels.interrupts import (
     run_watching,
     stop_if_abandoned,
 )
+from matperm._kernels.machine import usable_cores
 from matperm._runtime.executors import capacity_of, outcomes_from
-from matperm._runtime.machine import usable_cores
 
 Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")

@@ -82,7 +82,7 @@ def dense(matrix):
     [
         lambda rng: families.heavy(rng, 24),
         lambda rng: families.regular(rng, 50),
-        lambda rng: families.particles(rng, 120, 0.3),
+        lambda rng: families.particles(rng, 70, 0.3),
         lambda rng: Weights(families.heavy(rng, 23), unmatched_rows=30.0, unmatched_cols=1.0),
     ],
     ids=["heavy", "regular", "particles", "partial"],

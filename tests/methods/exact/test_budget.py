@@ -14,11 +14,11 @@ from matperm._algorithms.exact.tree import orders
 from matperm._algorithms.exact.tree.graph import merged
 from matperm._algorithms.interface import MARGINALS, Goal, OpenBlock
 from matperm._algorithms.split import split
+from matperm._kernels import machine
 from matperm._planning.forecast import forecast
 from matperm._planning.limit import Limit
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
-from matperm._runtime import machine
 from matperm._runtime.work import SERIAL
 
 RNG = np.random.default_rng(0)

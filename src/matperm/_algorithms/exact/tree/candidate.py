@@ -41,12 +41,12 @@ from matperm._algorithms.interface import (
     Probe,
     Rough,
 )
+from matperm._kernels import machine
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH
 from matperm._problem.blocks import Block, slot_logs
-from matperm._runtime import machine
 from matperm._runtime.work import Runner
 
 _STEP = "tree step"
