@@ -87,7 +87,8 @@ def sample(  # noqa: PLR0913
     Raises:
         WeightsError: An entry or a shape is wrong.
         InfeasibleError: No assignment exists.
-        BudgetError: Exact draws were asked for, and would take too much time or memory.
+        BudgetError: Exact draws were asked for, and would take too much time or memory; or a
+            Markov chain has not mixed within the budget.
     """
     weights, method = as_weights(weights), _drawing_method(method)
     generator, runner = generator_for(rng), runner_for(workers, progress)

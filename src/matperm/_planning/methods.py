@@ -79,7 +79,7 @@ class _Budgeted(Method):
 
 @dataclass(frozen=True)
 class Auto(_Budgeted):
-    """Exact if that fits the budget, else an estimate, else modified Bethe with proven bounds.
+    """Exact if that fits the budget, else an estimate, else an approximation with proven bounds.
 
     Attributes:
         rtol: An estimate stops once its 95% interval is within this fraction of the value.
