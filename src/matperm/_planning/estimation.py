@@ -43,6 +43,8 @@ _LEAST_TO_DROP_A_MODE = 10.0
 _BURN_IN_SHARE = 0.2
 # With this many rounds for its passes, an integration is already narrower than proven bounds.
 _FEWEST_ROUNDS = 64
+# Runs need many times their least work to be narrow, so it must be below this share of the time.
+_BARELY_SHARE = 1 / 8
 _NO_MEAN = Mean(-math.inf, math.inf)
 _UNBOUNDED = Ends(-math.inf, math.inf)
 
@@ -70,7 +72,13 @@ def _extra_seconds(task: Task, rounds: float) -> float:
 
 
 def _can_run(task: Task) -> bool:
-    return smc_costs.least_seconds(task.block) <= task.seconds
+    """Runs that could barely say more than the bounds are not worth a pilot beside integration."""
+    least, setup = (
+        smc_costs.least_seconds(task.block),
+        smc_costs.setup_seconds(slot_count(task.block)),
+    )
+    is_barely = least - setup > _BARELY_SHARE * task.seconds
+    return least <= task.seconds and not (is_barely and _can_integrate(task))
 
 
 def _can_integrate(task: Task) -> bool:

@@ -138,7 +138,7 @@ def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
     shares[modified.records["unconverged"] > 0] = 0
     shares[plain.records["unconverged"] > 0] = 1
     by_slot = np.repeat(shares, np.diff(spans["slot"], append=blocks.logs.size))
-    return plain.marginals + by_slot * (modified.marginals - plain.marginals)
+    return np.asarray(plain.marginals + by_slot * (modified.marginals - plain.marginals))
 
 
 def _propagate_each(settings: Settings, blocks: Blocks) -> Answers:

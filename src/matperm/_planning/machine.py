@@ -1,7 +1,9 @@
 """What work costs, in seconds of one core: every constant that depends on the machine.
 
-They are fixed, so that a plan and its answer do not depend on load, workers or the clock. All were
-set from timings on one Zen 5 core with AVX-512, except the GPU's, which are from an H100.
+They are fixed, so that a plan and its answer do not depend on load, workers or the clock. They are
+for one Zen 5 core with AVX-512, and the GPU's for an H100. The prices of signed, planar and rook
+sums, the loop correction, integration, rejection and the assignment were timed on a Zen 1 core, and
+scaled to that.
 ``python -m benchmarks.refit`` measures them again.
 """
 

@@ -113,8 +113,10 @@ def _first_guess(work: Chains) -> Guess:
     block, modified = work.task.block, work.modified.marginals
     assert modified is not None
     if (is_usable := _is_usable(block, modified)) and can_correct(work.task):
-        gap = work.corrected.marginals - modified
-        return Guess(modified, gap, 1.0, corrected_error(block, modified + gap, gap))
+        corrected = work.corrected.marginals
+        assert corrected is not None
+        gap = corrected - modified
+        return Guess(modified, gap, 1.0, corrected_error(block, corrected, gap))
     return Guess(modified, 0 * modified, 0.0, usual_error(block, modified), is_usable)
 
 
