@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 
 import pytest
@@ -44,3 +45,21 @@ def test_ctrl_c_while_threads_start_does_not_block_exit():
     """
     command = [sys.executable, "-c", textwrap.dedent(script)]
     assert subprocess.run(command, capture_output=True, timeout=20).stdout.strip() == b"stopped"
+
+
+@pytest.mark.parametrize("workers", [1, 2, 5])
+def test_parts_of_a_step_come_back_in_order_even_inside_chunks(workers):
+    runner = Runner(workers)
+
+    def chunk(first):
+        return runner.together(lambda part: first + part, range(7))
+
+    expected = [list(range(first, first + 7)) for first in range(20)]
+    assert list(runner.map(chunk, range(20), "chunks")) == expected
+
+
+def test_parts_of_a_step_run_at_once_and_pass_on_errors():
+    both = threading.Barrier(2, timeout=10)
+    assert sorted(Runner(2).together(lambda part: both.wait(), range(2))) == [0, 1]
+    with pytest.raises(ZeroDivisionError):
+        Runner(2).together(lambda part: (both.wait(), 1 / part), [1, 0])

@@ -16,7 +16,7 @@ from matperm._algorithms.answers import Answer
 from matperm._algorithms.assignment.best import Assignment, best_assignment
 from matperm._kernels.arrays import Floats, Indices
 from matperm._problem.blocks import Blocks, block_at, slot_range
-from matperm._runtime.work import Runner, once
+from matperm._runtime.work import SERIAL, Runner, once
 
 if TYPE_CHECKING:
     from matperm._algorithms.scaling.beliefs import Beliefs, Discount
@@ -53,6 +53,7 @@ class OpenBlock:
     integers: NDArray[Any]  # For a count: its weights by slot, as unsigned words or Python's ints
     seed: "np.random.SeedSequence"  # For draws
     joined: Indices | None = None  # Its part of the goal's, which stands for the best assignment
+    runner: Runner = SERIAL  # The threads that may share a step of this block's work
     _beliefs: "Beliefs | None" = None
 
     def __init__(self, source: Blocks, index: int, member: int = 0) -> None:
@@ -86,8 +87,8 @@ class OpenBlock:
         return beliefs, iterate_scaling(self.padded, beliefs, discount, tolerance, work)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker gets this block without the others."""
-        return {name: value for name, value in vars(self).items() if name != "source"}
+        """A worker gets this block without the others, and works on it with one thread."""
+        return {key: value for key, value in vars(self).items() if key not in ("source", "runner")}
 
 
 class Probe(Protocol):

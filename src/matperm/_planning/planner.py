@@ -79,6 +79,9 @@ class Plan(NamedTuple):
 
 def make_plan(call: Call, blocks: Sequence[OpenBlock]) -> Plan:
     """Unless the call is dry, this raises a ``BlockError`` as soon as it knows of a refusal."""
+    threads = Runner(call.runner.threads)
+    for opened in blocks:
+        opened.runner = threads
     budget = _budget(call, blocks)
     if call.method.exactness in (Exactness.QUICK, Exactness.NEVER):
         steps = _inexact_steps(Share(call, blocks, list(range(len(blocks))), budget))

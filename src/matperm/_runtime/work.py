@@ -11,7 +11,7 @@ import numbers
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -116,6 +116,34 @@ class Runner(NamedTuple):
             return map(task, chunks)
         outcomes = self._outcomes(task, iter(chunks), total)
         return _with_progress(outcomes, label, total) if self.progress else outcomes
+
+    def together(self, task: Callable[[Chunk], Outcome], parts: Sequence[Chunk]) -> list[Outcome]:
+        """Return ``task(part)`` for each part of one brief step, which may share memory.
+
+        The caller works too, and waits for no thread that has not begun. So a busy pool costs
+        nothing, and a chunk may call this.
+        """
+        n_helpers = min(self.threads, len(parts)) - 1
+        if n_helpers < 1:
+            return list(_serially(task, iter(parts)))
+        outcomes: dict[int, Outcome] = {}
+        unclaimed = iter(range(len(parts)))
+
+        def work() -> None:
+            for index in unclaimed:
+                stop_if_abandoned()
+                outcomes[index] = task(parts[index])
+
+        pool, abandoned = _thread_pool(self.threads, os.getpid()), Abandonment()
+        helpers = [pool.submit(run_watching, abandoned, work) for _ in range(n_helpers)]
+        try:
+            work()
+            for helper in helpers:
+                if not helper.cancel():
+                    outcome_of(helper)
+        finally:
+            abandoned.set()
+        return [outcomes[index] for index in range(len(parts))]
 
     def _outcomes(
         self, task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk], total: int | None
