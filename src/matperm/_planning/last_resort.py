@@ -19,7 +19,8 @@ from matperm._algorithms.answers import (
     put_answer,
 )
 from matperm._algorithms.bethe.answer import MODIFIED, PLAIN
-from matperm._algorithms.bethe.propagation import Settings, propagate_quickly
+from matperm._algorithms.bethe.propagation import propagate_quickly
+from matperm._algorithms.bethe.stages import Settings
 from matperm._algorithms.bounds.many import bound_each
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.loop_correction.answer import correct_quickly

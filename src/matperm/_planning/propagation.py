@@ -9,7 +9,8 @@ import numpy as np
 from matperm._algorithms.answers import Answer, Answers
 from matperm._algorithms.bethe.answer import MODIFIED, answer_by
 from matperm._algorithms.bethe.graph import ALONG_DIAGONAL, BY_BEST_ASSIGNMENT, NO_JOINING
-from matperm._algorithms.bethe.propagation import NO_LIMIT, Settings, propagate_quickly
+from matperm._algorithms.bethe.propagation import propagate_quickly
+from matperm._algorithms.bethe.stages import NO_LIMIT, Settings
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.loop_correction.answer import correct_quickly, corrected_answer
 from matperm._algorithms.loop_correction.determinant import front_work, most_work

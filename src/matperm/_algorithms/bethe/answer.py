@@ -2,7 +2,8 @@
 
 from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.bethe.graph import BY_BEST_ASSIGNMENT, NO_JOINING
-from matperm._algorithms.bethe.propagation import Settings, propagate
+from matperm._algorithms.bethe.propagation import propagate
+from matperm._algorithms.bethe.stages import Settings
 from matperm._algorithms.interface import OpenBlock
 from matperm._kernels.arrays import Floats
 

@@ -6,15 +6,8 @@ import numpy as np
 
 from matperm._algorithms.answers import Answer, Answers, Kind
 from matperm._algorithms.bethe.graph import Graph, marginals_of
-from matperm._algorithms.bethe.propagation import (
-    UNSWEPT,
-    Propagation,
-    Settings,
-    is_small,
-    run_stages,
-    started,
-    write_answer,
-)
+from matperm._algorithms.bethe.propagation import Propagation, is_small, started, write_answer
+from matperm._algorithms.bethe.stages import UNSWEPT, Settings, run_stages
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.loop_correction.determinant import correct_densely, fits_one_front
 from matperm._algorithms.loop_correction.edges import Linearised, linearised
