@@ -1,4 +1,7 @@
-"""Run the suites, all of them by default, and rewrite their sections of docs/benchmarks.md."""
+"""Run the suites, all of them by default, and rewrite their sections of docs/benchmarks.md.
+
+The page gets the measurements. Each row's target, and whether it is met, is only printed.
+"""
 
 import argparse
 import importlib
@@ -13,15 +16,16 @@ from types import ModuleType
 from llvmlite.binding import get_host_cpu_name
 
 from benchmarks import suites
+from benchmarks.timing import Heading
 from matperm._kernels.machine import usable_cores
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 INTRODUCTION = """# Benchmarks
 
 `make benchmarks` rebuilds this page, and `python -m benchmarks SUITE` one section of it. Both sides
-of a ratio are timed in one run, as the best of repeated whole calls, after compiling. The matrix
-families are defined in `benchmarks/families.py`. Rows that read public data run when
-`MATPERM_TEST_DATA` names its folder.
+of a ratio are timed in one run, as the best of repeated whole calls, after compiling. A speed-up is
+written with ×, so one below 1× is a loss. The matrix families are defined in
+`benchmarks/families.py`. Rows that read public data run when `MATPERM_TEST_DATA` names its folder.
 """
 
 
@@ -36,14 +40,19 @@ def measure(suite: ModuleType) -> str:
         f"Measured on {usable_cores()} `{get_host_cpu_name()}` cores, with Python "
         f"{platform.python_version()}, {libraries}."
     )
-    columns = getattr(suite, "COLUMNS", ("work", "measured", "target"))
-    lines = [f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
+    lines, heading = [], Heading(("work", "measured"))
     for row in suite.rows():
-        verdict = " (**missed**)" if row.met is not None and not row.met else ""
-        target = f" {row.target}{verdict} |" if "target" in columns else ""
-        lines.append(f"| {row.work} | {row.measured} |{target}")
-        print(lines[-1], flush=True)
-    return f"{method}\n\n{machine}\n\n" + "\n".join(lines) if len(lines) > 2 else ""
+        if isinstance(row, Heading):
+            heading = row
+            continue
+        if heading:
+            names = heading.columns
+            lines += ["", f"| {' | '.join(names)} |", "|---" * len(names) + "|"]
+            heading = None
+        lines.append(f"| {row.work} | {row.measured} |")
+        verdict = "" if row.met is None else ", met" if row.met else ", MISSED"
+        print(lines[-1] + (f" target {row.target}{verdict}" if row.target else ""), flush=True)
+    return "\n".join([method, "", machine, *lines]) if lines else ""
 
 
 def main() -> None:

@@ -12,6 +12,12 @@ class Row(NamedTuple):
     met: bool | None = None
 
 
+class Heading(NamedTuple):
+    """The start of a table, whose rows may join several cells in ``measured``."""
+
+    columns: tuple[str, ...]
+
+
 def once(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()

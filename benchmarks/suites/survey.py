@@ -16,7 +16,7 @@ from scipy import sparse
 
 import matperm
 from benchmarks.forms import FORMS
-from benchmarks.timing import Row, best_time, duration
+from benchmarks.timing import Heading, Row, best_time, duration
 
 ORDER = 3.5
 COLUMNS = (
@@ -53,7 +53,8 @@ def cells(weights: Any) -> Iterator[str]:
         yield cell(functools.partial(matperm.count, integers, method=matperm.Exact(seconds=1)))
 
 
-def rows() -> Iterator[Row]:
+def rows() -> Iterator[Heading | Row]:
+    yield Heading(COLUMNS)
     for name, form in FORMS.items():
         for size in form.sizes:
             weights = form.make(np.random.default_rng(size), size)
