@@ -19,8 +19,12 @@ lint: .venv/lint.installed .venv/torch.installed .venv/jax.installed .venv/dask.
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-docs: .venv/docs.installed
-	$(BIN)/mkdocs build --strict
+docs: .venv/docs.installed docs/index.md
+	PATH=$(BIN):$$PATH python -m zensical build --clean --strict
+
+# The site's front page is the README, with its links made relative to docs/.
+docs/index.md: README.md
+	sed 's|](docs/|](|g' $< >$@
 
 benchmarks: .venv/benchmarks.installed .venv/torch.installed .venv/dask.installed
 	$(BIN)/python -m benchmarks
