@@ -1,6 +1,7 @@
 """The main public function."""
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
@@ -55,32 +56,30 @@ def permanent(  # noqa: PLR0913
     call = new_call(method, problem, _GOALS[bool(marginals)], runner_for(workers, progress))
     execute(values := (WholeValues if blocks else Values)(weights, call))
     totals = values.totals()
-    errors = values.marginal_errors(totals)
     records: Any = totals.records
     stack = weights.matrix.shape[:-2]
     if stack:
         log_value, kinds, below, above, sweeps, unconverged = (
-            records[name].reshape(stack).copy() for name in records.dtype.names or ()
+            records[name].reshape(stack) for name in records.dtype.names or ()
         )
+        log_value, sweeps = log_value.copy(), sweeps.copy()
         kinds, unconverged = int(np.bitwise_or.reduce(kinds, axis=None)), unconverged.any()
     else:
         log_value, kinds, below, above, sweeps, unconverged = records.item()
     if (marginals or blocks) and (log_value.min(initial=0) if stack else log_value) == -np.inf:
         raise infeasible_error(weights, int(records["log_value"].argmin()))
-    has_interval = method.kind != "approximation"
-    kind, ran = kind_and_method(kinds, method.kind or "exact")
-    result = Result(
-        log_value=log_value,
-        kind=method.kind or kind,
-        method=ran if has_interval else method.name,
-        log_interval=(log_value - below, log_value + above) if has_interval else None,
-        confidence=(0.95 if kinds & _ESTIMATED else 1.0) if has_interval else None,
-        sweeps=sweeps,
-        _marginals=_shaped(weights, problem, totals.marginals) if marginals else None,
-        _blocks=_described_blocks(values) if blocks else None,
-        _layout=layout_of(weights),
-        _marginal_errors=None if errors is None else _shaped(weights, problem, errors),
-    )
+    result = Result()
+    fields = vars(result)
+    fields["kind"], fields["method"], fields["confidence"] = _trust(type(method), kinds)
+    fields["log_value"], fields["sweeps"] = log_value, sweeps
+    fields["log_interval"] = fields["confidence"] and (log_value - below, log_value + above)
+    if blocks:
+        fields["_blocks"] = _described_blocks(values)
+    if marginals:
+        fields["_marginals"] = _shaped(weights, problem, totals.marginals)
+        fields["_layout"] = layout_of(weights)
+        if (errors := values.marginal_errors(totals)) is not None:
+            fields["_marginal_errors"] = _shaped(weights, problem, errors)
     if unconverged:
         member = int(records["unconverged"].argmax())
         error = ConvergenceError(
@@ -94,6 +93,15 @@ def permanent(  # noqa: PLR0913
         error.result = result
         raise error
     return result
+
+
+@functools.cache
+def _trust(method: type[Method], kinds: int) -> tuple[str, str, float | None]:
+    """A result's kind, method and confidence, from the kinds of its blocks."""
+    if method.kind == "approximation":
+        return method.kind, method.name, None
+    kind, ran = kind_and_method(kinds, method.kind or "exact")
+    return method.kind or kind, ran, 0.95 if kinds & _ESTIMATED else 1.0
 
 
 def _described_blocks(values: Values) -> Any:

@@ -49,19 +49,23 @@ class Outcomes(ABC):
 
 def execute(outcomes: Outcomes) -> None:
     """Give every block its outcome."""
-    with named_errors(outcomes.weights):
-        indices = outcomes.begin()
-        if not (indices or outcomes.call.is_dry):
-            return
-        blocks = outcomes.open(indices)
+    try:
+        if (indices := outcomes.begin()) or outcomes.call.is_dry:
+            _finish(outcomes, outcomes.open(indices))
+    except (BadEntry, BlockError):
+        # A small call would notice the context, so only an error enters it.
+        with named_errors(outcomes.weights):
+            raise
 
-        def finish() -> None:
-            outcomes.follow(make_plan(outcomes.call, blocks))
 
-        if any(slot_count(opened.block) >= FEWEST_SLOTS_FOR_LONG_STEPS for opened in blocks):
-            interruptibly(finish)
-        else:
-            finish()
+def _finish(outcomes: Outcomes, blocks: list[OpenBlock]) -> None:
+    def follow() -> None:
+        outcomes.follow(make_plan(outcomes.call, blocks))
+
+    if any(slot_count(opened.block) >= FEWEST_SLOTS_FOR_LONG_STEPS for opened in blocks):
+        interruptibly(follow)
+    else:
+        follow()
 
 
 def _expect(algorithms: Iterable[str], marginals: bool) -> None:

@@ -49,15 +49,12 @@ class Result:
     log_interval: tuple[Any, Any] | None
     confidence: float | None
     sweeps: Any
-    _marginals: Marginals | None
-    _blocks: "Blocks | None"
-    _layout: Layout
+    _marginals: Marginals | None = None
+    _blocks: "Blocks | None" = None
+    _layout: Layout  # Only marginals need this.
     _marginal_errors: Marginals | None = None  # None where they are all rounding errors
 
-    def __init__(self, **fields: Any) -> None:
-        # A frozen dataclass would spend a microsecond here, a tenth of a small call.
-        self.__dict__.update(fields)
-
+    # ``permanent`` fills in ``vars(result)``. A frozen dataclass would slow a small call.
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a Result is frozen; cannot set {name}")
 

@@ -19,12 +19,12 @@ from matperm._algorithms.answers import (
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes
-from matperm._kernels.arrays import EPSILON, Floats, Records
+from matperm._kernels.arrays import EPSILON, Floats, Integers
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.elementary import add_exactly
 from matperm._planning.machine import CHUNK_SECONDS
 from matperm._planning.planner import quick_pass
-from matperm._planning.quick import QuickPass
+from matperm._planning.quick import ExactPass, QuickPass
 from matperm._planning.steps import Cost
 from matperm._problem.blocks import Blocks, concatenated, joined, slot_range
 from matperm._problem.problem import Problem
@@ -34,6 +34,7 @@ from matperm._runtime.work import SERIAL, Runner
 _ROUNDING = 2 * EPSILON
 _FEWEST_SLOTS_PER_CHUNK = 512
 _NO_MARGINALS = np.empty((0, 0))
+_BYTES = np.dtype((np.void, ANSWER.itemsize))
 # The kind and the method that a result names for each sort of block, from the strongest.
 _NAMES = {
     Kind.EXACT: ("exact", "exact"),
@@ -51,57 +52,50 @@ def kind_and_method(bits: int, default: str) -> tuple[str, str]:
     return names[-1][0], "+".join(method for _, method in names)
 
 
-class Totals(NamedTuple):
-    records: Records  # One ANSWER for each member; log_value is -inf if it has no assignment
-    marginals: Floats  # [member, position]; empty if they are not wanted
-
-
 class _Unfinished(NamedTuple):
     """Some members of the stack, with blocks that the quick pass left open."""
 
+    members: Integers  # Their places in the stack
     blocks: Blocks
     answers: Answers
 
 
 class Values(Outcomes):
-    """A long stack goes through the quick pass in pieces, and only unfinished ones are kept."""
+    """A long stack goes through the quick pass in pieces, and only unfinished members are kept.
+
+    *Totals* are ``Answers`` by member, whose marginals are ``[member, position]``. A member with no
+    assignment has a ``log_value`` of -inf.
+    """
 
     answers: Answers
-    _pieces: list[Totals | int] | None = None  # An unfinished piece is its number of members.
+    _finished: Answers | None = None  # The totals of the members that are not in ``blocks``
+    _members: Integers | None = None  # The places of those that are
     _errors: Answers | None = None  # Once a block has inexact marginals, their half-widths
 
     def begin(self) -> list[int]:
-        method, problem, _, _, _ = self.call
-        quick, (members, stored) = quick_pass(self.call), problem.values.shape
-        if members > 1:
-            step = _slots_per_chunk(quick) // (stored + problem.n_rows + problem.n_cols + 1) or 1
-            if members > step:
-                return self._begin_in_pieces(quick, step)
-        return self.begin_with(quick, split(problem, method.keeps_diagonal))
+        method, problem, goal, runner, _ = self.call
+        solver = _Solver(quick_pass(self.call), method.keeps_diagonal, goal.marginals)
+        members, stored = problem.values.shape
+        slots = stored + problem.n_rows + problem.n_cols + 1
+        if members > 1 and members > (step := _slots_per_chunk(solver.quick) // slots or 1):
+            self._finished, left = _solve_in_pieces(solver, problem, step, runner)
+        else:
+            self._finished, left = solver.solve(problem, runner)
+        if left is None:
+            return []
+        self._members, self.blocks, self.answers = left
+        return open_indices(self.answers)
 
     def begin_with(self, quick: QuickPass, blocks: Blocks) -> list[int]:
         _, _, goal, runner, _ = self.call
         self.blocks, self.answers = blocks, _answer_quickly(quick, blocks, goal.marginals, runner)
         return open_indices(self.answers)
 
-    def _begin_in_pieces(self, quick: QuickPass, step: int) -> list[int]:
-        method, problem, goal, runner, _ = self.call
-        firsts = range(0, len(problem.values), step)
-        task = functools.partial(_solve_piece, quick, method.keeps_diagonal, goal.marginals)
-        parts = list(runner.map(task, [problem.members(k, k + step) for k in firsts], "stack"))
-        self._pieces = [p if isinstance(p, Totals) else p.blocks.members.size for p in parts]
-        left = {k: p for k, p in zip(firsts, parts, strict=True) if isinstance(p, _Unfinished)}
-        if not left:
-            return []
-        self._members = np.add.outer(list(left), range(step)).ravel()
-        self.blocks = joined([part.blocks for part in left.values()])
-        self.answers = Answers(*concatenated(part.answers for part in left.values()))
-        return open_indices(self.answers)
-
     def open(self, indices: Sequence[int]) -> list[OpenBlock]:
         blocks = super().open(indices)
-        for opened in blocks if self._pieces else ():
-            opened.member = int(self._members[opened.member])
+        if self._members is not None:
+            for opened in blocks:
+                opened.member = int(self._members[opened.member])
         return blocks
 
     def put(self, index: int, cost: Cost, outcome: Answer) -> None:
@@ -112,7 +106,7 @@ class Values(Outcomes):
             )
             self._errors.marginals[slice(*slot_range(self.blocks, index))] = outcome.marginal_error
 
-    def marginal_errors(self, totals: Totals) -> Floats | None:
+    def marginal_errors(self, totals: Answers) -> Floats | None:
         """``[member, position]``; None if no block has any but rounding errors."""
         if self._errors is None:
             return None
@@ -121,19 +115,13 @@ class Values(Outcomes):
         errors = self.totals(self._errors).marginals
         return np.subtract(errors, totals.marginals, out=errors)
 
-    def totals(self, answers: Answers | None = None) -> Totals:
-        problem, marginals = self.call.problem, self.call.goal.marginals
-        if self._pieces is None:
-            return _totals(problem, self.blocks, answers or self.answers, marginals)
-        parts, late, first = [], None, 0
-        for piece in self._pieces:
-            if isinstance(piece, Totals):
-                parts.append(piece)
-                continue
-            late = late or _totals(problem, self.blocks, answers or self.answers, marginals)
-            own, first = slice(first, first + piece), first + piece
-            parts.append(Totals(late.records[own], late.marginals[own]))
-        return Totals(*concatenated(parts))
+    def totals(self, answers: Answers | None = None) -> Answers:
+        finished, members = self._finished, self._members
+        if finished and members is None:
+            return finished
+        late = _new_totals(self.call.problem, self.blocks.members.size, self.call.goal.marginals)
+        _combine(self.blocks, answers or self.answers, late)
+        return late if members is None or finished is None else _merged(finished, members, late)
 
 
 class WholeValues(Values):
@@ -160,28 +148,71 @@ def _answer_quickly(quick: QuickPass, blocks: Blocks, marginals: bool, runner: R
     return answers
 
 
-def _solve_piece(
-    quick: QuickPass, keep_diagonal: bool, marginals: bool, piece: Problem
-) -> Totals | _Unfinished:
-    blocks = split(piece, keep_diagonal)
-    answers = _answer_quickly(quick, blocks, marginals, SERIAL)
-    if open_indices(answers):
-        return _Unfinished(blocks, answers)
-    return _totals(piece, blocks, answers, marginals)
+class _Solver(NamedTuple):
+    quick: QuickPass
+    keeps_diagonal: bool
+    marginals: bool
+
+    def solve(self, piece: Problem, runner: Runner = SERIAL) -> tuple[Answers, _Unfinished | None]:
+        """The totals of the members that are finished, and the others."""
+        quick, keeps_diagonal, marginals = self
+        count = len(piece.values)
+        totals, members = _new_totals(piece, count, marginals), None
+        if isinstance(quick, ExactPass) and (solved := quick.run_unsplit(piece, totals)):
+            if solved == count:
+                return totals, None
+            members = np.flatnonzero(totals.records["kind"] == 0)
+            piece = piece.members(members)
+        blocks = split(piece, keeps_diagonal)
+        answers = _answer_quickly(quick, blocks, marginals, runner)
+        if open_indices(answers):
+            members = np.arange(count) if members is None else members
+            return totals, _Unfinished(members, blocks, answers)
+        late = totals if members is None else _new_totals(piece, members.size, marginals)
+        _combine(blocks, answers, late)
+        return late if members is None else _merged(totals, members, late), None
 
 
-def _totals(problem: Problem, blocks: Blocks, answers: Answers, marginals: bool) -> Totals:
-    members, stored = blocks.members.size, problem.values.shape[1]
-    positions = stored + problem.n_rows + problem.n_cols
-    totals = Totals(
-        np.zeros(members, ANSWER), np.zeros((members, positions)) if marginals else _NO_MARGINALS
-    )
-    _combine(blocks, answers, totals)
+def _solve_in_pieces(
+    solver: _Solver, problem: Problem, step: int, runner: Runner
+) -> tuple[Answers, _Unfinished | None]:
+    firsts = range(0, len(problem.values), step)
+    pieces = [problem.members(slice(first, first + step)) for first in firsts]
+    totals, parts = _new_totals(problem, len(problem.values), solver.marginals), []
+    for first, (own, left) in zip(firsts, runner.map(solver.solve, pieces, "stack"), strict=True):
+        _put(totals, slice(first, first + step), own)
+        if left:
+            parts.append(left._replace(members=first + left.members))
+    if not parts:
+        return totals, None
+    members, blocks, answers = zip(*parts, strict=True)
+    left = _Unfinished(np.concatenate(members), joined(blocks), Answers(*concatenated(answers)))
+    return totals, left
+
+
+def _new_totals(problem: Problem, members: int, marginals: bool) -> Answers:
+    if not marginals:
+        return Answers(np.zeros(members, ANSWER), _NO_MARGINALS)
+    positions = problem.values.shape[1] + problem.n_rows + problem.n_cols
+    return Answers(np.zeros(members, ANSWER), np.zeros((members, positions)))
+
+
+def _put(totals: Answers, members: slice | Integers, part: Answers) -> None:
+    # NumPy copies records field by field, which takes several times as long.
+    totals.records.view(_BYTES)[members] = part.records.view(_BYTES)
+    if part.marginals.size:
+        totals.marginals[members] = part.marginals
+
+
+def _merged(totals: Answers, members: Integers, part: Answers) -> Answers:
+    if members.size == totals.records.size:
+        return part
+    _put(totals := Answers(totals.records.copy(), totals.marginals.copy()), members, part)
     return totals
 
 
 @hot_kernel
-def _combine(blocks: Blocks, answers: Answers, totals: Totals) -> None:
+def _combine(blocks: Blocks, answers: Answers, totals: Answers) -> None:
     index = 0
     for member in range(blocks.members.size):
         total, record = totals.records[member], blocks.members[member]

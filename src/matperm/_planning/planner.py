@@ -3,6 +3,7 @@
 A small call needs only the first, so the rest is imported when a block stays open.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ _RESCUE_SHARE = 0.5
 def new_call(method: Method, problem: Problem, goal: Goal, runner: Runner) -> Call:
     """Check the settings. A wrong checkpoint or a missing GPU is an error even if unused."""
     method.check_shape(problem.n_rows, problem.n_cols)
-    call = Call(method, problem, goal, runner)
+    call = Call(method, problem, goal, runner, False)
     if not method.needs_hardware or goal.name == DRAWS:
         return call
     from matperm._planning.limit import goal_on_hardware
@@ -39,12 +40,17 @@ def dry_call(method: Method, problem: Problem, goal: Goal) -> Call:
 
 def quick_pass(call: Call) -> QuickPass:
     """For values and marginals."""
-    if call.method.exactness is not Exactness.NEVER:
-        return exact_pass(call)
-    own: QuickPass = table.load(table.inexact_algorithm(call.method, call.goal.name).quick_pass)(
-        call
+    return _pass_maker(type(call.method), call.goal.name)(call)
+
+
+@functools.cache
+def _pass_maker(method: type[Method], goal: str) -> Callable[[Call], QuickPass]:
+    if method.exactness is not Exactness.NEVER:
+        return exact_pass
+    maker: Callable[[Call], QuickPass] = table.load(
+        table.inexact_algorithm(method, goal).quick_pass
     )
-    return own
+    return maker
 
 
 class Plan(NamedTuple):

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from matperm._algorithms.answers import Answers, Kind
 from matperm._algorithms.exact import quick
-from matperm._kernels.arrays import Floats
+from matperm._algorithms.interface import MARGINALS
+from matperm._kernels.arrays import Floats, Records
 from matperm._planning import machine
 from matperm._planning.machine import PYTHON_BLOCK_SECONDS, SECONDS_PER
-from matperm._planning.methods import Exactness
+from matperm._planning.methods import Exactness, Method
 from matperm._planning.steps import Call
 from matperm._problem.blocks import Blocks
+from matperm._problem.problem import Problem
 
 _PRICES = [SECONDS_PER[name.replace("_", " ")] for name in quick.BlockAllowance._fields[1:]]
 # With marginals too, the same blocks should be spared the overhead of chunks.
@@ -54,46 +56,60 @@ class ExactPass(NamedTuple):
     seconds_per_member: float | None = None  # None if every block may have the most
     least: float = 0.0
 
-    def _allowance(self, blocks: Blocks) -> quick.BlockAllowance:
+    def _allowance(self, members: int, blocks: int) -> quick.BlockAllowance:
         if self.seconds_per_member is None:
             return block_allowance(self.most)
-        share = self.seconds_per_member * blocks.members.size / (blocks.spans.size or 1)
+        share = self.seconds_per_member * members / (blocks or 1)
         return block_allowance(min(max(share, self.least), self.most))
 
     def seconds(self, blocks: Blocks, marginals: bool) -> Floats:
-        return quick.cheap_work(blocks, marginals, self._allowance(blocks))
+        allowance = self._allowance(blocks.members.size, blocks.spans.size)
+        return quick.cheap_work(blocks, marginals, allowance)
 
     def run(self, blocks: Blocks, answers: Answers, first: int, last: int) -> None:
-        quick.solve_cheap_blocks(blocks, answers, first, last, self._allowance(blocks))
+        allowance = self._allowance(blocks.members.size, blocks.spans.size)
+        quick.solve_cheap_blocks(blocks, answers, first, last, allowance)
         if self.is_estimate:
-            kinds = answers.records["kind"][first:last]
-            kinds[kinds > 0] = Kind.ESTIMATE.value
+            _call_estimates(answers.records[first:last])
+
+    def run_unsplit(self, problem: Problem, answers: Answers) -> int:
+        """Answer the members that need no split, and return how many there are."""
+        count = quick.solve_positive_members(problem, answers, self._allowance(1, 1))
+        if self.is_estimate:
+            _call_estimates(answers.records)
+        return count
+
+
+def _call_estimates(records: Records) -> None:
+    kinds = records["kind"]
+    kinds[kinds > 0] = Kind.ESTIMATE.value
 
 
 def exact_pass(call: Call) -> ExactPass:
-    """It may not use up the call's budget or limit by itself."""
-    method, problem, goal, runner, _ = call
-    members, side = len(problem.values) or 1, min(problem.n_rows, problem.n_cols)
-    if method.exactness is Exactness.AFFORDABLE:
-        most, seconds = PYTHON_BLOCK_SECONDS, max(method.seconds, PYTHON_BLOCK_SECONDS)
-    elif method.exactness is Exactness.ALWAYS:
-        most = PYTHON_BLOCK_SECONDS * (_MARGINALS_ALLOWANCE if goal.marginals else 1)
-        seconds = method.seconds or math.inf
-    else:
-        return _unrationed(side, PYTHON_BLOCK_SECONDS, method.kind == "estimate")
-    # A member has at most as many blocks as its shorter side has lines.
-    if members * side * most <= seconds:
-        return _unrationed(side, most, False)
-    per_slot, per_member = machine.quick_seconds_per_slot(side), float(seconds) / members
-    if method.exactness is Exactness.AFFORDABLE:
-        return ExactPass(per_slot, most, False, per_member, machine.LEAST_INEXACT_SECONDS)
-    return ExactPass(per_slot, most, False, per_member * runner.threads, machine.READING_SECONDS)
+    method, problem, goal, _, _ = call
+    size = len(problem.values) or 1, min(problem.n_rows, problem.n_cols)
+    return _exact_pass(type(method), getattr(method, "seconds", None), goal.name, size)
 
 
 # A small call would notice the making of its pass.
 @functools.lru_cache(maxsize=256)
-def _unrationed(side: int, most: float, is_estimate: bool) -> ExactPass:
-    return ExactPass(machine.quick_seconds_per_slot(side), most, is_estimate)
+def _exact_pass(
+    method: type[Method], budget: float | None, goal: str, size: tuple[int, int]
+) -> ExactPass:
+    """It may not use up the call's budget or limit by itself, even on one core."""
+    (members, side), seconds = size, float(budget or math.inf)
+    per_slot, most = machine.quick_seconds_per_slot(side), PYTHON_BLOCK_SECONDS
+    if method.exactness is Exactness.AFFORDABLE:
+        seconds, least = max(seconds, most), machine.LEAST_INEXACT_SECONDS
+    elif method.exactness is Exactness.ALWAYS:
+        most *= _MARGINALS_ALLOWANCE if goal == MARGINALS else 1
+        least = machine.READING_SECONDS
+    else:
+        return ExactPass(per_slot, most, method.kind == "estimate")
+    # A member has at most as many blocks as its shorter side has lines.
+    if members * side * most <= seconds:
+        return ExactPass(per_slot, most, False)
+    return ExactPass(per_slot, most, False, seconds / members, least)
 
 
 def count_quickly(blocks: Blocks, integers: NDArray[Any]) -> NDArray[Any]:

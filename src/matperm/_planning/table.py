@@ -74,7 +74,7 @@ def _serving(names: tuple[str, ...], goal: str) -> list[Algorithm]:
     return [_BY_NAME[name] for name in names if goal in _BY_NAME[name].goals]
 
 
-def inexact_algorithm(method: Method, goal: str) -> Algorithm:
+def inexact_algorithm(method: Method | type[Method], goal: str) -> Algorithm:
     """For the blocks that the method does not answer exactly. It must serve the goal."""
     return _serving(method.algorithms, goal)[0]
 

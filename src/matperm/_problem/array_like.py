@@ -9,7 +9,6 @@ import itertools
 import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
-from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +21,8 @@ _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 _SCALARS = (int, float, np.generic, numbers.Number)
 _READ_AS_THEY_ARE = (*_SCALARS, str, bytes, memoryview, type(None))
 _MOST_DIMENSIONS = 64  # This is NumPy's limit.
+# Listing the types of this many numbers takes as long as preparing to sum them.
+_FEW = 128
 _BY_POSITION = "to go by position, pass a plain array, as from .to_numpy()"
 
 
@@ -67,9 +68,10 @@ def float_logs(values: NDArray[Any]) -> Floats:
     def log_of(number: Any) -> float:
         if number != number or not 0 < number < math.inf:
             return -math.inf if number == 0 else math.nan
-        ratio = Fraction(*getattr(number, "as_integer_ratio", lambda: (int(number), 1))())
-        doublings = ratio.numerator.bit_length() - ratio.denominator.bit_length()
-        return math.log(ratio / Fraction(2) ** doublings) + doublings * math.log(2)
+        above, below = getattr(number, "as_integer_ratio", lambda: (int(number), 1))()
+        doublings = above.bit_length() - below.bit_length()
+        near_one = (above << max(-doublings, 0)) / (below << max(doublings, 0))
+        return math.log(near_one) + doublings * math.log(2)
 
     if values.dtype.kind == "O":
         return np.array([log_of(number) for number in values.flat]).reshape(values.shape)
@@ -114,10 +116,11 @@ def _is_number(entry: object) -> bool:
 
 
 def _gather(values: Any, name: str, fill: Any) -> LabelledArray:
-    if type(values) is np.ndarray or isinstance(values, _READ_AS_THEY_ARE):
+    is_list = type(values) is list
+    if type(values) is np.ndarray or (not is_list and isinstance(values, _READ_AS_THEY_ARE)):
         array = np.asarray(values)
         return array, (PLAIN_AXIS,) * array.ndim
-    if isinstance(values, Sequence):
+    if is_list or isinstance(values, Sequence):
         if _is_plain(values):
             array = _stack(values, name)
             return array, (PLAIN_AXIS,) * array.ndim
@@ -154,13 +157,15 @@ def _is_plain(values: Sequence[Any]) -> bool:
         rows = list(itertools.chain.from_iterable(rows))
         if not set(map(type, rows)) <= {list, tuple}:
             return False
-    if rows[0] and type(rows[0][0]) in (int, float, bool):
+    if rows[0] and type(rows[0][0]) in (int, float, bool) and len(rows) * len(rows[0]) > _FEW:
         # Only Python's own numbers have a sum of these types, and summing is the fastest test.
         with contextlib.suppress(TypeError, ValueError, ArithmeticError), np.errstate(all="ignore"):
             if type(sum(itertools.chain.from_iterable(rows))) in (int, float):
                 return True
     kinds = set(map(type, itertools.chain.from_iterable(rows)))
-    return all(kind is np.ndarray or issubclass(kind, _SCALARS) for kind in kinds)
+    return kinds <= {int, float} or all(
+        kind is np.ndarray or issubclass(kind, _SCALARS) for kind in kinds
+    )
 
 
 def _stack(parts: Sequence[Any], name: str) -> NDArray[Any]:
@@ -168,7 +173,7 @@ def _stack(parts: Sequence[Any], name: str) -> NDArray[Any]:
         array = np.asarray(parts)
     except ValueError as error:
         raise _ragged_error(name) from error
-    if array.dtype == float and (is_large := array > 2**53).any():
+    if array.dtype == float and np.count_nonzero(is_large := array > 2.0**53):
         # NumPy rounds large ints that it finds beside other types.
         exact = np.array(parts, object)
         if any(isinstance(entry, int) for entry in exact[is_large]):

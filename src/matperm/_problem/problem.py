@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._errors import WeightsError, option
-from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._problem.array_like import float_logs
 from matperm._problem.weights import Weights
 
@@ -15,6 +15,7 @@ from matperm._problem.weights import Weights
 # most negative double as a mask.
 MAX_LOG = 1e290
 
+_DOUBLE = np.dtype(np.float64)
 _NO_INDICES = np.empty(0, np.int32)
 _NO_UNMATCHED = np.empty((0, 0))
 
@@ -33,8 +34,11 @@ class Problem(NamedTuple):
     n_cols: int
     log: bool
 
-    def members(self, first: int, last: int) -> "Problem":
-        return self._replace(values=self.values[first:last], unmatched=self.unmatched[first:last])
+    def members(self, chosen: slice | Integers) -> "Problem":
+        values, unmatched = self.values[chosen], self.unmatched
+        values.setflags(False)
+        unmatched = unmatched[chosen] if unmatched.size else unmatched
+        return self._replace(values=values, unmatched=unmatched)
 
     def pair_at(self, positions: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The rows and columns of stored entries."""
@@ -53,8 +57,8 @@ class Problem(NamedTuple):
 
 def problem_of(weights: Weights) -> Problem:
     matrix, log = weights.matrix, weights.log
-    n_rows, n_cols = matrix.shape[-2:]
-    members = math.prod(matrix.shape[:-2])
+    shape = matrix.shape
+    members, n_rows, n_cols = math.prod(shape[:-2]), shape[-2], shape[-1]
     if isinstance(matrix, np.ndarray):
         values, row_start, cols = matrix.reshape(members, n_rows * n_cols), _NO_INDICES, _NO_INDICES
     else:
@@ -65,14 +69,19 @@ def problem_of(weights: Weights) -> Problem:
     if weights.unmatched_rows is not None and weights.unmatched_cols is not None:
         lines = np.concatenate((weights.unmatched_rows, weights.unmatched_cols), axis=-1)
         unmatched = lines.reshape(members, n_rows + n_cols)
+    if values.dtype is not _DOUBLE or unmatched.dtype is not _DOUBLE:
+        values, unmatched, log = _as_doubles(values, unmatched, log)
+    values = np.ascontiguousarray(values)
+    values.setflags(False)  # This forbids writing.
+    return Problem(values, np.ascontiguousarray(unmatched), row_start, cols, n_rows, n_cols, log)
+
+
+def _as_doubles(values: Any, unmatched: Any, log: bool) -> tuple[Floats, Floats, bool]:
     if not log and (_may_exceed_float(values) or _may_exceed_float(unmatched)):
-        values, unmatched, log = float_logs(values), float_logs(unmatched), True
-    elif _may_exceed_float(values):
+        return float_logs(values), float_logs(unmatched), True
+    if _may_exceed_float(values):
         values = np.where(values < -MAX_LOG, -np.inf, np.where(values > MAX_LOG, np.inf, values))
-    values = np.ascontiguousarray(values, np.float64)
-    values.setflags(write=False)
-    unmatched = np.ascontiguousarray(unmatched, np.float64)
-    return Problem(values, unmatched, row_start, cols, n_rows, n_cols, log)
+    return np.asarray(values, np.float64, "C"), np.asarray(unmatched, np.float64, "C"), log
 
 
 def _may_exceed_float(values: NDArray[Any]) -> bool:

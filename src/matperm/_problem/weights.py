@@ -37,6 +37,8 @@ PerLine: TypeAlias = "ArrayLike | Mapping[Any, Any] | None"
 # Positions are 32-bit, and the search for a partial problem's blocks doubles its size.
 MAX_ENTRIES = 500_000_000
 MAX_LINES = 100_000_000
+# These types are neither graphs nor sparse.
+_PLAIN = frozenset((np.ndarray, list, tuple))
 
 
 class Weights:
@@ -68,23 +70,28 @@ class Weights:
     ) -> None:
         self.log = bool(log)
         self.matrix: Any
-        self.matrix, (*stack, rows, cols) = _as_matrix(matrix, self.log)
+        self.matrix, axes = _as_matrix(matrix, self.log)
         if (unmatched_rows is None) != (unmatched_cols is None):
             raise WeightsError(
                 "give both unmatched_rows and unmatched_cols, or neither; a side that must be "
                 f"assigned in full has unmatched weight {'-inf' if log else 0}"
             )
-        *members, n_rows, n_cols = self.matrix.shape
-        rows = _relabelled(rows, row_labels, n_rows, "row_labels")
-        cols = _relabelled(cols, col_labels, n_cols, "col_labels")
+        shape, rows, cols = self.matrix.shape, axes[-2], axes[-1]
+        if row_labels is not None:
+            rows = _relabelled(rows, row_labels, shape[-2], "row_labels")
+        if col_labels is not None:
+            cols = _relabelled(cols, col_labels, shape[-1], "col_labels")
         self.row_labels: tuple[object, ...] | None = rows.labels
         self.col_labels: tuple[object, ...] | None = cols.labels
-        self.unmatched_rows = _per_line(
-            unmatched_rows, (*members, n_rows), (*stack, rows), "unmatched_rows", self.log
-        )
-        self.unmatched_cols = _per_line(
-            unmatched_cols, (*members, n_cols), (*stack, cols), "unmatched_cols", self.log
-        )
+        self.unmatched_rows: NDArray[Any] | None = None
+        self.unmatched_cols: NDArray[Any] | None = None
+        if unmatched_rows is not None:
+            self.unmatched_rows = _per_line(
+                unmatched_rows, shape[:-1], (*axes[:-2], rows), "unmatched_rows", self.log
+            )
+            self.unmatched_cols = _per_line(
+                unmatched_cols, shape[:-2] + shape[-1:], (*axes[:-2], cols), "unmatched_cols", log
+            )
 
     @classmethod
     def from_pairs(  # noqa: PLR0913
@@ -263,7 +270,7 @@ WeightsLike: TypeAlias = "Weights | Matrix"
 def as_weights(weights: WeightsLike) -> Weights:
     if isinstance(weights, Weights):
         return weights
-    is_plain = type(weights) is np.ndarray or not is_graph(weights)
+    is_plain = type(weights) in _PLAIN or not is_graph(weights)
     return Weights(weights) if is_plain else Weights.from_graph(weights)
 
 
@@ -287,13 +294,13 @@ def _as_matrix(matrix: Any, log: bool) -> tuple[Any, tuple[Axis, ...]]:
     if isinstance(matrix, _Pairs):
         return matrix.matrix, (PLAIN_AXIS, PLAIN_AXIS)
     # Nothing is sparse unless SciPy's module is loaded, and loading it would slow the first call.
-    sparse = sys.modules.get("scipy.sparse")
-    if isinstance(matrix, np.ndarray) or sparse is None or not sparse.issparse(matrix):
+    sparse = None if type(matrix) in _PLAIN else sys.modules.get("scipy.sparse")
+    if sparse is None or not sparse.issparse(matrix):
         array, axes = table = real_array(matrix, "the matrix", log)
-        if array.ndim < 2:
-            raise WeightsError(f"weights need shape (m, n) or (..., m, n), not {array.shape}")
-        check_size(array.shape[-2:], array.shape[-2] * array.shape[-1])
-        if hasattr(type(matrix), "columns"):
+        if len(shape := array.shape) < 2:
+            raise WeightsError(f"weights need shape (m, n) or (..., m, n), not {shape}")
+        check_size(shape[-2:], shape[-2] * shape[-1])
+        if axes[-1].labels and hasattr(type(matrix), "columns"):
             check_frame_is_matrix(matrix, table)
         return array, axes
     if log:
@@ -329,10 +336,8 @@ def check_size(shape: tuple[int, ...], entries: int) -> None:
 
 def _per_line(
     values: Any, shape: tuple[int, ...], axes: tuple[Axis, ...], name: str, log: bool
-) -> NDArray[Any] | None:
-    if values is None:
-        return None
-    if isinstance(values, float | int):
+) -> NDArray[Any]:
+    if isinstance(values, (float, int)):
         return np.full(shape, values)
     given: LabelledArray
     if isinstance(values, Mapping):
@@ -356,9 +361,7 @@ def _per_line(
     return spread
 
 
-def _relabelled(axis: Axis, labels: Sequence[object] | None, count: int, name: str) -> Axis:
-    if labels is None:
-        return axis
+def _relabelled(axis: Axis, labels: Sequence[object], count: int, name: str) -> Axis:
     if isinstance(labels, set | frozenset):
         raise WeightsError(f"{name} is a set, which has no order; pass a list")
     if len(labels) != count:

@@ -114,18 +114,18 @@ def optional_cols(block: Block) -> int:
 
 
 @hot_kernel
-def spread(block: Block, shape: Shape, dense: Dense) -> None:
-    """Lay out the block's logs."""
+def spread(block: Block, shape: Shape, dense: Dense, absent: float) -> None:
+    """Lay out the block's logs, or its linear weights if ``absent`` is 0 and not -inf."""
     entries, (n_rows, n_cols, stride) = dense.entries, shape
     longer, shorter = _sides(block)
     for start in range(0, (n_rows + 1) * stride, WIDTH):
-        store(broadcast(-np.inf), entries, start)
+        store(broadcast(absent), entries, start)
     row_step, col_step = _steps(block, shape)
     for row in range(block.row_unmatched.size):
         start, stop = block.row_start[row], block.row_start[row + 1]
         if col_step == 1 and stop - start == shorter.size:
             for entry in range(start, stop, WIDTH):
-                logs = pad(load(block.logs, entry, stop), -np.inf, entry, stop)
+                logs = pad(load(block.logs, entry, stop), absent, entry, stop)
                 store(logs, entries, row * row_step + entry - start)
         else:
             for entry in range(start, stop):
@@ -133,9 +133,10 @@ def spread(block: Block, shape: Shape, dense: Dense) -> None:
     for col in range(shorter.size):
         entries[n_rows * stride + col] = shorter[col]
     for row in range(n_rows):
-        dense.row_unmatched[row] = -np.inf if n_cols > shorter.size else longer[row]
+        dense.row_unmatched[row] = absent if n_cols > shorter.size else longer[row]
         for col in range(shorter.size, n_cols):
             entries[row * stride + col] = longer[row]
+    dense.taken_out[_LARGE] = dense.taken_out[_MAGNITUDE] = 0.0
     # The added columns can be taken in any order.
     dense.taken_out[_SMALL] = (
         -math.lgamma(n_cols - shorter.size + 1.0) if n_cols > shorter.size else 0
@@ -342,11 +343,11 @@ def balance_closely(shape: Shape, dense: Dense, width: int = WIDTH) -> bool:
 def balanced(opened: OpenBlock, shape: Shape, width: int = WIDTH) -> Dense | None:
     """Scale by each line's maximum or, failing that, by the best assignment. None if both fail."""
     block, dense = opened.block, new_dense(shape.n_rows, shape.stride)
-    spread(block, shape, dense)
+    spread(block, shape, dense, -np.inf)
     shift_by_maxima(shape, dense)
     if exponentiate(shape, dense) and balance_closely(shape, dense, width):
         return dense
-    spread(block, shape, dense)
+    spread(block, shape, dense, -np.inf)
     longer, shorter = sorted(opened.assignment.scaling, key=len, reverse=True)
     dense.row_scale[: longer.size], dense.col_scale[: shape.stride] = longer, 0.0
     dense.col_scale[: shorter.size] = shorter

@@ -53,7 +53,7 @@ class Tables(NamedTuple):
     """Room for one thread's sums."""
 
     low: Floats  # [column, 4, lane]: signed sums of the first rows
-    high: Floats  # [2, column]: of the others, for both signs of the tile's last row
+    high: Floats  # [2, 2, column]: of the others, for two tiles and both signs of their last row
     products: Floats  # Partial products, which the formulas keep for minors
     moments: Floats  # For minors, [row - _LANE_ROWS, column, lane]; last comes the running total
 
@@ -70,7 +70,7 @@ class Running(NamedTuple):
 def new_tables(shape: Shape, vectors: int, minors: bool) -> Tables:
     """With room for this many vectors of products."""
     high = 4 * shape.n_cols * WIDTH
-    products = high + 2 * shape.stride
+    products = high + 4 * shape.stride
     moments = products + vectors * WIDTH
     room = aligned(moments + minors * shape.n_rows * shape.n_cols * WIDTH)
     return Tables(room, room[high:], room[products:], room[moments:])
@@ -128,13 +128,14 @@ def _flipping_row(tile: int) -> int:
 
 
 @hot
-def advance(tiles: Tiles, high: Floats, tile: int) -> None:
+def advance(tiles: Tiles, high: Floats, tile: int, source: int = 0, target: int = 0) -> None:
+    """From this tile's high sums at ``source``, write the next one's at ``target``."""
     a, stride, row = tiles.entries, tiles.shape.stride, _flipping_row(tile)
     step = -2 * _sign(tile, row)
     for col in range(0, stride, WIDTH):
         change = load(a, row * stride + col) * step
-        store(load(high, col) + change, high, col)
-        store(load(high, stride + col) + change, high, stride + col)
+        store(load(high, source + col) + change, high, target + col)
+        store(load(high, source + stride + col) + change, high, target + stride + col)
 
 
 @hot
@@ -152,8 +153,8 @@ def half_column(tables: Tables, col: int, high: int) -> Quad:
 
 
 @hot
-def column(tables: Tables, stride: int, col: int) -> Tile:
-    return half_column(tables, col, col) + half_column(tables, col, stride + col)
+def column(tables: Tables, stride: int, col: int, at: int = 0) -> Tile:
+    return half_column(tables, col, at + col) + half_column(tables, col, at + stride + col)
 
 
 @hot
@@ -199,9 +200,17 @@ def add_terms(running: Running, terms: Tile) -> Running:
 
 
 @hot
+def add_products(running: Running, p: Tile, tile: int) -> Running:
+    """As ``add_terms``, for products that still lack their ``parities``."""
+    signed = ((p[0] - p[1]) - (p[2] - p[3])) - ((p[4] - p[5]) - (p[6] - p[7]))
+    value, lost = add_exactly(running.value, running.lost, signed * parities(tile)[0])
+    return Running(value, lost, running.size + _size(p))
+
+
+@hot
 def finish(shape: Shape, running: Running, sums: Floats) -> None:
     """Set ``sums[:2]`` to these tiles' share of the mean term, and of the mean magnitude."""
-    share = 0.5 ** (shape.n_rows - 1)
+    share = 0.5 / (1 << (shape.n_rows - 2))
     sums[0], sums[1] = total(running.value + running.lost) * share, total(running.size) * share
 
 

@@ -48,12 +48,22 @@ def sum_tiles(tiles: Tiles, tables: Tables, sums: Floats) -> None:
     """Set ``sums[:2]`` to these tiles' share of the permanent, and of the terms' magnitudes."""
     _, n, stride = tiles.shape
     signs.start(tiles, tables)
-    running = signs.nothing_yet()
-    for tile in range(tiles.first, tiles.last):
-        terms = signs.parities(tile)
-        for col in range(n):
-            terms = times(terms, column(tables, stride, col))
-        running = signs.add_terms(running, terms)
+    running, beside = signs.nothing_yet(), 2 * stride
+    # Two tiles at once share their loads, but only AVX-512 has the registers for both.
+    paired = tiles.first + ((tiles.last - tiles.first) & -2 if WIDTH == 8 else 0)
+    for tile in range(tiles.first, paired, 2):
+        signs.advance(tiles, tables.high, tile, 0, beside)
+        p, q = column(tables, stride, 0), column(tables, stride, 0, beside)
+        for col in range(1, n):
+            p = times(p, column(tables, stride, col))
+            q = times(q, column(tables, stride, col, beside))
+        signs.advance(tiles, tables.high, tile + 1, beside, 0)
+        running = signs.add_products(signs.add_products(running, p, tile), q, tile + 1)
+    for tile in range(paired, tiles.last):
+        p = column(tables, stride, 0)
+        for col in range(1, n):
+            p = times(p, column(tables, stride, col))
+        running = signs.add_products(running, p, tile)
         signs.advance(tiles, tables.high, tile)
     signs.finish(tiles.shape, running, sums)
 
