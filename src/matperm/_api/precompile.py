@@ -84,8 +84,8 @@ def _opened(weights: Floats) -> OpenBlock:
 
 
 def _bethe() -> None:
-    # These need sweeps alone, Newton steps, the driver in Python, and balancing.
-    for weights in (_dense(4, 4), _band(40, 1), _dense(180, 200), _band(600, 30)):
+    # These need sweeps alone, Newton steps, the driver in Python with two halves, and balancing.
+    for weights in (_dense(4, 4), _band(40, 1), _dense(300, 320), _band(600, 30)):
         permanent(weights, Bethe(), marginals=True, workers=1)
     moments(_dense(4, 4), _dense(1, 4, 4), "modified_bethe", workers=1)
     # Damping sends small blocks to the driver, whose Newton steps are dense or sparse.

@@ -169,6 +169,13 @@ def scatter(call: _Call) -> Any:
     call.intrinsic(name, ir.VoidType(), call.lanes(4), call.scattered(mask), _I32(8), mask)
 
 
+@_instruction(types.none)
+def prefetch(call: _Call) -> Any:
+    address = call.builder.bitcast(call.address(0, 1), ir.IntType(8).as_pointer())
+    # The arguments say: to be read, from the second cache, as data.
+    call.intrinsic("prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+
+
 @_instruction(_LANES)
 def pad(call: _Call) -> Any:
     return call.builder.select(call.mask(2, 3), call.lanes(0), call.lanes(1))

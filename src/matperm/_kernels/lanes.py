@@ -109,6 +109,11 @@ def scatter(array: Any, indices: Any, start: Any, stop: Any, lanes: Lanes) -> No
     scalars.write(_flat(array), places, broadcast(lanes)[: places.size])
 
 
+@instructions.prefetch
+def prefetch(array: Any, index: Any) -> None:
+    """Start to fetch an element of any type from memory. The index may be out of bounds."""
+
+
 @instructions.pad
 def pad(lanes: Lanes, fill: Lanes, start: Any, stop: Any) -> Lanes:
     """Put ``fill`` in the lanes at or past ``stop``."""

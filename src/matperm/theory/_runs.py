@@ -46,7 +46,7 @@ class Parts:
     def runs(self) -> Iterator[tuple[OpenBlock, Propagation]]:
         settings = settings_of(self.call.method)
         for opened, start in zip(self.blocks, starts(self.call, self.blocks), strict=True):
-            yield opened, Propagation(opened.block, opened.assignment, settings, start)
+            yield opened, Propagation(opened, settings, start)
 
     def lines(self, opened: OpenBlock) -> tuple[NDArray[Any], NDArray[Any]]:
         """The rows and the columns of the whole matrix that are in a block."""

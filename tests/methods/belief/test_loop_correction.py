@@ -66,7 +66,7 @@ def test_the_determinant_is_the_numerical_jacobians(n, unmatched):
     opened = known.largest_open_block(
         Weights(theta, unmatched_rows=unmatched, unmatched_cols=unmatched)
     )
-    run = Propagation(opened.block, opened.assignment, MODIFIED._replace(tol=1e-12))
+    run = Propagation(opened, MODIFIED._replace(tol=1e-12))
     assert run.converge()
     model = edges.linearised(run.graph, run.messages)
     matrix = determinant.new_matrix(n, model.edges.size)

@@ -16,7 +16,7 @@ def answer_by(
     settings: Settings, opened: OpenBlock, start: Floats | None = None, marginals: bool = True
 ) -> Answer:
     """The answer says whether the sweeps, or the work for Newton steps, ran out."""
-    solution = propagate(opened.block, opened.assignment, settings, start, marginals)
+    solution = propagate(opened, settings, start, marginals)
     return Answer(
         solution.log_value,
         Kind.APPROXIMATION,

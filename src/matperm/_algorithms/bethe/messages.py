@@ -22,6 +22,8 @@ from matperm._kernels.lanes import WIDTH, Lanes, broadcast, gather, load, pad, s
 # Subtracting a message from a sum loses all precision when it is nearly the whole sum. So this
 # share of the sum is always kept, as if a line could stay unassigned with about this probability.
 LEAK = 2.0**-46
+# The replies along this many edges fit in the nearest cache.
+EDGES_PER_BATCH = 256
 
 
 class Message(NamedTuple):
@@ -99,7 +101,7 @@ def new_messages(graph: Graph) -> Messages:
         np.empty(3 * n_nodes, np.float64),
         np.empty(3 * n_nodes, np.float64),
         np.empty(3 * n_nodes, np.float64),
-        np.empty(6 * (n_nodes + WIDTH), np.float64),
+        np.empty(6 * (max(n_nodes, EDGES_PER_BATCH) + 2 * WIDTH), np.float64),
     )
 
 
@@ -149,12 +151,18 @@ def add_at_upper(graph: Graph, terms: Lanes, by_node: Floats, edge: int, stop: i
 
 
 @hot
-def send_upward(graph: Graph, value: Message, messages: Messages, edge: int, stop: int) -> None:
-    """Add these edges' messages to their upper nodes' sums from below."""
-    n_nodes = graph.edge_start.size - 1
-    add_at_upper(graph, value.out, messages.below, edge, stop)
-    add_at_upper(graph, value.into, messages.below[n_nodes:], edge, stop)
-    add_at_upper(graph, value.closed, messages.below[2 * n_nodes :], edge, stop)
+def send_upward(graph: Graph, messages: Messages, first: int, stop: int) -> None:
+    """Add the messages along one node's edges to their upper nodes' sums from below."""
+    n_nodes, n_edges, below = graph.edge_start.size - 1, graph.upper.size, messages.below
+    if graph.is_banded:
+        for edge in range(first, stop, WIDTH):
+            sent, node = load_messages(messages.upward, n_edges, edge, stop), n_nodes - stop + edge
+            sums = plus(load_messages(below, n_nodes, node, n_nodes), sent)
+            store_messages(sums, below, n_nodes, node, n_nodes)
+    else:
+        for edge in range(first, stop):
+            upper = graph.upper[np.uint64(edge)]
+            add_message(message_at(messages.upward, edge, n_edges), below, upper)
 
 
 @hot
@@ -166,8 +174,15 @@ def edge_weights(weights: Floats, n_edges: int, edge: int, stop: int) -> tuple[L
 
 
 @hot
-def message_at(rows: Floats, first: int, n_nodes: int) -> Message:
-    return Message(rows[first], rows[first + n_nodes], rows[first + 2 * n_nodes])
+def _places(first: int, length: int) -> tuple[np.uint64, np.uint64, np.uint64]:
+    """Numba checks the sign of every index that has one."""
+    return np.uint64(first), np.uint64(first + length), np.uint64(first + 2 * length)
+
+
+@hot
+def message_at(rows: Floats, first: int, length: int) -> Message:
+    out, into, closed = _places(first, length)
+    return Message(rows[out], rows[into], rows[closed])
 
 
 @hot
@@ -177,8 +192,15 @@ def own_message(graph: Graph, node: int) -> Message:
 
 
 @hot
-def set_message(value: Message, rows: Floats, node: int, n_nodes: int) -> None:
-    rows[node], rows[node + n_nodes], rows[node + 2 * n_nodes] = value.out, value.into, value.closed
+def set_message(value: Message, rows: Floats, first: int, length: int) -> None:
+    out, into, closed = _places(first, length)
+    rows[out], rows[into], rows[closed] = value.out, value.into, value.closed
+
+
+@hot
+def add_message(value: Message, by_node: Floats, node: int) -> None:
+    n_nodes = by_node.size // 3
+    set_message(plus(message_at(by_node, node, n_nodes), value), by_node, node, n_nodes)
 
 
 @hot
@@ -201,12 +223,22 @@ class UpperView(NamedTuple):
 
 @hot
 def view_from_above(graph: Graph, messages: Messages, edge: int, stop: int) -> UpperView:
-    n_nodes, n_edges, whole = graph.edge_start.size - 1, graph.upper.size, messages.whole
+    n_nodes, whole = graph.edge_start.size - 1, messages.whole
     theirs = Message(
         at_upper(graph, whole, edge, stop),
         at_upper(graph, whole[n_nodes:], edge, stop),
-        # Idle lanes get weight 1, so that they send nothing rather than NaN.
-        pad(at_upper(graph, whole[2 * n_nodes :], edge, stop), 1.0, edge, stop),
+        at_upper(graph, whole[2 * n_nodes :], edge, stop),
+    )
+    return view_given(theirs, graph, messages, edge, stop)
+
+
+@hot
+def view_given(sums: Message, graph: Graph, messages: Messages, edge: int, stop: int) -> UpperView:
+    """The view from above, given the ``whole`` of each edge's upper node."""
+    # Idle lanes get weight 1, so that they send nothing rather than NaN.
+    theirs, n_edges = (
+        Message(sums.out, sums.into, pad(sums.closed, 1.0, edge, stop)),
+        graph.upper.size,
     )
     up, down = edge_weights(graph.weights, n_edges, edge, stop)
     sent = load_messages(messages.upward, n_edges, edge, stop)

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.answers import Answers, Kind
-from matperm._algorithms.assignment.best import Assignment, find_assignment
+from matperm._algorithms.assignment.best import find_assignment
 from matperm._algorithms.bethe.graph import Graph, by_slot, graph_of, marginals_of
+from matperm._algorithms.bethe.halves import Halves
 from matperm._algorithms.bethe.messages import Messages, new_messages
 from matperm._algorithms.bethe.multigrid import (
     fix_gauge,
@@ -22,7 +23,8 @@ from matperm._algorithms.bethe.stages import UNSWEPT, Settings, run_stages, swee
 from matperm._algorithms.bethe.stopping import (
     is_plausible,
 )
-from matperm._algorithms.bethe.sweep import add_up, read_out, start_messages, sweep
+from matperm._algorithms.bethe.sweep import add_up, read_out, start_messages
+from matperm._algorithms.interface import OpenBlock
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import jitable, kernel
 from matperm._kernels.containers import filled
@@ -49,14 +51,10 @@ class Solution(NamedTuple):
 
 
 def propagate(
-    block: Block,
-    best: Assignment,
-    settings: Settings,
-    start: NDArray[Any] | None = None,
-    marginals: bool = True,
+    opened: OpenBlock, settings: Settings, start: NDArray[Any] | None = None, marginals: bool = True
 ) -> Solution:
-    """Solve one block of any size, given its best assignment. ``start`` is as in Propagation."""
-    run = Propagation(block, best, settings, start)
+    """Solve one block of any size. ``start`` is as in Propagation."""
+    run = Propagation(opened, settings, start)
     converged = run.converge()
     graph, progress, (log_value, believed) = run.graph, run.progress, run.read_out()
     del run  # The messages need not be in memory beside the marginals.
@@ -77,15 +75,16 @@ class Propagation:
     """
 
     def __init__(
-        self, block: Block, best: Assignment, settings: Settings, start: NDArray[Any] | None = None
+        self, opened: OpenBlock, settings: Settings, start: NDArray[Any] | None = None
     ) -> None:
-        self.graph = graph = graph_of(block, best, settings.joining)
+        block, self.runner = opened.block, opened.runner
+        self.graph = graph = graph_of(block, opened.assignment, settings.joining)
         self.messages, self.settings, self.progress = new_messages(graph), settings, UNSWEPT
         self.after_sweep: Callable[[], None] = lambda: None
         self._damping = settings.damping
         self._reading: tuple[float, Floats] | None = None
-        weights = graph.weights if start is None else _start_weights(block, graph, start)
-        start_messages(graph, weights, start is None, self.messages)
+        self._halves = Halves(graph, self.messages, self.runner)
+        self._halves.start(None if start is None else _start_weights(block, graph, start))
 
     def converge(self) -> bool:
         """Run until the beliefs converge or a limit is reached, and return which it was."""
@@ -103,7 +102,7 @@ class Propagation:
         self._reading, damping = None, self._damping
         state = (self.messages.upward, self.messages.above)
         old = [values**damping for values in state] if damping else []
-        gap = sweep(self.graph, self.messages)
+        gap = self._halves.sweep()
         if damping:
             for values, kept in zip(state, old, strict=True):
                 # A message that was exactly 0 would stay so for ever.
@@ -118,7 +117,7 @@ class Propagation:
         """Return the log value of the scaled weights, and the belief in each of them."""
         if self._reading is None:
             believed = np.empty(self.graph.weights.size)
-            self._reading = read_out(self.graph, self.messages, believed), believed
+            self._reading = self._halves.read_out(believed), believed
         return self._reading
 
 
@@ -193,7 +192,7 @@ def started(blocks: Blocks, index: int, settings: Settings) -> tuple[Graph, Mess
         best.col_of_row[row] = settings.joined[first + row]
     graph = graph_of(block, best, settings.joining)
     messages = new_messages(graph)
-    start_messages(graph, graph.weights, True, messages)
+    start_messages(graph, messages)
     return graph, messages
 
 

@@ -1,9 +1,15 @@
-"""Serial sweeps over a graph, and the answer that their messages stand for."""
+"""Sweeps over a graph, and the answer that their messages stand for.
+
+Each pass over the edges takes a span of nodes, so that ``halves.py`` can share it among threads.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, STAY, UP, Graph
 from matperm._algorithms.bethe.messages import (
+    EDGES_PER_BATCH,
     Message,
     Messages,
     add_at_upper,
@@ -20,12 +26,13 @@ from matperm._algorithms.bethe.messages import (
     store_messages,
     summed,
     view_from_above,
+    view_given,
     weight,
     without,
     zero_messages,
 )
 from matperm._kernels.arrays import Floats
-from matperm._kernels.compile import hot, hot_kernel
+from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.elementary import log
 from matperm._kernels.lanes import (
     WIDTH,
@@ -35,8 +42,10 @@ from matperm._kernels.lanes import (
     magnitude,
     maximum,
     pad,
+    prefetch,
     store,
     total,
+    where_less,
 )
 
 # A flow is the probability that a cycle longer than a swap uses a node or an edge. One that grows
@@ -49,73 +58,100 @@ _FAINT = 1e-5
 # An edge's weight is at most 1 / LEAK², so a product of this many still fits in a float.
 _FACTORS_PER_LOG = 8
 
+Span = tuple[int, int]
 
-@hot
-def _flow(whole: Message) -> float:
-    """Measure the flow through a node, from the sum of its messages."""
-    return float(whole.out * whole.into / weight(whole))
+
+@jitable
+def all_nodes(graph: Graph) -> Span:
+    return 0, graph.edge_start.size - 1
 
 
 @hot_kernel
-def start_messages(graph: Graph, weights: Floats, balanced: bool, messages: Messages) -> None:
-    """Set the first messages from ``weights``, which are laid out as the graph's own.
+def clear(sums: Floats) -> None:
+    for index in range(sums.size):
+        sums[index] = 0.0
 
-    ``balanced`` first scales their lines to sum to about 1, which halves the sweeps on flat input.
+
+@jitable
+def start_messages(graph: Graph, messages: Messages) -> None:
+    """Start from the weights, with their lines scaled to sum to about 1.
+
+    That halves the sweeps on flat input.
     """
+    clear(messages.below)
+    sum_lines(graph, messages, all_nodes(graph))
+    balancing_scales(graph, messages.below, messages.whole)
+    clear(messages.below)
+    send_first(graph, graph.weights, messages.whole, messages, all_nodes(graph))
+    close_sweep(graph, messages, Steps(0.0, 0.0))
+
+
+@hot_kernel
+def sum_lines(graph: Graph, messages: Messages, nodes: Span) -> None:
+    """Add these nodes' edges to the row sums and column sums, which are kept in ``below``."""
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
-    row_scale, col_scale = messages.scratch[:n_nodes], messages.scratch[n_nodes : 2 * n_nodes]
-    for index in range(2 * n_nodes):
-        messages.scratch[index] = not balanced
-    if balanced:
-        _balancing_scales(graph, row_scale, col_scale)
-    for node in range(n_nodes):
-        out, into, stop = broadcast(0.0), broadcast(0.0), graph.edge_start[node + 1]
-        for edge in range(graph.edge_start[node], stop, WIDTH):
-            up, down = edge_weights(weights, n_edges, edge, stop)
-            sent = Message(down * col_scale[node], up * row_scale[node], broadcast(0.0))
-            store_messages(sent, messages.upward, n_edges, edge, stop)
-            out += up * at_upper(graph, col_scale, edge, stop)
-            into += down * at_upper(graph, row_scale, edge, stop)
-        own = message_at(weights, 2 * n_edges + node, n_nodes)
-        set_message(plus(own, Message(total(out), total(into), 0.0)), messages.above, node, n_nodes)
-    add_up(graph, messages)
-
-
-@hot
-def _balancing_scales(graph: Graph, rows: Floats, cols: Floats) -> None:
-    """Turn zeros into the scales that would balance a matrix of rank one with these line sums."""
-    n_nodes, n_edges = rows.size, graph.upper.size
-    whole = n_rows = 0.0
-    for node in range(n_nodes):
+    rows, cols = messages.below, messages.below[n_nodes:]
+    for node in range(*nodes):
         out, into, stop = broadcast(0.0), broadcast(0.0), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
             up, down = edge_weights(graph.weights, n_edges, edge, stop)
             out, into = out + up, into + down
             add_at_upper(graph, down, rows, edge, stop)
             add_at_upper(graph, up, cols, edge, stop)
-        own = own_message(graph, node)
-        linked = rows[node] + total(out)
-        whole, n_rows = whole + linked + own.closed, n_rows + (linked > 0 or own.closed > 0)
-        rows[node] = linked + own.out + own.closed
-        cols[node] += total(into) + own.into + own.closed
+        rows[node] += total(out)
+        cols[node] += total(into)
+
+
+@hot_kernel
+def balancing_scales(graph: Graph, sums: Floats, scales: Floats) -> None:
+    """Write the row and column scales that would balance a matrix of rank one with these sums."""
+    n_nodes, whole, n_rows = graph.edge_start.size - 1, 0.0, 0.0
+    for node in range(n_nodes):
+        row = sums[node] + own_message(graph, node).closed
+        whole, n_rows = whole + row, n_rows + (row > 0)
     root_of_mean = np.sqrt(max(whole / max(n_rows, 1.0), 1.0))
     for node in range(n_nodes):
-        rows[node], cols[node] = root_of_mean / rows[node], root_of_mean / cols[node]
+        own = own_message(graph, node)
+        scales[node] = root_of_mean / (sums[node] + own.out + own.closed)
+        scales[n_nodes + node] = root_of_mean / (sums[n_nodes + node] + own.into + own.closed)
+
+
+@hot_kernel
+def send_first(
+    graph: Graph, weights: Floats, scales: Floats, messages: Messages, nodes: Span
+) -> None:
+    """Set these nodes' first messages from ``weights``, which are laid out as the graph's own."""
+    n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
+    row_scale, col_scale = scales, scales[n_nodes:]
+    for node in range(*nodes):
+        first, stop = graph.edge_start[node], graph.edge_start[node + 1]
+        out, into = broadcast(0.0), broadcast(0.0)
+        for edge in range(first, stop, WIDTH):
+            up, down = edge_weights(weights, n_edges, edge, stop)
+            sent = Message(down * col_scale[node], up * row_scale[node], broadcast(0.0))
+            store_messages(sent, messages.upward, n_edges, edge, stop)
+            out += up * at_upper(graph, col_scale, edge, stop)
+            into += down * at_upper(graph, row_scale, edge, stop)
+        send_upward(graph, messages, first, stop)
+        own = message_at(weights, 2 * n_edges + node, n_nodes)
+        set_message(plus(own, Message(total(out), total(into), 0.0)), messages.above, node, n_nodes)
 
 
 @hot_kernel
 def add_up(graph: Graph, messages: Messages) -> None:
     """Recompute ``below`` and ``whole`` after ``upward`` or ``above`` was changed."""
-    n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
-    for index in range(3 * n_nodes):
-        messages.below[index] = 0.0
-    for node in range(n_nodes):
-        stop = graph.edge_start[node + 1]
-        for edge in range(graph.edge_start[node], stop, WIDTH):
-            sent = load_messages(messages.upward, n_edges, edge, stop)
-            send_upward(graph, sent, messages, edge, stop)
-    for index in range(3 * n_nodes):
+    clear(messages.below)
+    for node in range(graph.edge_start.size - 1):
+        send_upward(graph, messages, graph.edge_start[node], graph.edge_start[node + 1])
+    for index in range(messages.whole.size):
         messages.whole[index] = messages.above[index] + messages.below[index]
+
+
+class Steps(NamedTuple):
+    """How far the beliefs of some edges moved in a visit."""
+
+    largest: float
+    growth: float  # The most that one rose, beyond _GROWTH of itself
 
 
 @hot_kernel
@@ -125,40 +161,53 @@ def sweep(graph: Graph, messages: Messages) -> float:
     That is also the largest step in an edge's belief. The sign is negative if some belief is still
     growing, and the result is NaN if the messages have left the range of floats.
     """
-    n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
-    replied, believed = messages.scratch, messages.scratch[3 * (n_nodes + WIDTH) :]
-    room = n_nodes + WIDTH
-    gap, growth = broadcast(0.0), broadcast(0.0)
-    largest_flow, fading, surplus = _NOISE, 0.0, 0.0
-    for index in range(3 * n_nodes):
-        messages.below[index] = 0.0
-    for node in range(n_nodes):
-        first, stop = graph.edge_start[node], graph.edge_start[node + 1]
+    clear(messages.below)
+    visit(graph, messages, messages.below[:0], all_nodes(graph))
+    return close_sweep(graph, messages, steps_of(messages))
+
+
+@jitable
+def steps_of(messages: Messages) -> Steps:
+    """What the last ``visit`` left in its scratch memory."""
+    return Steps(messages.scratch[0], messages.scratch[1])
+
+
+@hot_kernel
+def visit(graph: Graph, messages: Messages, elsewhere: Floats, nodes: Span) -> None:
+    """Update these nodes' ``above`` and upward messages, and add those to ``below``.
+
+    ``elsewhere`` is empty, or holds the sums from below that another part of the sweep keeps.
+    Replies depend only on the last sweep, so those of a batch of nodes are found together.
+    """
+    n_nodes, n_edges, edge_start = graph.edge_start.size - 1, graph.upper.size, graph.edge_start
+    # Stores that straddle two cache lines cost twice as much.
+    aligned = messages.scratch[-(messages.scratch.ctypes.data // 8) % WIDTH :]
+    room = (messages.scratch.size // (6 * WIDTH) - 1) * WIDTH
+    replied, believed = aligned[: 3 * room], aligned[3 * room :]
+    gap, growth, batch, batch_stop = broadcast(0.0), broadcast(0.0), 0, 0
+    for node in range(*nodes):
+        first, stop = edge_start[node], edge_start[node + 1]
+        if stop > batch_stop:
+            batch, batch_stop = first, stop
+            if not graph.is_banded:
+                batch_stop = max(stop, min(first + EDGES_PER_BATCH, edge_start[nodes[1]]))
+            _find_replies(graph, messages, replied, believed, (batch, batch_stop))
         replies = zero_messages()
-        for edge in range(first, stop, WIDTH):
-            reply, belief, _ = view_from_above(graph, messages, edge, stop)
-            replies, lane = plus(replies, reply), edge - first
-            store_messages(reply, replied, room, lane, lane + WIDTH)
-            store_messages(belief, believed, room, lane, lane + WIDTH)
-        own = own_message(graph, node)
-        above = plus(own, summed(replies))
-        ours = plus(above, message_at(messages.below, node, n_nodes))
-        flow, old_flow = _flow(ours), _flow(message_at(messages.whole, node, n_nodes))
-        largest_flow = max(largest_flow, flow)
-        fading += (old_flow - flow) * (flow < _FAINT)
-        surplus += (own.out * ours.into - own.into * ours.out) / weight(ours)
+        for lane in range(first - batch, stop - batch, WIDTH):
+            replies = plus(replies, load_messages(replied, room, lane, stop - batch))
+        above = plus(own_message(graph, node), summed(replies))
         set_message(above, messages.above, node, n_nodes)
-        set_message(ours, messages.whole, node, n_nodes)
+        ours = plus(above, message_at(messages.below, node, n_nodes))
+        if elsewhere.size:
+            ours = plus(ours, message_at(elsewhere, node, n_nodes))
         for edge in range(first, stop, WIDTH):
+            _prefetch_edge(graph, messages, edge + (batch_stop - batch))
             up, down = edge_weights(graph.weights, n_edges, edge, stop)
-            lane = edge - first
-            reply = load_messages(replied, room, lane, lane + WIDTH)
+            reply = load_messages(replied, room, edge - batch, stop - batch)
             others = without(ours, reply)
-            sent = message(others, up, down)
-            store_messages(sent, messages.upward, n_edges, edge, stop)
-            send_upward(graph, sent, messages, edge, stop)
+            store_messages(message(others, up, down), messages.upward, n_edges, edge, stop)
             new = beliefs(others, reply, weight(ours))
-            old = load_messages(believed, room, lane, lane + WIDTH)
+            old = load_messages(believed, room, edge - batch, stop - batch)
             step_up, step_down = new.out - old.into, new.into - old.out
             step_closed = new.closed - old.closed
             gap = maximum(
@@ -167,21 +216,78 @@ def sweep(graph: Graph, messages: Messages) -> float:
             growth = maximum(
                 growth, maximum(step_up - _GROWTH * new.out, step_down - _GROWTH * new.into)
             )
-    # A surplus of unassigned rows over columns spreads too thinly to show on any one edge.
-    widest: float = largest(gap) + abs(fading) + abs(surplus) / np.sqrt(n_nodes)
-    return -widest if largest(growth) > _NOISE * largest_flow else widest
+        send_upward(graph, messages, first, stop)
+    messages.scratch[0], messages.scratch[1] = largest(gap), largest(growth)
+
+
+@hot
+def _prefetch_edge(graph: Graph, messages: Messages, edge: int) -> None:
+    """Memory would otherwise be idle until the next batch, and then hold it up."""
+    n_edges = graph.upper.size
+    prefetch(graph.weights, UP * n_edges + edge)
+    prefetch(graph.weights, DOWN * n_edges + edge)
+    for part in range(3):
+        prefetch(messages.upward, part * n_edges + edge)
+
+
+@hot
+def _find_replies(
+    graph: Graph, messages: Messages, replied: Floats, believed: Floats, edges: Span
+) -> None:
+    """Write the reply along each of these edges, and its upper end's belief."""
+    (first, stop), n_nodes, room = edges, graph.edge_start.size - 1, replied.size // 3
+    sums, length, shift = messages.whole, n_nodes, n_nodes - stop
+    if not graph.is_banded:
+        # A plain loop keeps more cache misses in flight than gather instructions do.
+        sums, length, shift = believed, room, -first
+        for edge in range(first, stop):
+            theirs = message_at(messages.whole, graph.upper[np.uint64(edge)], n_nodes)
+            set_message(theirs, believed, edge - first, room)
+    for edge in range(first, stop, WIDTH):
+        theirs, lane = load_messages(sums, length, edge + shift, stop + shift), edge - first
+        reply, belief, _ = view_given(theirs, graph, messages, edge, stop)
+        store_messages(reply, replied, room, lane, lane + WIDTH)
+        store_messages(belief, believed, room, lane, lane + WIDTH)
 
 
 @hot_kernel
+def close_sweep(graph: Graph, messages: Messages, steps: Steps) -> float:
+    """Bring ``whole`` up to date, and return the sweep's gap."""
+    n_nodes, own_weights = graph.edge_start.size - 1, graph.weights[2 * graph.upper.size :]
+    largest_flow, fading, surplus = broadcast(_NOISE), broadcast(0.0), broadcast(0.0)
+    for node in range(0, n_nodes, WIDTH):
+        own = load_messages(own_weights, n_nodes, node, n_nodes)
+        old = load_messages(messages.whole, n_nodes, node, n_nodes)
+        above = load_messages(messages.above, n_nodes, node, n_nodes)
+        ours = plus(above, load_messages(messages.below, n_nodes, node, n_nodes))
+        store_messages(ours, messages.whole, n_nodes, node, n_nodes)
+        share = 1.0 / pad(weight(ours), 1.0, node, n_nodes)
+        flow = ours.out * ours.into * share
+        old_flow = old.out * old.into / pad(weight(old), 1.0, node, n_nodes)
+        largest_flow = maximum(largest_flow, flow)
+        fading += (old_flow - flow) * where_less(flow, _FAINT, 1.0, 0.0)
+        surplus += (own.out * ours.into - own.into * ours.out) * share
+    # A surplus of unassigned rows over columns spreads too thinly to show on any one edge.
+    widest: float = steps.largest + abs(total(fading)) + abs(total(surplus)) / np.sqrt(n_nodes)
+    return -widest if steps.growth > _NOISE * largest(largest_flow) else widest
+
+
+@jitable
 def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
     """Return the log value, and write each weight's probability.
 
     ``believed`` may be empty, or the graph's own weights once they are needed no more.
     """
+    return read_nodes(graph, messages, believed, all_nodes(graph))
+
+
+@hot_kernel
+def read_nodes(graph: Graph, messages: Messages, believed: Floats, nodes: Span) -> float:
+    """The share of ``read_out`` that falls to these nodes and their upward edges."""
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
     log_edges, node_weights = broadcast(0.0), messages.scratch
     product, n_factors = broadcast(1.0), 0
-    for node in range(n_nodes):
+    for node in range(*nodes):
         replies, stop = zero_messages(), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
             reply, belief, edge_weight = view_from_above(graph, messages, edge, stop)
@@ -200,6 +306,6 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
             believed[place + ROW_ALONE * n_nodes] = own.out * ours.into / weight(ours)
             believed[place + COL_ALONE * n_nodes] = own.into * ours.out / weight(ours)
             believed[place + STAY * n_nodes] = own.closed / weight(ours)
-    for node in range(0, n_nodes, WIDTH):
-        log_edges -= log(pad(load(node_weights, node, n_nodes), 1.0, node, n_nodes))
+    for node in range(nodes[0], nodes[1], WIDTH):
+        log_edges -= log(pad(load(node_weights, node, nodes[1]), 1.0, node, nodes[1]))
     return float(-total(log_edges + log(product)))

@@ -32,7 +32,7 @@ from matperm._runtime.detached import detached
 
 def corrected_answer(settings: Settings, opened: OpenBlock, marginals: bool) -> Answer:
     """A run that does not converge has no fixed point to correct, and is returned as it is."""
-    block, run = opened.block, Propagation(opened.block, opened.assignment, settings)
+    block, run = opened.block, Propagation(opened, settings)
     converged, graph = run.converge(), run.graph
     log_value, believed = run.read_out()
     answer = Answer(
