@@ -8,6 +8,7 @@ kernels compiled.
 import contextlib
 import functools
 import gzip
+import importlib.util
 import json
 import subprocess
 import sys
@@ -68,6 +69,13 @@ def tables(folder: Path, uniform: np.ndarray) -> Iterator[Row]:
     european.write_text(path.read_text().replace(",", ";").replace(".", ","))
     times = _in_turns(lambda: matperm.read(european), lambda: loadtxt(path))
     yield _beside("The same with decimal commas", times, "`numpy.loadtxt` on points")
+    if importlib.util.find_spec("pandas"):
+        import pandas as pd
+
+        pd.DataFrame(uniform[:1000, :1000].round(4)).where(lambda x: x < 0.5).to_csv(path)
+        ours = functools.partial(matperm.read, path, empty=0, header=True)
+        times = _in_turns(ours, lambda: pd.read_csv(path).fillna(0))
+        yield _beside("1,000×1,000 CSV with half its cells empty", times, "`pandas.read_csv`")
     path = folder / "weights.json"
     path.write_text(json.dumps(uniform[:1000, :1000].tolist()))
     times = _in_turns(lambda: matperm.read(path), lambda: np.array(json.loads(path.read_text())))
@@ -81,7 +89,7 @@ def lists(folder: Path) -> Iterator[Row]:
     matrix = random_array((10**5, 10**5), density=1e-4, random_state=np.random.default_rng(0))
     mmwrite(path := folder / "weights.mtx", matrix)
     times = _in_turns(lambda: matperm.read(path), lambda: mmread(path).tocsr())
-    yield _beside("Matrix Market, a million entries", times, "`mmread` and `tocsr`")
+    yield _beside("Matrix Market, a million entries", times, "`mmread` and `tocsr`", 2)
 
     def unchecked() -> object:
         ends = np.loadtxt(edges, int)

@@ -1,5 +1,6 @@
 import gzip
 import io
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import matperm
 from matperm import WeightsError
+from matperm._files.plain_lines import count_plain_lines
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
 SYMMETRIC = GENERAL.replace("general", "symmetric")
@@ -109,6 +111,33 @@ def test_a_number_reads_the_same_however_its_line_is_spaced(number):
             return str(error)
 
     assert outcome(" ") == outcome("  ")
+
+
+FIELD = st.text("0123456789.eE+- x", max_size=4) | st.from_regex(r"[0-9]{1,60}", fullmatch=True)
+
+
+@given(st.lists(FIELD, min_size=3, max_size=3).map(" ".join), st.integers(0, 12))
+@example("1 1 1.2.3", 0)
+@example("1 1 1e5e5", 0)
+@example("1 1 -.5E+07", 9)
+@example("1 1.5", 0)
+def test_plain_lines_are_those_that_the_pattern_matches(line, before):
+    is_plain = re.fullmatch(r"\d+ \d+ -?\d*\.?\d+([eE][-+]?\d+)?", line)
+    text = "top\n" + "1 2 3.5\n" * before + line + "\n4 5 6\n"
+    assert count_plain_lines(text.encode(), 4, 2, 1) == (before + 2 if is_plain else None)
+
+
+@pytest.mark.parametrize("at", [0, 40_000, 79_999])
+def test_a_long_file_is_checked_throughout(read, at):
+    lines = [f"{k + 1} 1 0.5\n" for k in range(80_000)]
+    assert read(f"{GENERAL}80000 1 80000\n" + "".join(lines)).matrix.sum() == 40_000
+    lines[at] = lines[at].replace("0.5", "0.5.5")
+    with pytest.raises(WeightsError, match=f"line {at + 3}, column 3"):
+        read(f"{GENERAL}80000 1 80000\n" + "".join(lines))
+
+
+def test_a_fraction_among_integers_is_not_cut_off(entries):
+    assert entries(GENERAL.replace("real", "integer") + "1 1 1\n1 1 2.5\n") == [[2.5]]
 
 
 def test_no_entries(entries):

@@ -13,8 +13,8 @@ Mirror = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 class Pairs(NamedTuple):
-    rows: NDArray[np.int64]
-    cols: NDArray[np.int64]
+    rows: NDArray[Any]
+    cols: NDArray[Any]
     shape: tuple[int, int]
 
 
@@ -88,8 +88,10 @@ def mirrored(contents: Contents, mirror: Mirror, options: Options, remedy: str) 
 
 def repeated_pairs(rows: NDArray[Any], cols: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Where a pair of indices comes again, and where it came first."""
-    keys = rows.astype(np.int64) << 32 | cols
-    if np.diff(np.sort(keys)).all():  # This test is ten times as quick as the search below.
+    keys = np.left_shift(rows, 32, dtype=np.int64)
+    keys |= cols
+    ordered = np.sort(keys)
+    if (ordered[1:] != ordered[:-1]).all():  # This is ten times as quick as the search below.
         return keys[:0], keys[:0]
     distinct, which = np.unique(keys, return_inverse=True)
     first_of_key, places = np.full(distinct.size, keys.size), np.arange(keys.size)

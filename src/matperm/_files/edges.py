@@ -100,7 +100,7 @@ def _may_be_graph(ends: Names, values: NDArray[Any]) -> bool:
     nodes = _index(ends, "node", "ignore")[0] if isinstance(ends, list) else ends
     if (nodes[::2] == nodes[1::2]).any():
         return False
-    one, other = np.unique(nodes, return_inverse=True)[1].reshape(-1, 2).T
+    one, other = _distinct(nodes)[1].reshape(-1, 2).T
     back, forth = repeated_pairs(np.minimum(one, other), np.maximum(one, other))
     if (one[back] == one[forth]).all():
         return True
@@ -138,7 +138,7 @@ def _index(names: Names, noun: str, gaps: str | None) -> tuple[NDArray[np.int64]
         if numbers.size < len(first_seen) or not are_whole(numbers):
             return index, as_labels(list(first_seen)) or []
         names = numbers.astype(np.int64)[index]
-    nodes, index = np.unique(names, return_inverse=True)
+    nodes, index = _distinct(names)
     first, last = int(nodes[0]), int(nodes[-1])
     if gaps == "isolated":
         check_size((last, last), 0)
@@ -152,11 +152,19 @@ def _index(names: Names, noun: str, gaps: str | None) -> tuple[NDArray[np.int64]
     return index, list(map(str, nodes.tolist()))
 
 
+def _distinct(numbers: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """As ``np.unique`` with its inverse, but small numbers need no sorting."""
+    if numbers.max() > 8 * numbers.size:
+        return np.unique(numbers, return_inverse=True)
+    is_used = np.bincount(numbers) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int64) - 1)[numbers]
+
+
 def _ends_and_weights(grid: Grid, layout: Layout, options: Options) -> tuple[Names, NDArray[Any]]:
     """Numbered nodes are read as numbers if they can be, which is three times as quick."""
     numeric = layout._replace(labels=[], values=layout.labels + layout.values)
     if (body := read_with_points(grid, numeric, options)) and are_whole(body.values[:, :2]):
-        return body.values[:, :2].ravel().astype(np.int64), body.values[:, 2:]
+        return body.values[:, :2].astype(np.int64).ravel(), body.values[:, 2:]
     if body and body.values.shape[1] == 3 and are_whole(body.values[:, 1:]):
         raise WeightsError("its first column looks like weights; move them to the third column")
 

@@ -1,5 +1,6 @@
 """Rows of cells from text, a sheet or JSON, and the numbers and labels in them."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from matperm._files.options import Options
 
 # A spreadsheet takes text that starts like this for a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_HAS_MARK = re.compile("[.,]")
 
 
 class Row(NamedTuple):
@@ -86,36 +88,38 @@ def read_body(grid: Grid, layout: Layout, options: Options, remedy: Remedy) -> B
     with_marks = (
         (f"{grid.unit} {row.number}", cell)
         for row in grid.filled_rows(layout.first)
+        if _HAS_MARK.search("".join(row.cells))
         for cell in map(row.cell, layout.values)
         if "," in cell or "." in cell
     )
     mark = options.decimal or numbers.decimal_mark(with_marks, grid.doubts_points)
     if (mark == "," or grid.doubts_points) and (body := grid.read_plain(layout, mark)):
         return body
+    rows = list(grid.filled_rows(layout.first))
+    faults = (k for k, row in enumerate(rows) if _wrong_length(row, layout, options))
+    count, width = next(faults, len(rows)), len(layout.values)
+    is_value = np.isin(range(layout.right), layout.values).tolist()
+    cells: list[str] = []
+    for row in rows[:count]:
+        cells += itertools.compress(row.cells + [""] * (layout.right - len(row.cells)), is_value)
 
     def number_in(cell: str) -> Any:
         if options.empty is not None and numbers.is_missing(cell):
             return float(options.empty)
         return numbers.parse_number(cell, mark)
 
-    entries, labels, count = [], [], 0
-    for row in grid.filled_rows(layout.first):
-        if fault := _wrong_length(row, layout, options):
-            raise WeightsError(f"{grid.unit} {row.number} {fault}; " + remedy(row, None))
-        cells = row.cells + [""] * (layout.right - len(row.cells))
-        parsed = [number_in(cells[k]) for k in layout.values]
+    if (values := numbers.plain_floats(cells, mark, options.empty)) is None:
+        parsed = list(map(functools.lru_cache(typed=True)(number_in), cells))
         if None in parsed:
-            column = layout.values[parsed.index(None)]
-            raise WeightsError(
-                f"{grid.unit} {row.number}, column {column + 1}: "
-                + numbers.not_a_number(cells[column], mark)
-                + "; "
-                + remedy(row, column)
-            )
-        entries += parsed
-        labels += [cells[k] for k in layout.labels]
-        count += 1
-    return Body(numbers.as_array(entries).reshape(count, len(layout.values)), labels)
+            at = parsed.index(None)
+            row, column = rows[at // width], layout.values[at % width]
+            cause = numbers.not_a_number(cells[at], mark) + "; " + remedy(row, column)
+            raise WeightsError(f"{grid.unit} {row.number}, column {column + 1}: " + cause)
+        values = numbers.as_array(parsed)
+    if count < len(rows):
+        row, fault = rows[count], _wrong_length(rows[count], layout, options)
+        raise WeightsError(f"{grid.unit} {row.number} {fault}; " + remedy(row, None))
+    return Body(values.reshape(count, width), [row.cell(k) for row in rows for k in layout.labels])
 
 
 def read_with_points(grid: Grid, layout: Layout, options: Options) -> Body | None:

@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,20 +14,22 @@ from matperm._files.contents import Contents, Mirror, Pairs, listed_once, mirror
 from matperm._files.grid import Grid, Layout, read_body
 from matperm._files.numbers import floats_suffice, quoted
 from matperm._files.options import Options
-from matperm._files.text import delimited_grid
+from matperm._files.plain_lines import count_plain_lines
+from matperm._files.text import decode, delimited_grid
 from matperm._problem.weights import check_size
 
 BANNER = re.compile(r"\s*%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
 
-_TOP = re.compile(r"(?:\s*+%.*)*+\s*+(?P<sizes>[^%\n]*).*\n?")
+_TOP = re.compile(rb"(?:\s*+%.*)*+\s*+(?P<sizes>[^%\n]*).*\n?")
 _LABELS = re.compile(r'% (row_labels|col_labels): (\[".*"\])')
-_INDEX = r"[0-9]++ "
-_NUMBER = r"-?+[0-9]*+\.?+[0-9]++(?:[eE][+-]?+[0-9]++)?+"
 _MIRRORS: dict[str, Mirror] = {
     "symmetric": np.copy,
     "skew-symmetric": np.negative,
     "hermitian": np.conjugate,
 }
+
+# These are the rows and columns of coordinates, counted from 0, and the values.
+_Entries: TypeAlias = tuple[list[NDArray[Any]], NDArray[Any]]
 
 
 class _Header(NamedTuple):
@@ -37,53 +39,63 @@ class _Header(NamedTuple):
     shape: tuple[int, int]
     entries: int
     line: int  # The number of the line that gives the sizes
-    end: int  # Where the entries start in the text
+    end: int  # Where the entries start in the data
 
     @property
     def width(self) -> int:
         return 2 * self.is_sparse + {"pattern": 0, "complex": 2}.get(self.field, 1)
 
 
-def read_matrix_market(text: str, options: Options) -> Contents:
-    header = _read_header(text)
+class _Joined(io.RawIOBase):
+    """A head, and then some data from ``start`` on, without a copy of it all."""
+
+    def __init__(self, head: bytes, data: bytes, start: int) -> None:
+        self._head, self._rest = io.BytesIO(head), io.BytesIO(data)
+        self._rest.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+
+
+def read_matrix_market(data: bytes, options: Options) -> Contents:
+    """``data`` is UTF-8, with lines that end in a line feed."""
+    header = _read_header(data)
     layout = Layout(header.line + 1, [], [*range(header.width)], 0, header.width, header.width)
-    table = _read_strictly(text, header) if options.decimal != "," else None
-    if table is None:
-        remedy = f"correct it, or the word {header.field!r} in the header"
-        table = read_body(_grid(text), layout, options, lambda *_: remedy).values
-    if len(table) != header.entries:
-        raise WeightsError(
-            f"line {header.line} promises {header.entries:,} entries, but {len(table):,} follow; "
-            + ("the file may be cut short" if len(table) < header.entries else "correct that line")
-        )
-    values = table[:, -1]
+    found = _read_plain(data, header) if options.decimal != "," else None
+    ends, values = found or _read_cells(data, header, layout, options)
     if header.field == "pattern":
-        values = unit_weights(len(table), options)
-    elif header.field == "complex":
-        values = table[:, -2].astype(float) + 1j * values.astype(float)
-    contents = Contents(values, lambda k: _grid(text).place(layout, k))
+        values = unit_weights(header.entries, options)
+    contents = Contents(values, lambda k: _grid(data).place(layout, k))
     if header.is_sparse:
-        contents = _at_coordinates(contents, table[:, :2], header, options)
+        contents = contents._replace(pairs=Pairs(ends[0], ends[1], header.shape))
+        contents = listed_once(contents, options)
+        if mirror := _MIRRORS.get(header.symmetry):
+            contents = mirrored(contents, mirror, options, 'write "general" in the header')
     else:
         contents = _in_columns(contents, header)
-    return _with_labels(contents, text[: header.end])
+    return _with_labels(contents, data[: header.end].decode())
 
 
-def _grid(text: str) -> Grid:
-    return delimited_grid(re.sub("%.*", "", text), Options(delimiter=" "))
+def _grid(data: bytes) -> Grid:
+    return delimited_grid(re.sub("%.*", "", decode(data, "utf-8")), Options(delimiter=" "))
 
 
-def _read_header(text: str) -> _Header:
+def _read_header(data: bytes) -> _Header:
     """SciPy refuses a banner in capitals and comments among the sizes, so it gets both tidied."""
     from scipy.io import mminfo
 
+    top: Any = _TOP.match(data)
+    text = top[0].decode()
     if not (banner := BANNER.match(text)):
         raise WeightsError(
             f"it starts with {quoted(text.lstrip().partition(chr(10))[0])}, not a Matrix Market "
             "header such as '%%MatrixMarket matrix coordinate real general'; add that line"
         )
-    top: Any = _TOP.match(text)
-    line, sizes = text.count("\n", 0, top.start("sizes")) + 1, " ".join(top["sizes"].split())
+    line = data.count(b"\n", 0, top.start("sizes")) + 1
+    sizes = " ".join(top["sizes"].decode().split())
     try:
         tidied = f"%%MatrixMarket {banner[1].lower()}\n{sizes}\n".encode()
         rows, cols, entries, form, field, symmetry = mminfo(io.BytesIO(tidied))
@@ -104,41 +116,49 @@ def _read_header(text: str) -> _Header:
     return _Header(is_sparse, field, symmetry, (rows, cols), entries, line, top.end())
 
 
-def _read_strictly(text: str, header: _Header) -> NDArray[Any] | None:
+def _read_plain(data: bytes, header: _Header) -> _Entries | None:
     """The entries by SciPy's quick parser, if every line is just as a program would write it.
 
-    That parser crashes on a last line that ends in a space, reads ``2,7`` as 2 and ``2.5D+03`` as
-    2.5, and adds up repeated pairs. So it sees only checked numbers, as one long column.
+    That parser crashes on a last line that ends in a space, and reads ``2,7`` as 2 and ``2.5D+03``
+    as 2.5. It gets a header of its own, so that it neither mirrors entries nor cuts off fractions.
     """
     from scipy.io import mmread
 
     indices = 2 * header.is_sparse
-    line = _INDEX * indices + f"{_NUMBER} " * (header.width - indices)
-    is_strict = re.compile(rf"(?:{line[:-1]}\n)++").fullmatch(text, header.end)
-    if not is_strict or text.count("\n", header.end) != header.entries:
+    lines = count_plain_lines(data, header.end, indices, header.width - indices)
+    if not lines or lines != header.entries:
         return None
-    top = b"%%%%MatrixMarket matrix array real general\n%d 1\n" % (header.entries * header.width)
-    column = np.asarray(mmread(io.BytesIO(top + text[header.end :].replace(" ", "\n").encode())))
-    return column.reshape(-1, header.width) if floats_suffice(column, text) else None
+    form, sizes = ("coordinate", (*header.shape, lines)) if indices else ("array", (lines, 1))
+    field = header.field if header.field in ("pattern", "complex") else "real"
+    head = f"%%MatrixMarket matrix {form} {field} general\n{' '.join(map(str, sizes))}\n"
+    try:
+        found: Any = mmread(io.BufferedReader(_Joined(head.encode(), data, header.end), 2**16))
+    except (ValueError, OverflowError):
+        return None
+    ends, values = ([found.row, found.col], found.data) if indices else ([], found.ravel())
+    return (ends, values) if floats_suffice(values.view(float), data) else None
 
 
-def _at_coordinates(
-    listed: Contents, indices: NDArray[Any], header: _Header, options: Options
-) -> Contents:
+def _read_cells(data: bytes, header: _Header, layout: Layout, options: Options) -> _Entries:
+    grid, remedy = _grid(data), f"correct it, or the word {header.field!r} in the header"
+    table = read_body(grid, layout, options, lambda *_: remedy).values
+    if len(table) != header.entries:
+        raise WeightsError(
+            f"line {header.line} promises {header.entries:,} entries, but {len(table):,} follow; "
+            + ("the file may be cut short" if len(table) < header.entries else "correct that line")
+        )
     ends = []
-    for side, numbers, most in zip(("row", "column"), indices.T, header.shape, strict=True):
-        whole = numbers.clip(0, most).astype(np.int64)
-        is_wrong = (whole != numbers) | (whole == 0)
-        if is_wrong.any():
+    for axis, side in enumerate(("row", "column")[: 2 * header.is_sparse]):
+        whole = table[:, axis].clip(0, header.shape[axis]).astype(np.int64)
+        if (is_wrong := (whole != table[:, axis]) | (whole == 0)).any():
             raise WeightsError(
-                f"{listed.place(int(is_wrong.argmax()))}: the {side} must be a whole number "
-                f"from 1 to {most}"
+                f"{grid.place(layout, int(is_wrong.argmax()))}: the {side} must be a whole number "
+                f"from 1 to {header.shape[axis]}"
             )
         ends.append(whole - 1)
-    contents = listed_once(listed._replace(pairs=Pairs(ends[0], ends[1], header.shape)), options)
-    mirror = _MIRRORS.get(header.symmetry)
-    remedy = 'write "general" in the header'
-    return mirrored(contents, mirror, options, remedy) if mirror else contents
+    if header.field == "complex":
+        return ends, table[:, -2].astype(float) + 1j * table[:, -1].astype(float)
+    return ends, table[:, -1]
 
 
 def _in_columns(listed: Contents, header: _Header) -> Contents:

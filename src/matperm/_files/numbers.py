@@ -49,12 +49,12 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+    return bool(cell) and any(parse_number(cell, mark) is not None for mark in ".,")
 
 
 def is_text(cell: str) -> bool:
     """Whether a cell could be a label: it is no number, nor what stands in for one."""
-    return not (is_number(cell) or is_missing(cell) or _FAULTY.fullmatch(cell))
+    return not (is_missing(cell) or is_number(cell) or _FAULTY.fullmatch(cell))
 
 
 def parse_number(cell: str, mark: str = ".") -> Number | None:
@@ -98,6 +98,23 @@ def _parse_unusual(cell: str, mark: str) -> Number | None:
         return None if percent is None else float(Decimal(str(percent)) / 100)
     usual = _FORTRAN_EXPONENT.sub(r"\1e", cell).replace("\u2212", "-").replace("\uff0e", ".")
     return _WORDS.get(cell.lower()) if usual == cell else parse_number(usual, mark)
+
+
+def plain_floats(cells: Sequence[str], mark: str, empty: float | None) -> NDArray[Any] | None:
+    """The cells' numbers in one pass, if each is missing or a float as Python spells it."""
+    text = "\n".join(cells)
+    if "_" in text or (mark == "," and "." in text) or text.count("\n") >= len(cells):
+        return None
+    spelled = text.replace(",", ".").split("\n") if mark == "," else cells
+    missing = dict.fromkeys((*_MISSING, *map(str.upper, _MISSING)), math.nan)
+    try:
+        values = np.fromiter(map(float, map(missing.get, spelled, spelled)), float, len(cells))
+    except ValueError:
+        return None
+    is_empty = np.isnan(values)
+    if (empty is None and is_empty.any()) or not floats_suffice(values[~is_empty], text):
+        return None
+    return values if empty is None else np.where(is_empty, empty, values)
 
 
 def decimal_mark(cells: Iterable[tuple[str, str]], doubt_points: bool = False) -> str:
@@ -149,13 +166,16 @@ def as_array(numbers: Sequence[Number]) -> NDArray[Any]:
 
 def are_whole(values: NDArray[Any]) -> bool:
     """Whether all are whole and nonnegative, as the numbers that name things are."""
-    return bool(values.min() >= 0 and values.max() < 2**63 and not (values % 1).any())
+    is_in_range = values.min() >= 0 and values.max() < 2**63
+    return bool(is_in_range and (values.astype(np.int64) == values).all())
 
 
-def floats_suffice(values: NDArray[Any], text: str) -> bool:
+def floats_suffice(values: NDArray[Any], text: str | bytes) -> bool:
     """Whether ``parse_number`` would give the same as NumPy's parser gave for this text."""
     low, high = values.min(initial=1), values.max(initial=0)
     if not (high < _LARGEST_EXACT and (low > -_LARGEST_EXACT or low == -math.inf)):
         return False
     has_zero = low < sys.float_info.min and np.abs(values).min() < sys.float_info.min
-    return not (has_zero and _TINY_EXPONENT.search(text))
+    return not (
+        has_zero and _TINY_EXPONENT.search(text if isinstance(text, str) else text.decode())
+    )

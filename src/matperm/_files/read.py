@@ -29,8 +29,7 @@ from matperm._problem.weights import Weights
 Source = str | os.PathLike[str] | IO[bytes]
 
 _MAX_BYTES = 2**30
-# Most files then come in one piece, and are not copied.
-_PIECE_BYTES = 2**26
+_PIECE_BYTES = 2**24
 _SUFFIXES = {
     **dict.fromkeys((".edges", ".edgelist", ".el"), "edges"),
     **dict.fromkeys((".mtx", ".mm"), "mtx"),
@@ -166,7 +165,7 @@ def _name(source: Source) -> str:
 def _read_bytes(stream: IO[bytes]) -> bytes:
     """All of a stream, unpacked if it is gzipped."""
     too_long = f"it is larger than the limit of {_MAX_BYTES >> 30} GiB; load it in Python instead"
-    data = _read_at_most(stream, _MAX_BYTES, too_long)
+    data = _read_at_most(stream, _MAX_BYTES, too_long, _size_of(stream))
     if not data.startswith(b"\x1f\x8b"):
         return data
     try:
@@ -176,9 +175,18 @@ def _read_bytes(stream: IO[bytes]) -> bytes:
         raise WeightsError(f"the gzip file is damaged or cut short ({error})") from None
 
 
-def _read_at_most(stream: IO[bytes], limit: int, complaint: str) -> bytes:
-    pieces = []
-    while piece := stream.read(_PIECE_BYTES):
+def _size_of(stream: IO[bytes]) -> int:
+    """It is 0 for a pipe, and for a stream that is no file."""
+    try:
+        return os.fstat(stream.fileno()).st_size
+    except (OSError, AttributeError):
+        return 0
+
+
+def _read_at_most(stream: IO[bytes], limit: int, complaint: str, expected: int = 0) -> bytes:
+    """What has the expected size comes in one piece, and is not copied."""
+    pieces: list[bytes] = []
+    while piece := stream.read(min(expected, limit) if expected and not pieces else _PIECE_BYTES):
         pieces.append(piece)
         limit -= len(piece)
         if limit < 0:
@@ -202,9 +210,13 @@ def _parse(data: bytes, suffix: str, options: Options, is_signed: bool) -> Conte
     if data.startswith(b"PK\x03\x04"):
         found = binary.read_archive(data, options)
         return read_grid(found, options) if isinstance(found, Grid) else found
+    # Matrix Market files are often large, and seldom need decoding.
+    is_decoded = data.startswith(b"%%MatrixMarket ") and data.isascii() and b"\r" not in data
+    if is_decoded and options.format in (None, "mtx"):
+        return read_matrix_market(data, options)
     text = decode(data, options.encoding)
     if form == "mtx" or (options.format is None and BANNER.match(text)):
-        return read_matrix_market(text, options)
+        return read_matrix_market(text.encode(), options)
     for name, (suffixes, start) in _FOREIGN_FORMATS.items():
         if form != "table" and (suffix in suffixes.split() or re.match(start, text)):
             raise WeightsError(

@@ -35,6 +35,8 @@ def read_table(grid: Grid, options: Options) -> Contents:
 def _read(grid: Grid, options: Options) -> Contents:
     if options.pattern:
         grid, options = _with_marks_as_ones(grid, options)
+    if options.empty is not None:  # Several steps then pass over all the rows.
+        grid = grid._replace(rows=list(grid.rows()).__iter__)
     layout, header = _find_layout(grid, options)
     if not layout.values:
         raise WeightsError("it has no column of numbers after its labels")
@@ -60,7 +62,8 @@ def _find_layout(grid: Grid, options: Options) -> tuple[Layout, list[str]]:
     # Where cells may be empty, a row of unusual length may be the only one that is full.
     usual = [row for row in numbered if len(row.cells) == length]
     if options.empty is not None:
-        usual += [row for row in numbered if not any(map(is_text, row.cells[1:]))]
+        others = (row for row in numbered if len(row.cells) != length)
+        usual += [row for row in others if not any(map(is_text, row.cells[1:]))]
     left, right = min(row.left for row in numbered), max(row.right for row in usual)
     header, body = _split_at_header(rows, left, right, grid, options)
     if not body:

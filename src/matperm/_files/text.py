@@ -5,7 +5,6 @@ import functools
 import io
 import itertools
 import json
-import operator
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -66,11 +65,11 @@ def delimited_grid(text: str, options: Options, comment: str = TABLE_COMMENT) ->
     written = text.split("\n")
     skip = max(options.skip, written[0][:-1] == "sep=")  # Excel names the separator in this way.
     written[:skip] = [""] * len(written[:skip])
-    lines = [line if line[:1].isalnum() or not no_cells.match(line) else "" for line in written]
-    comments = []
-    if not options.comments and ("#" in text or "%" in text):
-        blank = itertools.compress(itertools.count(), map(operator.not_, lines))
-        comments = [k for k in blank if is_comment(written[k])]
+    lines, comments = written.copy(), []
+    for k in _odd_lines(text):
+        if no_cells.match(written[k]):
+            lines[k] = ""
+            comments += [k] if not options.comments and is_comment(written[k]) else []
     sample = _last_lines(lines) or _last_lines([written[k] for k in comments])
     delimiter = options.delimiter or _detect_delimiter(sample)
     labelled = sample + [written[k] for k in comments if is_text(sample[0].split()[0])]
@@ -101,6 +100,15 @@ def delimited_grid(text: str, options: Options, comment: str = TABLE_COMMENT) ->
             [written[k] if k in commented else line for k, line in enumerate(lines)]
         ),
     )
+
+
+def _odd_lines(text: str) -> Iterator[int]:
+    """The indices of the first line, and of those that start with no letter or digit."""
+    index = counted = 0
+    yield index
+    for start in re.finditer(r"\n[^\w\n]", text):
+        index, counted = index + text.count("\n", counted, start.end()), start.end()
+        yield index
 
 
 def _last_lines(lines: list[str]) -> list[str]:
