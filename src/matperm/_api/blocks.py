@@ -70,15 +70,19 @@ def describe_blocks(values: Values) -> Blocks:
     of_line[member[is_pair], rows] = of_line[member[is_pair], n_rows + cols] = index[is_pair]
     of_line[member[~is_pair], positions[~is_pair] - stored] = index[~is_pair]
 
-    order = np.argsort(np.unique(of_line, return_index=True)[1])
+    first_lines = np.full(spans.size + forced.size, of_line.size)
+    np.minimum.at(first_lines, of_line.ravel(), np.arange(of_line.size))
+    order = np.argsort(first_lines)
     numbered = np.argsort(order)[of_line].reshape(*values.weights.shape[:-2], n_rows + n_cols)
     logs = np.append(records["log_value"] + _offsets(values), blocks.logs[forced])
-    kinds = [kind_and_method(kind, "exact")[0] for kind in records["kind"].tolist()]
+    codes, which = np.unique(records["kind"], return_inverse=True)
+    kinds = [kind_and_method(code, "exact")[0] for code in codes.tolist()]
+    which = np.append(which, np.full(forced.size, codes.size))
     return Blocks(
         numbered[..., :n_rows],
         numbered[..., n_rows:],
         logs[order],
-        np.array(kinds + ["exact"] * forced.size, str)[order],
+        np.array([*kinds, "exact"])[which[order]],
         layout_of(values.weights),
     )
 

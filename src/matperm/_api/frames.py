@@ -78,7 +78,7 @@ def line_columns(by_row: NDArray[Any], by_col: NDArray[Any], layout: Layout) -> 
     sides = layout.row_labels or range(n_rows), layout.col_labels or range(n_cols)
     lines = np.tile(np.arange(n_rows + n_cols), count)
     return _members(stack, np.arange(count).repeat(n_rows + n_cols)) | {
-        "side": np.where(lines < n_rows, "row", "column"),
+        "side": np.array(["column", "row"], object)[(lines < n_rows).astype(int)],
         "label": _named([*sides[0], *sides[1]], lines),
         "block": np.concatenate([by_row, by_col], axis=-1).ravel(),
     }

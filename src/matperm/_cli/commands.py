@@ -20,6 +20,7 @@ from matperm._cli.report import (
     marginals_report,
     prints_table,
     result_report,
+    shaped,
     size_of,
 )
 from matperm._cli.terminal import as_options, printable
@@ -182,7 +183,7 @@ def best(given: Input, arguments: argparse.Namespace) -> Report:
     else:
         fields.update(columns=found.columns, row_labels=labels.rows, col_labels=labels.cols)
     text = "" if arguments.json else ranking_text(found, chances, weights, not arguments.output)
-    return Report(fields, [{"best": text}])
+    return Report(fields, {"best": [text]})
 
 
 def bounds(given: Input, arguments: argparse.Namespace) -> Report:
@@ -205,7 +206,7 @@ def sample(given: Input, arguments: argparse.Namespace) -> Report:
         arguments,
     )
     trust = "exact and independent" if draws.kind == "exact" else "approximation: near-exact draws"
-    return Report(fields, [{"draws": f"{size:,}, on {size_of(weights)}", "trust": trust}])
+    return Report(fields, {"draws": [f"{size:,}, on {size_of(weights)}"], "trust": [trust]})
 
 
 def count(given: Input, arguments: argparse.Namespace) -> Report:
@@ -216,17 +217,17 @@ def count(given: Input, arguments: argparse.Namespace) -> Report:
     digits = [str(n) for n in counts.flat]
     logs = [math.log(n) if n else -math.inf for n in counts.flat]
     fields = {
-        "value": np.reshape(digits, counts.shape),
+        "value": shaped(digits, counts.shape),
         "log_value": np.reshape(logs, counts.shape),
     }
-    return Report({**fields, "kind": "exact"}, [{"count": text} for text in digits])
+    return Report({**fields, "kind": "exact"}, {"count": digits})
 
 
 def plan(given: Input, arguments: argparse.Namespace) -> Report:
     planned = matperm.plan(given.weights, arguments.method, marginals=arguments.marginals)
     if planned.refusal:
         planned = dataclasses.replace(planned, refusal=as_options(planned.refusal))
-    return Report(dataclasses.asdict(planned), [{"plan": str(planned)}])
+    return Report(dataclasses.asdict(planned), {"plan": [str(planned)]})
 
 
 RUN: dict[str, Callable[[Input, argparse.Namespace], Report]] = {

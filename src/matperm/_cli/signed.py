@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import matperm
 from matperm._cli.commands import options_of
-from matperm._cli.report import Report, outward
+from matperm._cli.report import Report, outward, shaped
 from matperm._errors import WeightsError
 from matperm._files.contents import Contents
 from matperm._files.read import read_contents
@@ -29,18 +29,12 @@ def signed(file: str, arguments: argparse.Namespace) -> Report:
     )
     sys.set_int_max_str_digits(0)
     values = [repr(value).strip("()") for value in np.array(found.value, object).flat]
-    rows = [
-        {
-            "permanent": value,
-            "trust": f"proven to within {outward(math.log(error), 2, up=True)}"
-            if error
-            else "exact",
-        }
-        for value, error in zip(values, np.ravel(found.error).tolist(), strict=True)
-    ]
-    return Report(
-        {"value": np.reshape(values, np.shape(found.error)), "error_bound": found.error}, rows
+    trust = (
+        f"proven to within {outward(math.log(error), 2, up=True)}" if error else "exact"
+        for error in np.ravel(found.error).tolist()
     )
+    fields = {"value": shaped(values, np.shape(found.error)), "error_bound": found.error}
+    return Report(fields, {"permanent": values, "trust": trust})
 
 
 def _matrix_of(contents: Contents) -> NDArray[Any]:

@@ -1,7 +1,10 @@
 """Weights made from other weights: a padded stack, and the assignments that meet conditions."""
 
 import copy
+import functools
+import itertools
 import numbers
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -42,10 +45,16 @@ class Parts(NamedTuple):
             return self
         *stack, n_rows, n_cols = self.matrix.shape
         rows, cols = (
-            np.full((*stack, own), (0.0 if self.log else True) if own > other else self.zero)
+            _constant((*stack, own), (0.0 if self.log else True) if own > other else self.zero)
             for own, other in ((n_rows, n_cols), (n_cols, n_rows))
         )
         return Parts(self.matrix, rows, cols, self.log)
+
+
+@functools.lru_cache(typed=True)
+def _constant(shape: tuple[int, ...], value: Any) -> NDArray[Any]:
+    """It takes no memory, and the many members of a stack share it."""
+    return np.broadcast_to(value, shape)
 
 
 def padded(members: Sequence[Parts]) -> Parts:
@@ -81,9 +90,12 @@ def _padded(arrays: Sequence[NDArray[Any]], fill: Any) -> NDArray[Any]:
     kind = np.result_type(*{array.dtype for array in arrays}, np.asarray(fill).dtype)
     if kind.kind == "f" and any(a.dtype.kind in "iu" and (a > 2**53).any() for a in arrays):
         kind = np.dtype(object)  # Floats would round those integers.
-    whole = np.full((len(arrays), *np.max([array.shape for array in arrays], axis=0)), fill, kind)
-    for member, array in zip(whole, arrays, strict=True):
-        member[tuple(map(slice, array.shape))] = array
+    shapes = np.array([array.shape for array in arrays])
+    whole = np.full((len(arrays), *shapes.max(axis=0)), fill, kind)
+    is_own = np.arange(whole.shape[1]) < shapes[:, :1]
+    if whole.ndim == 3:
+        is_own = is_own[:, :, None] & (np.arange(whole.shape[2]) < shapes[:, 1:, None])
+    whole[is_own] = np.concatenate(arrays, axis=None, dtype=kind)
     return whole
 
 
@@ -136,10 +148,11 @@ def _lines(pairs: Any, finders: Sequence[Callable[[object], int]], name: str) ->
 
 def _finder(labels: Sequence[object] | None, count: int, side: str) -> Callable[[object], int]:
     """A line goes by its label. Unless some labels are numbers, it may go by its position too."""
-    lines: dict[object, int | None] = {}
-    for line, label in enumerate(labels or ()):
-        lines[label] = None if label in lines else line
-    takes_positions = not any(isinstance(label, numbers.Number) for label in lines)
+    names = tuple(labels or ())
+    lines: dict[object, int | None] = dict(zip(names, itertools.count()))
+    if len(lines) < len(names):
+        lines.update((name, None) for name, times in Counter(names).items() if times > 1)
+    takes_positions = not any(issubclass(kind, numbers.Number) for kind in set(map(type, names)))
 
     def find(name: object) -> int:
         if name is None or name is np.ma.masked:

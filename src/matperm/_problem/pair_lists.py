@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -38,8 +39,8 @@ def pairs_of_graph(
     # A set's order would differ from one process to the next.
     nodes = list(graph if isinstance(rows, Set) else chosen | dict.fromkeys(graph))
     number = {node: place for place, node in enumerate(nodes)}
-    edges = list(graph.edges(data=True))
-    one, other = np.array([(number[u], number[v]) for u, v, _ in edges], int).reshape(-1, 2).T
+    edges = list(iter(graph.edges(data=True)))  # Asked for its length, a view runs twice.
+    one, other = (np.array([number[edge[end]] for edge in edges], int) for end in (0, 1))
     if graph.is_directed() and (both := np.intersect1d(one, other)).size:
         raise WeightsError(
             f"edges both enter and leave node {nodes[both[0]]!r}; for matchings pass "
@@ -57,21 +58,22 @@ def pairs_of_graph(
         raise WeightsError(f"no edge has the attribute {weight!r}; for weights of 1, give None")
     line = np.where(is_row, is_row.cumsum(), (~is_row).cumsum()) - 1
     ends = np.where(is_row[one], [line[one], line[other]], [line[other], line[one]])
-    given = real_array([data.get(weight, int(not log)) for *_, data in edges], "the weights", log)
-    totals: dict[tuple[int, ...], Any] = {}
-    for pair, value, edge in zip(
-        zip(*ends.tolist(), strict=True), given[0].tolist(), edges, strict=True
-    ):
-        if not (value < math.inf and (log or value >= 0)):
-            rule = "below infinity" if log else "finite and nonnegative"
-            raise WeightsError(f"edge {edge[:2]!r} has weight {value}; weights must be {rule}")
-        if pair in totals:  # A matching may take any one of several parallel edges.
-            value = np.logaddexp(totals[pair], value) if log else totals[pair] + value
-        totals[pair] = value
-    row_of, col_of = np.array(list(totals), int).reshape(-1, 2).T
+    given = [data.get(weight, int(not log)) for _, _, data in edges]
+    values = real_array(given, "the weights", log)[0]
+    if not (is_valid := (values < math.inf) & (log | (values >= 0))).all():
+        at, rule = is_valid.argmin(), "below infinity" if log else "finite and nonnegative"
+        edge = edges[at][:2]
+        raise WeightsError(f"edge {edge!r} has weight {values[at]}; weights must be {rule}")
+    if graph.is_multigraph():  # A matching may take any one of several parallel edges.
+        totals: dict[tuple[int, ...], Any] = {}
+        add = np.logaddexp if log else operator.add
+        for pair, value in zip(map(tuple, ends.T.tolist()), values.tolist(), strict=True):
+            totals[pair] = add(totals[pair], value) if pair in totals else value
+        ends = np.array(list(totals), int).reshape(-1, 2).T
+        values = real_array(list(totals.values()), "the weights", log)[0]
     row_labels, col_labels = (list(itertools.compress(nodes, side)) for side in (is_row, ~is_row))
     shape = len(row_labels), len(col_labels)
-    return PairList(row_of, col_of, list(totals.values()), shape, row_labels, col_labels)
+    return PairList(ends[0], ends[1], values, shape, row_labels, col_labels)
 
 
 def _default_rows(graph: Any, one: NDArray[Any], other: NDArray[Any]) -> NDArray[np.bool_]:
@@ -90,7 +92,7 @@ def pairs_of_frame(
 ) -> PairList:
     """``names`` are the headings of the rows, the columns and the weights."""
     (rows, row_labels), (cols, col_labels) = (
-        _numbered(list(_column(frame, name)), name, given)
+        _numbered(_column(frame, name), name, given)
         for name, given in zip(names[:2], labels, strict=True)
     )
     if names[2] is None:
@@ -117,19 +119,21 @@ def _column(frame: Any, name: object) -> Any:
 
 
 def _numbered(
-    cells: list[Any], name: object, labels: Sequence[object] | None
+    column: Any, name: object, labels: Sequence[object] | None
 ) -> tuple[NDArray[np.int64], list[object]]:
     """Each cell's line, and the lines' labels: those given, or else the cells' as they appear."""
+    # Pandas lists its cells far faster than it iterates over them.
+    cells = column.to_list() if hasattr(column, "to_list") else list(column)
     lines = list(dict.fromkeys(cells) if labels is None else labels)
-    for label in lines:
-        # NaN and NaT differ from themselves, and comparing pandas's NA gives no bool.
-        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
-            raise WeightsError(f"column {name!r} has a missing value; drop or fill those lines")
-    number = {label: line for line, label in enumerate(lines)}
+    number = dict(zip(lines, itertools.count()))
+    # NaN and NaT differ from themselves, and comparing pandas's NA gives no bool.
+    same = list(map(operator.eq, lines, lines))
+    if None in number or not set(map(type, same)) <= {bool, np.bool_} or not all(same):
+        raise WeightsError(f"column {name!r} has a missing value; drop or fill those lines")
     if len(number) < len(lines):
         raise WeightsError(f"the labels for column {name!r} repeat")
     try:
-        return np.array([number[cell] for cell in cells], np.int64), lines
+        return np.fromiter(map(number.__getitem__, cells), np.int64, len(cells)), lines
     except KeyError as error:
         raise WeightsError(
             f"column {name!r} holds {error}, which is not among its labels"
