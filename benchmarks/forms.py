@@ -48,6 +48,19 @@ def staircase(rng: Generator, n: int) -> np.ndarray:
     return np.triu(np.tril(np.ones((n, n)), 1 + n // 10), -1 - n // 20)
 
 
+def planar(rng: Generator, n: int) -> sparse.csr_array:
+    """A weighted board of about n rows, half as long again as it is wide."""
+    width = 2 * round(np.sqrt(n / 3))
+    board = families.board(width, round(2 * n / width))
+    board.data *= rng.random(board.nnz) + 0.5
+    return board
+
+
+def few_zeros(rng: Generator, n: int) -> np.ndarray:
+    """Ones, less two random permutations."""
+    return 1 - families.regular(rng, n, 2).toarray()
+
+
 FORMS = {
     "dense": Form(families.uniform, (6, 100, 1000)),
     "log": Form(lambda rng, n: Weights(3 * rng.standard_normal((n, n)), log=True), (6, 100, 1000)),
@@ -68,4 +81,6 @@ FORMS = {
     "ties": Form(lambda rng, n: np.ones((n, n)), (6, 100, 1000)),
     "rank one": Form(lambda rng, n: np.outer(rng.random(n), rng.random(n)), (6, 100, 1000)),
     "staircase": Form(staircase, (10, 100, 1000)),
+    "planar": Form(planar, (12, 1000, 10_000)),
+    "few zeros": Form(few_zeros, (6, 100, 1000)),
 }
