@@ -141,10 +141,16 @@ def send_first(
 def add_up(graph: Graph, messages: Messages) -> None:
     """Recompute ``below`` and ``whole`` after ``upward`` or ``above`` was changed."""
     clear(messages.below)
-    for node in range(graph.edge_start.size - 1):
-        send_upward(graph, messages, graph.edge_start[node], graph.edge_start[node + 1])
+    send_again(graph, messages, all_nodes(graph))
     for index in range(messages.whole.size):
         messages.whole[index] = messages.above[index] + messages.below[index]
+
+
+@hot_kernel
+def send_again(graph: Graph, messages: Messages, nodes: Span) -> None:
+    """Add these nodes' upward messages to ``below``."""
+    for node in range(*nodes):
+        send_upward(graph, messages, graph.edge_start[node], graph.edge_start[node + 1])
 
 
 class Steps(NamedTuple):
