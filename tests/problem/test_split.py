@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching
 
 from benchmarks import families
 from matperm import Weights
-from matperm._algorithms.assignment.best import best_assignment, scale
+from matperm._algorithms.assignment.best import best_assignment, find_assignment, scale
 from matperm._algorithms.split import split
-from matperm._problem.blocks import block_at, slot_count, slot_range
+from matperm._problem.blocks import FREE, block_at, slot_count, slot_range
+from matperm._problem.matching import match_rows
 from matperm._problem.problem import problem_of
+from matperm._problem.split import BadEntry
+from matperm._runtime.work import Runner
 from tests.brute_force import assignments, enumerate_logs, logs_of, random_problem
 
 
@@ -101,6 +104,93 @@ def test_a_tied_expander_gets_an_assignment_that_its_duals_prove_best(levels):
     assert np.unique(best.col_of_row).size == is_chosen.sum() == best.col_of_row.size
     assert scale(block, best.scaling, scaled) == pytest.approx(block.logs[is_chosen].sum())
     assert scaled.max() == pytest.approx(1, abs=1e-10)
+
+
+def nearly_square(rng, shape, **unmatched):
+    return Weights(families.particles(rng, max(shape))[: shape[0], : shape[1]], **unmatched)
+
+
+def some_optional(rng, size):
+    return rng.random(size) * (rng.random(size) < 0.5)
+
+
+LARGE_BLOCKS = {
+    "dense": lambda rng: Weights(families.heavy(rng, 600)),
+    "dense with zeros": lambda rng: Weights(rng.random((600, 600)).round(1)),
+    "wide": lambda rng: Weights(rng.random((400, 700))),
+    "tall": lambda rng: Weights(rng.random((700, 400))),
+    "wide product": lambda rng: Weights(np.outer(rng.random(450), rng.random(460)), log=True),
+    "tall product": lambda rng: Weights(np.outer(rng.random(460), rng.random(450)), log=True),
+    "particles": lambda rng: Weights(families.particles(rng, 40_000, 0.5)),
+    "sparse and tall": lambda rng: nearly_square(rng, (3000, 2900)),
+    "optional": lambda rng: nearly_square(rng, (3000, 3000), unmatched_rows=0.3, unmatched_cols=1),
+    "seldom missed": lambda rng: nearly_square(
+        rng, (3000, 3000), unmatched_rows=1e-9, unmatched_cols=1e-9
+    ),
+    "partly optional": lambda rng: nearly_square(
+        rng,
+        (3000, 3000),
+        unmatched_rows=some_optional(rng, 3000),
+        unmatched_cols=some_optional(rng, 3000),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_BLOCKS)
+def test_duals_prove_a_large_assignment_best_and_threads_change_no_bit(name):
+    problem, found = problem_of(LARGE_BLOCKS[name](np.random.default_rng(0))), []
+    for runner in (Runner(1), Runner(3)):
+        blocks = split(problem, False, runner)
+        block = block_at(blocks, blocks.spans["n_entries"].argmax())
+        found.append((block, best := best_assignment(block, runner)))
+    np.testing.assert_equal(*found)
+    np.testing.assert_equal(find_assignment(block, np.zeros(1, np.int32)), best)
+    is_chosen = block.cols == np.repeat(best.col_of_row, np.diff(block.row_start))
+    takers = np.bincount(block.cols[is_chosen], minlength=block.col_unmatched.size)
+    assert takers.max() == 1
+    is_used = np.r_[is_chosen, best.col_of_row == FREE, takers == 0]
+    scale(block, best.scaling, scaled := np.empty(slot_count(block)))
+    assert scaled.max() == pytest.approx(1, abs=1e-10)
+    assert scaled[is_used].min() == pytest.approx(1, abs=1e-10)
+    assert is_used[: block.logs.size + block.row_unmatched.size].sum() == best.col_of_row.size
+
+
+@pytest.mark.parametrize("log", [-30, -1e9, -1e30])
+def test_a_low_unmatched_weight_that_is_not_used_costs_no_digits(log):
+    logs = np.random.default_rng(0).normal(size=(30, 30))
+    block = block_at(blocks_of(logs, np.full(30, log), np.full(30, log)), 0)
+    optimum = logs[linear_sum_assignment(logs, maximize=True)].sum()
+    taken_out = scale(block, best_assignment(block).scaling, np.empty(slot_count(block)))
+    assert taken_out == pytest.approx(optimum, abs=1e-11)
+
+
+def test_a_bad_entry_is_found_by_any_thread():
+    weights = np.ones((700, 700))
+    weights[600, 5] = -1
+    with pytest.raises(BadEntry):
+        split(problem_of(Weights(weights)), False, Runner(2))
+
+
+def matched(pattern):
+    """The number of pairs that the matching finds."""
+    owner, flag = np.full(pattern.shape[1], FREE, np.int32), np.zeros(1, np.int32)
+    row_start, cols = pattern.indptr.astype(np.int32), pattern.indices.astype(np.int32)
+    left, taken = match_rows(row_start, cols, owner, flag), np.flatnonzero(owner != FREE)
+    assert pattern[owner[taken], taken].all()
+    assert np.unique(owner[taken]).size == taken.size == pattern.shape[0] - left
+    return taken.size
+
+
+@pytest.mark.parametrize("shape", [(1500, 1500), (1000, 1500), (1500, 1000)])
+@pytest.mark.parametrize("degree", [1, 2.7, 8])
+def test_the_matching_is_as_large_as_scipys(shape, degree):
+    pattern = sparse.csr_array(np.random.default_rng(0).random(shape) < degree / 1500)
+    assert matched(pattern) == np.count_nonzero(maximum_bipartite_matching(pattern) >= 0)
+
+
+def test_the_matching_finds_the_long_paths_of_a_shuffled_board():
+    rows, cols = np.random.default_rng(0).permuted(np.tile(np.arange(5000), (2, 1)), axis=1)
+    assert matched(families.board(100, 100)[rows][:, cols]) == 5000
 
 
 def test_layered_graph_does_not_trap_the_matching():

@@ -14,7 +14,7 @@ from matperm._algorithms.bethe.newton import step
 from matperm._algorithms.split import split
 from matperm._kernels.interrupts import Abandonment, run_watching
 from matperm._problem.blocks import FREE
-from matperm._problem.dulmage_mendelsohn import match_rows
+from matperm._problem.matching import match_rows
 from matperm._problem.problem import problem_of
 
 

@@ -68,7 +68,7 @@ class OpenBlock:
     @once
     def assignment(self) -> Assignment:
         """A best assignment, and the scaling that its duals give."""
-        best = best_assignment(self.block)
+        best = best_assignment(self.block, self.runner)
         return best if self.joined is None else best._replace(col_of_row=self.joined)
 
     @once

@@ -25,6 +25,7 @@ from matperm._problem.blocks import (
 from matperm._problem.dulmage_mendelsohn import decompose
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._problem.split import find_blocks
+from matperm._runtime.work import SERIAL, Runner
 
 # Logs up to this size keep about six digits after the point.
 _HUGE_LOG = 1e10
@@ -32,9 +33,9 @@ _HUGE_LOG = 1e10
 _BITS_PER_PASS = 28
 
 
-def split(problem: Problem, keep_diagonal: bool = False) -> Blocks:
+def split(problem: Problem, keep_diagonal: bool = False, runner: Runner = SERIAL) -> Blocks:
     """With ``keep_diagonal``, blocks are merged until row i and column i share one."""
-    blocks = find_blocks(problem, keep_diagonal)
+    blocks = find_blocks(problem, keep_diagonal, runner)
     if has_huge_logs(problem):
         watching_flag(blocks.logs.size >= FEWEST_SLOTS_FOR_LONG_STEPS, _take_out_huge_logs, blocks)
     return blocks

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from matperm._algorithms.assignment.best import best_assignment
 from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.annealing import integrate
@@ -29,10 +30,11 @@ from matperm._errors import InfeasibleError
 from matperm._kernels import build, cache, first_calls, workers
 from matperm._kernels.arrays import Floats
 from matperm._planning.methods import Auto, Bethe, Estimate
+from matperm._problem.blocks import block_at, square_up
 from matperm._problem.problem import problem_of
 from matperm._problem.split import find_blocks
 from matperm._problem.weights import Weights
-from matperm._runtime.work import SERIAL
+from matperm._runtime.work import SERIAL, Runner
 
 
 def precompile() -> None:
@@ -158,6 +160,10 @@ def _counts() -> None:
 
 def _best() -> None:
     best(_dense(4, 4), 2)
+    # Python itself shares out the passes over a large block, and poses it in another form.
+    large = block_at(find_blocks(problem_of(Weights(_dense(500, 400))), False, Runner(2)), 0)
+    best_assignment(large)
+    square_up(large)
 
 
 # The longest come first, so that the processes finish together.

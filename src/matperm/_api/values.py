@@ -163,7 +163,7 @@ class _Solver(NamedTuple):
                 return totals, None
             members = np.flatnonzero(totals.records["kind"] == 0)
             piece = piece.members(members)
-        blocks = split(piece, keeps_diagonal)
+        blocks = split(piece, keeps_diagonal, runner)
         answers = _answer_quickly(quick, blocks, marginals, runner)
         if open_indices(answers):
             members = np.arange(count) if members is None else members

@@ -10,11 +10,17 @@ from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.containers import counts_to_cursors
 from matperm._kernels.lanes import WIDTH, Lanes, gather, load
+from matperm._runtime.work import Runner
 
 # The partner of a line that is not assigned.
 FREE = -1
 # On a block this large, one assignment or one factorisation can keep Ctrl-C waiting for a second.
 FEWEST_SLOTS_FOR_LONG_STEPS = 100_000
+# A smaller part of a pass over the entries is over before another thread has woken.
+_FEWEST_ENTRIES_PER_PART = 100_000
+_PARTS_PER_THREAD = 2
+# The cache holds a line from each of this many rows of a dense matrix.
+_ROWS_PER_TILE = 64
 
 
 class Block(NamedTuple):
@@ -102,17 +108,10 @@ def is_partial(block: Block) -> bool:
     return optional > 0 or block.row_unmatched.size != block.col_unmatched.size
 
 
-class Square(NamedTuple):
-    """Any block as a square matrix in CSR form, so that matching algorithms need no partial case.
-
-    A partial block A with unmatched weights u and v becomes ``[[A, diag(u²)], [diag(v²), Aᵀ]]``.
-    An assignment of that is two partial assignments of A that cover the same lines. So an entry is
-    usable in one exactly when it is in the other, and the best assignments agree.
-    """
-
-    row_start: Indices
-    cols: Indices
-    logs: Floats
+@hot
+def entries_of(row_start: Indices, row: Any) -> range:
+    """A row's entries. They are unsigned, which spares every use a test for a negative index."""
+    return range(np.uint64(row_start[np.uint32(row)]), np.uint64(row_start[np.uint32(row + 1)]))
 
 
 @hot
@@ -131,51 +130,89 @@ def at_cols(by_col: Floats, cols: Indices, entry: int, stop: int) -> Lanes:
 
 
 @jitable
-def square_up(block: Block) -> Square:
-    if not is_partial(block):
-        return Square(block.row_start, block.cols, block.logs)
-    size = block.row_unmatched.size + block.col_unmatched.size
-    room = 2 * block.logs.size + size
-    square = Square(
-        np.empty(size + 2, np.int32), np.empty(room, np.int32), np.empty(room, np.float64)
-    )
-    _mirror(block, square)
-    return Square(square.row_start[: size + 1], square.cols, square.logs)
+def transposed(block: Block) -> Block:
+    n_cols, size = block.col_unmatched.size, block.logs.size
+    row_start, lines = np.empty(n_cols + 2, np.int32), (block.col_unmatched, block.row_unmatched)
+    turned = Block(row_start, np.empty(size, np.int32), np.empty(size, np.float64), *lines)
+    _transpose(block, turned)
+    return Block(row_start[: n_cols + 1], turned.cols, turned.logs, *lines)
 
 
 @hot_kernel
-def _mirror(block: Block, square: Square) -> None:
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    cursor = square.row_start
-    cursor[0] = cursor[1] = 0
-    for row in range(n_rows):
-        stored = block.row_start[row + 1] - block.row_start[row]
-        cursor[row + 2] = stored + (block.row_unmatched[row] > -np.inf)
-    for col in range(n_cols):
-        cursor[n_rows + col + 2] = block.col_unmatched[col] > -np.inf
+def _transpose(block: Block, turned: Block) -> None:
+    n_rows, n_cols, cursor = block.row_unmatched.size, block.col_unmatched.size, turned.row_start
+    if block.logs.size == n_rows * n_cols:
+        for col in range(n_cols + 1):
+            cursor[col] = col * n_rows
+        for first in range(0, n_rows, _ROWS_PER_TILE):
+            for col in range(n_cols):
+                for row in range(first, min(first + _ROWS_PER_TILE, n_rows)):
+                    to = np.uint32(col * n_rows + row)
+                    turned.cols[to], turned.logs[to] = (
+                        row,
+                        block.logs[np.uint32(row * n_cols + col)],
+                    )
+        return
+    for col in range(cursor.size):
+        cursor[col] = 0
     for col in block.cols:
-        cursor[n_rows + col + 2] += 1
+        cursor[np.uint32(col + 2)] += 1
     counts_to_cursors(cursor)
-    for col in range(n_cols):
-        _append(square, n_rows + col, col, 2 * block.col_unmatched[col])
     for row in range(n_rows):
-        start, stop, first = block.row_start[row], block.row_start[row + 1], cursor[row + 1]
-        cols, logs = block.cols[start:stop], block.logs[start:stop]
+        for entry in entries_of(block.row_start, row):
+            to = np.uint32(cursor[np.uint32(block.cols[entry] + 1)])
+            cursor[np.uint32(block.cols[entry] + 1)] += 1
+            turned.cols[to], turned.logs[to] = row, block.logs[entry]
+
+
+@jitable
+def square_up(block: Block) -> Block:
+    """Any block as a square one in which every line must be assigned.
+
+    A partial block A with unmatched weights u and v becomes ``[[A, diag(u²)], [diag(v²), Aᵀ]]``.
+    An assignment of that is two partial assignments of A that cover the same lines. So an entry is
+    usable in one exactly when it is in the other, and the best assignments agree.
+    """
+    if not is_partial(block):
+        return block
+    size = block.row_unmatched.size + block.col_unmatched.size
+    room, never = 2 * block.logs.size + size, np.empty(size, np.float64)
+    square = Block(
+        np.empty(size + 1, np.int32), np.empty(room, np.int32), np.empty(room), never, never
+    )
+    _mirror(block, transposed(block), square)
+    stop = square.row_start[size]
+    return Block(square.row_start, square.cols[:stop], square.logs[:stop], never, never)
+
+
+@hot_kernel
+def _mirror(block: Block, turned: Block, square: Block) -> None:
+    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
+    square.row_start[0] = to = 0
+    for line in range(n_rows + n_cols):
+        is_row = line < n_rows
+        half, row, shift = (block, line, 0) if is_row else (turned, line - n_rows, n_cols)
+        start, stop, alone = half.row_start[row], half.row_start[row + 1], half.row_unmatched[row]
+        is_optional = alone > -np.inf
+        if is_optional:
+            at = to + (stop - start) * is_row
+            square.cols[at], square.logs[at] = row + n_cols - shift, 2 * alone
+        first = to + (is_optional and not is_row)
+        cols, logs = half.cols[start:stop], half.logs[start:stop]
         to_cols, to_logs = square.cols[first:], square.logs[first:]
         for step in range(cols.size):
-            to_cols[step], to_logs[step] = cols[step], logs[step]
-        cursor[row + 1] += cols.size
-        _append(square, row, n_cols + row, 2 * block.row_unmatched[row])
-        for step in range(cols.size):
-            _append(square, n_rows + cols[step], n_cols + row, logs[step])
+            to_cols[step], to_logs[step] = cols[step] + shift, logs[step]
+        to += cols.size + is_optional
+        square.row_start[line + 1], square.row_unmatched[line] = to, -np.inf
 
 
-@hot
-def _append(square: Square, row: int, col: int, log: float) -> None:
-    if log > -np.inf:
-        entry = square.row_start[row + 1]
-        square.cols[entry], square.logs[entry] = col, log
-        square.row_start[row + 1] = entry + 1
+def row_parts(n_rows: int, n_entries: int, runner: Runner) -> list[tuple[int, int]]:
+    """Ranges of rows for threads to share, in a pass whose result does not depend on the cuts."""
+    count = n_entries // _FEWEST_ENTRIES_PER_PART
+    if count < 2 or (threads := runner.threads) == 1:
+        return [(0, n_rows)]
+    count = min(count, _PARTS_PER_THREAD * threads)
+    return [(n_rows * part // count, n_rows * (part + 1) // count) for part in range(count)]
 
 
 def rows_of_entries(block: Block) -> Indices:

@@ -13,105 +13,54 @@ from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, root_of
 from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_range, square_up
+from matperm._problem.matching import match_rows
 
 # The block number of a line that has the same partner, or none, in every assignment.
 _FORCED = -1
 
 
 @kernel
-def match_rows(row_start: Indices, cols: Indices, owner: Indices, abandoned: Indices) -> int:
-    """Give as many rows as possible a column each; return how many are left without.
-
-    ``owner`` is each column's row or FREE, and its matching is extended in place. This is Pothen
-    and Fan's search, with look-ahead and alternating direction. A phase visits each column at most
-    once, so it takes linear time even on a layered graph with exponentially many paths.
-    """
-    n_rows = row_start.size - 1
-    waiting, path, via = filled(n_rows, 0), filled(n_rows, 0), filled(n_rows, 0)
-    looked, tried, seen = filled(n_rows, 0), filled(n_rows, 0), filled(owner.size, 0)
-    for row in owner:
-        if row != FREE:
-            waiting[row] = FREE
-    n_waiting = phase = 0
-    for row in range(n_rows):
-        looked[row] = row_start[row]
-        if waiting[row] != FREE:
-            waiting[n_waiting] = row
-            n_waiting += 1
-    while True:
-        phase += 1
-        still_waiting = 0
-        for root in waiting[:n_waiting]:
-            depth = 0
-            path[0], tried[0] = root, 0
-            while depth >= 0:
-                if abandoned[0]:
-                    return n_waiting
-                row = path[depth]
-                start, stop = row_start[row], row_start[row + 1]
-                while looked[row] < stop and owner[cols[looked[row]]] != FREE:
-                    looked[row] += 1
-                if looked[row] < stop:
-                    via[depth] = cols[looked[row]]
-                    break
-                step, col = tried[depth], FREE
-                while step < stop - start and col == FREE:
-                    candidate = cols[start + step if phase % 2 else stop - 1 - step]
-                    step += 1
-                    if seen[candidate] != phase:
-                        col = candidate
-                if col == FREE:
-                    depth -= 1
-                else:
-                    seen[col], tried[depth], via[depth] = phase, step, col
-                    depth += 1
-                    path[depth], tried[depth] = owner[col], 0
-            for level in range(depth + 1):
-                owner[via[level]] = path[level]
-            if depth < 0:
-                waiting[still_waiting] = root
-                still_waiting += 1
-        if still_waiting == 0 or still_waiting == n_waiting:
-            return still_waiting
-        n_waiting = still_waiting
-
-
-@kernel
 def _strong_components(
     row_start: Indices, cols: Indices, owner: Indices, abandoned: Indices
 ) -> Indices:
-    """Label the rows of a matched square matrix by Tarjan's method; a label is one of its rows.
+    """Label the columns of a matched square matrix by Tarjan's method; a label is one of them.
 
-    An entry lies in some assignment exactly when its row and its column's owner share a label.
+    An entry lies in some assignment exactly when its column and its row's own column share a label.
     """
     size = owner.size
-    label, arrival, lowest = filled(size, FREE), filled(size, FREE), filled(size, 0)
-    path, resume, unlabelled = filled(size, 0), filled(size, 0), filled(size, 0)
-    clock = n_unlabelled = 0
+    label, mark, unlabelled = filled(size, 0), filled(size, FREE), filled(size, 0)
+    # A step of the search waits for memory, so what it needs of a column is put side by side.
+    entries, path = np.empty((size, 2), np.int32), np.empty((size, 4), np.int32)
+    for col in range(size):
+        entries[col, 0], entries[col, 1] = row_start[owner[col]], row_start[owner[col] + 1]
+    n_unlabelled = entry = stop = arrival = low = np.int64(0)
     for root in range(size):
-        depth = 0 if arrival[root] == FREE else -1
-        path[0] = root
-        while depth >= 0 and not abandoned[0]:
-            row = path[depth]
-            if arrival[row] == FREE:
-                arrival[row], lowest[row], resume[row] = clock, clock, row_start[row]
-                unlabelled[n_unlabelled] = row
-                clock, n_unlabelled = clock + 1, n_unlabelled + 1
-            entry, stop, low = resume[row], row_start[row + 1], lowest[row]
-            while entry < stop and arrival[owner[cols[entry]]] != FREE:
-                reached = lowest[owner[cols[entry]]]
-                low = reached if reached < low else low
-                entry += 1
-            resume[row], lowest[row] = entry, low
+        depth, col = 0, np.int64(root)
+        while mark[root] != size and not abandoned[0]:
+            if col != FREE:
+                # A column's mark is its place among the unlabelled.
+                arrival = low = np.int64(n_unlabelled)
+                entry, stop = np.int64(entries[col, 0]), np.int64(entries[col, 1])
+                mark[col], unlabelled[arrival] = arrival, col
+                n_unlabelled += 1
+            while entry < stop:
+                reached = mark[np.uint32(cols[np.uint32(entry)])]
+                if reached == FREE:
+                    break
+                low, entry = min(low, reached), entry + 1
             if entry < stop:
-                depth += 1
-                path[depth] = owner[cols[entry]]
+                path[depth, 0], path[depth, 1] = entry + 1, stop
+                path[depth, 2], path[depth, 3] = arrival, low
+                depth, col = depth + 1, np.int64(cols[entry])
                 continue
-            depth -= 1
-            while low == arrival[row] and label[row] == FREE:
-                n_unlabelled -= 1
-                # A finished row gets the highest mark, so that it lowers no other row's.
-                label[unlabelled[n_unlabelled]], lowest[unlabelled[n_unlabelled]] = row, size
+            if low == arrival:
+                for place in range(arrival, n_unlabelled):
+                    # A finished column gets the highest mark, so that it lowers no other's.
+                    label[unlabelled[place]], mark[unlabelled[place]] = unlabelled[arrival], size
+                n_unlabelled = arrival
+            depth, col = max(depth - 1, 0), np.int64(FREE)
+            entry, stop = np.int64(path[depth, 0]), np.int64(path[depth, 1])
+            arrival, low = np.int64(path[depth, 2]), min(low, path[depth, 3])
     return label
 
 
@@ -130,13 +79,16 @@ def decompose(blocks: Blocks, index: int, keep_diagonal: bool, abandoned: Indice
     if abandoned[0]:
         return 0
     group = filled(n_rows + n_cols, 0)  # Rows, then columns
+    of_row = np.empty(size, np.int32)
+    for col in range(size):
+        of_row[owner[col]] = label[col]
     for row in range(n_rows):
-        group[row] = label[row]
-        if size > n_rows and label[row] != label[owner[n_cols + row]]:
+        group[row] = of_row[row]
+        if size > n_rows and of_row[row] != label[n_cols + row]:
             block.row_unmatched[row] = -np.inf
     for col in range(n_cols):
-        group[n_rows + col] = label[owner[col]]
-        if size > n_rows and label[n_rows + col] != label[owner[col]]:
+        group[n_rows + col] = label[col]
+        if size > n_rows and of_row[n_rows + col] != label[col]:
             block.col_unmatched[col] = -np.inf
     choices = filled(size, 0)
     if _is_one_group(group) and block.logs.size > 1:

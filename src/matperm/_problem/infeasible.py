@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from matperm._errors import InfeasibleError, option
 from matperm._kernels.interrupts import watching_flag
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE, Blocks
-from matperm._problem.dulmage_mendelsohn import match_rows
+from matperm._problem.matching import match_rows
 from matperm._problem.problem import MAX_LOG, member_name, problem_of
 from matperm._problem.weights import Weights
 

@@ -194,7 +194,7 @@ def test_marginals_set_aside_a_run_that_did_not_converge(monkeypatch):
 @pytest.mark.parametrize("seconds", [1e-4, 0.02])
 def test_all_algorithms_share_a_blocks_best_assignment(monkeypatch, seconds):
     calls, best = [], interface.best_assignment
-    monkeypatch.setattr(interface, "best_assignment", lambda b: calls.append(b) or best(b))
+    monkeypatch.setattr(interface, "best_assignment", lambda *a: calls.append(a) or best(*a))
     permanent(families.heavy(np.random.default_rng(0), 50), Auto(seconds=seconds), marginals=True)
     assert len(calls) == 1
 

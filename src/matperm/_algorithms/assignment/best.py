@@ -1,4 +1,4 @@
-"""A best assignment, by shortest augmenting paths (Jonker and Volgenant).
+"""A best assignment, by shortest augmenting paths, with an auction or phases where those are slow.
 
 Its duals scale a block so that no weight is above 1, and so weights of any size fit in floats.
 """
@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.assignment.auction import run_auction
 from matperm._algorithms.assignment.duals import (
     TIE,
     PrimalDual,
-    Shortlists,
     assign_greedily,
-    new_shortlists,
+    has_optional_cols,
+    is_run,
+    list_rows,
     new_state,
-    renew_shortlist,
-    run_auction,
-    shortlist_of,
+    reduce_columns,
 )
+from matperm._algorithms.assignment.paths import augment, new_search
 from matperm._algorithms.assignment.phases import augment_in_phases
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
-from matperm._kernels.containers import Heap, filled, new_heap, pop, push
 from matperm._kernels.elementary import exp
 from matperm._kernels.interrupts import watching_flag
 from matperm._kernels.lanes import WIDTH, load, store
@@ -29,15 +29,24 @@ from matperm._problem.blocks import (
     FEWEST_SLOTS_FOR_LONG_STEPS,
     FREE,
     Block,
-    Square,
-    at_cols,
+    entries_of,
+    row_parts,
     slot_count,
     square_up,
+    transposed,
 )
+from matperm._runtime.work import SERIAL, Runner
 
 # Once shortest paths have read this many shortlists, and this many more for each row, an auction
 # is the cheaper way on. Paths of length 0 are counted apart, since they call for phases instead.
-_PATIENCE, _PATIENCE_PER_ROW = 40_000, 8
+_PATIENCE, _PATIENCE_PER_ROW = 2000, 1
+# A partial block is this much more patient, since an auction needs its square form.
+_COST_OF_SQUARING = 32.0
+# The forms in which a block is solved. Only the last suits every block, and an auction.
+_AS_GIVEN, _TRANSPOSED, _SQUARE = range(3)
+# In the first two, duals start at the unmatched logs. Lower ones than this would round away ties.
+_LOWEST_START = -64.0
+_LOGS_PER_BATCH = 256
 
 
 class Scaling(NamedTuple):
@@ -54,155 +63,163 @@ class Assignment(NamedTuple):
     scaling: Scaling
 
 
-class _Search(NamedTuple):
-    """Dijkstra's state. Its items are the columns, and then each row's unlisted columns as one."""
+def best_assignment(block: Block, runner: Runner = SERIAL) -> Assignment:
+    """Among tied assignments it favours the diagonal. Kernels call ``find_assignment``.
 
-    heap: Heap
-    came_from: Indices
-    touched: Indices
+    A large block is solved from here, where threads can share the passes over its entries, and
+    NumPy puts the arrays on huge pages.
+    """
+    if slot_count(block) < FEWEST_SLOTS_FOR_LONG_STEPS:
+        return watching_flag(False, find_assignment, block)
+    best = _new_assignment(block)
+    for form in (_first_form(block), _SQUARE):
+        posed = _posed(block, form)
+        state = _started(posed, runner)
+        if watching_flag(True, _solve, posed, state):
+            break
+    _read_off(state, form, best)
+    return best
 
 
-def best_assignment(block: Block) -> Assignment:
-    """Among tied assignments it favours the diagonal. Kernels call ``find_assignment``."""
-    return watching_flag(slot_count(block) >= FEWEST_SLOTS_FOR_LONG_STEPS, find_assignment, block)
+def _started(block: Block, runner: Runner) -> PrimalDual:
+    state = new_state(block)
+    parts = row_parts(block.row_unmatched.size, block.logs.size, runner)
+    duals = np.empty((len(parts), state.col_dual.size))
+    runner.together(lambda k: reduce_columns(block, duals[k], *parts[k]), range(len(parts)))
+    duals.max(axis=0, out=state.col_dual)
+    runner.together(lambda part: list_rows(block, state, *part), parts)
+    return state
 
 
 @jitable
 def find_assignment(block: Block, abandoned: Indices) -> Assignment:
     """The result means nothing if the flag ``abandoned`` was set meanwhile."""
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    scaling = Scaling(np.empty(n_rows, np.float64), np.empty(n_cols, np.float64))
-    assignment = Assignment(np.empty(n_rows, np.int32), scaling)
-    _assign(square_up(block), assignment, new_shortlists(n_rows + n_cols), abandoned)
-    return assignment
+    best = _new_assignment(block)
+    assign(block, best, abandoned)
+    return best
 
 
 @kernel
-def _assign(
-    square: Square, assignment: Assignment, shortlists: Shortlists, abandoned: Indices
-) -> None:
-    n_rows, n_cols = assignment.scaling.rows.size, assignment.scaling.cols.size
-    state, size = new_state(square, shortlists), square.row_start.size - 1
-    search = _Search(new_heap(2 * size), filled(size, FREE), filled(2 * size, FREE))
-    _solve(square, state, search, abandoned)
-    # A partial block was solved beside its mirror image, and takes the mean of the two duals.
-    is_doubled = state.col_dual.size > n_rows
-    for row in range(n_rows):
-        col = state.col_of_row[row]
-        assignment.col_of_row[row] = col if col < n_cols else FREE
-        mirrored = state.col_dual[n_cols + row] if is_doubled else state.row_dual[row]
-        assignment.scaling.rows[row] = (state.row_dual[row] + mirrored) / 2
-    for col in range(n_cols):
-        mirrored = state.row_dual[n_rows + col] if is_doubled else state.col_dual[col]
-        assignment.scaling.cols[col] = (state.col_dual[col] + mirrored) / 2
+def assign(block: Block, best: Assignment, abandoned: Indices) -> None:
+    """As ``find_assignment``, into arrays that the caller has."""
+    for form in (_first_form(block), _SQUARE):
+        posed = _posed(block, form)
+        state, n_rows = new_state(posed), posed.row_unmatched.size
+        reduce_columns(posed, state.col_dual, 0, n_rows)
+        list_rows(posed, state, 0, n_rows)
+        if _solve(posed, state, abandoned):
+            _read_off(state, form, best)
+            return
 
 
 @jitable
-def _solve(square: Square, state: PrimalDual, search: _Search, abandoned: Indices) -> None:
-    size = state.col_dual.size
-    for patience in (float(_PATIENCE + _PATIENCE_PER_ROW * size), np.inf):
-        assign_greedily(square, state)
-        work, tied_work, n_paths, length = 0, 0, 0, 0.0
-        for row in range(size):
-            if abandoned[0]:
-                return
-            if state.col_of_row[row] != FREE or work > patience:
-                continue
-            reads, distance = _augment(square, state, search, row)
-            n_paths, length = n_paths + 1, length + distance
-            if distance > TIE:
-                work += reads
-            elif (tied_work := tied_work + reads) > _PATIENCE + (square.row_start[size] >> 3):
-                augment_in_phases(square, state, search.heap, abandoned)
-                tied_work = 0
-        if work <= patience:
-            return
-        run_auction(square, state, length / n_paths, abandoned)
+def _new_assignment(block: Block) -> Assignment:
+    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
+    scaling = Scaling(np.empty(n_rows, np.float64), np.empty(n_cols, np.float64))
+    return Assignment(np.empty(n_rows, np.int32), scaling)
 
 
-@hot
-def _augment(square: Square, state: PrimalDual, search: _Search, root: int) -> tuple[int, float]:
-    """Give ``root`` a column along the shortest augmenting path, and update the duals.
+@hot_kernel
+def _first_form(block: Block) -> int:
+    """If all of one side's lines are optional, paths from the other side are enough."""
+    for form, unmatched in ((_AS_GIVEN, block.col_unmatched), (_TRANSPOSED, block.row_unmatched)):
+        lowest = 0.0
+        for log in unmatched:
+            lowest = min(lowest, log)
+        if lowest >= _LOWEST_START:
+            return form
+    return _SQUARE
 
-    Return the work, in shortlists read, and the path's cost.
-    """
-    size, heap = state.col_dual.size, search.heap
-    col_dual, row_dual, row_of_col, distance = (
-        state.col_dual,
-        state.row_dual,
-        state.row_of_col,
-        heap.key,
-    )
-    n_touched = n_queued = work = 0
-    end, end_distance = FREE, np.inf
-    row, reached, is_whole_row = root, 0.0, False
-    while True:
-        base = row_dual[row] + (0.0 if row == root else distance[state.col_of_row[row]])
-        if is_whole_row:
-            cols, logs = square.cols, square.logs
-            places = range(np.int64(square.row_start[row]), np.int64(square.row_start[row + 1]))
-            renew_shortlist(square, state, row)
-            work += len(places) >> 3
-        else:
-            cols, logs, places = state.listed_cols, state.listed_logs, shortlist_of(square, row)
-            work += 1
-            unlisted = max(reached, base - state.unlisted_bound[row])
-            if unlisted < end_distance:
-                search.touched[n_touched] = size + row
-                n_touched += 1
-                n_queued = push(heap, n_queued, size + row, unlisted)
-        for place in places:
-            col = cols[place]
-            through = max(reached, base + col_dual[col] - logs[place])
-            if through < min(end_distance, distance[col]):
-                search.came_from[col] = row
-                if row_of_col[col] == FREE:
-                    end, end_distance = col, through
-                    continue
-                if distance[col] == np.inf:
-                    search.touched[n_touched] = col
-                    n_touched += 1
-                n_queued = push(heap, n_queued, col, through)
-        if n_queued == 0 or distance[heap.items[0]] >= end_distance - TIE:
-            break
-        item = pop(heap, n_queued)
-        n_queued -= 1
-        reached, is_whole_row = distance[item], item >= size
-        row = item - size if is_whole_row else row_of_col[item]
 
-    row_dual[root] -= end_distance
-    for item in search.touched[:n_touched]:
-        if item < size and distance[item] < end_distance - TIE:
-            col_dual[item] += end_distance - distance[item]
-            row_dual[row_of_col[item]] -= end_distance - distance[item]
-        distance[item] = np.inf
-    while end != FREE:
-        row = search.came_from[end]
-        row_of_col[end] = row
-        end, state.col_of_row[row] = state.col_of_row[row], end
-    return work, end_distance
+@jitable
+def _posed(block: Block, form: int) -> Block:
+    if form == _AS_GIVEN:
+        return block
+    return transposed(block) if form == _TRANSPOSED else square_up(block)
+
+
+@hot_kernel
+def _read_off(state: PrimalDual, form: int, best: Assignment) -> None:
+    """A block that was solved beside its mirror image takes the mean of the two duals."""
+    n_rows, n_cols = best.scaling.rows.size, best.scaling.cols.size
+    partner, of_rows, of_cols = state.col_of_row, state.row_dual, state.col_dual
+    if form == _TRANSPOSED:
+        partner, of_rows, of_cols = state.row_of_col, of_cols, of_rows
+    is_doubled = of_rows.size > n_rows
+    for row in range(n_rows):
+        best.col_of_row[row] = partner[row] if partner[row] < n_cols else FREE
+        mirrored = of_cols[n_cols + row] if is_doubled else of_rows[row]
+        best.scaling.rows[row] = (of_rows[row] + mirrored) / 2
+    for col in range(n_cols):
+        mirrored = of_rows[n_rows + col] if is_doubled else of_cols[col]
+        best.scaling.cols[col] = (of_cols[col] + mirrored) / 2
+
+
+@kernel
+def _solve(block: Block, state: PrimalDual, abandoned: Indices) -> bool:
+    """Return False if it gives up, which it does only where some columns are optional."""
+    search, size, is_square = new_search(block), state.row_dual.size, not has_optional_cols(block)
+    patience = (_PATIENCE + _PATIENCE_PER_ROW * size) * (1.0 if is_square else _COST_OF_SQUARING)
+    assign_greedily(block, state)
+    row = work = tied_work = n_paths = 0
+    last_length = total_length = 0.0
+    while row < size and not abandoned[0]:
+        if state.col_of_row[row] == FREE:
+            reads, length = augment(block, state, search, row)
+            n_paths, total_length = n_paths + 1, total_length + length
+            is_tie = is_square and (length <= TIE or abs(length - last_length) <= TIE)
+            work, tied_work = work + reads * (not is_tie), tied_work + reads * is_tie
+            last_length = length if length > TIE else last_length
+        row += 1
+        if tied_work > _PATIENCE + (block.logs.size >> 3):
+            augment_in_phases(block, state, search.heap, abandoned)
+            tied_work = 0
+        elif work > patience and row < size:
+            if not is_square:
+                return False
+            run_auction(block, state, 2 * total_length / n_paths, abandoned)
+            row, patience = 0, np.inf
+    return True
 
 
 @hot_kernel
 def scale(block: Block, scaling: Scaling, weights: Floats) -> float:
     """Write the scaled linear weight of each slot; return the log of the factor taken out."""
-    n_entries, n_rows = block.logs.size, block.row_unmatched.size
-    taken_out = 0.0
-    for row in range(n_rows):
-        start, stop = block.row_start[row], block.row_start[row + 1]
-        for entry in range(start, stop, WIDTH):
-            col_scale = at_cols(scaling.cols, block.cols, entry, stop)
-            logs = load(block.logs, entry, stop) - col_scale - scaling.rows[row]
-            store(exp(logs), weights, entry, stop)
-    slot = n_entries
+    slot, taken_out = block.logs.size, 0.0
+    scale_entries(block, scaling, weights, 0, scaling.rows.size)
     for unmatched, scales in (
         (block.row_unmatched, scaling.rows),
         (block.col_unmatched, scaling.cols),
     ):
-        for line in range(0, scales.size, WIDTH):
-            logs = load(unmatched, line, scales.size) - load(scales, line, scales.size)
-            store(exp(logs), weights, slot + line, slot + scales.size)
+        for line in range(scales.size):
+            weights[slot + line] = unmatched[line] - scales[line]
+            taken_out += scales[line]
         slot += scales.size
-        for log in scales:
-            taken_out += log
+    _exponentiate(weights, block.logs.size, slot)
     return taken_out
+
+
+@hot
+def scale_entries(block: Block, scaling: Scaling, weights: Floats, first: int, past: int) -> None:
+    """Short rows would leave lanes idle, so the logs of several wait for one exponentiation."""
+    done = np.int64(block.row_start[first])
+    for row in range(first, past):
+        start, stop, of_row = block.row_start[row], block.row_start[row + 1], scaling.rows[row]
+        if stop - start >= WIDTH and is_run(block, start, stop):
+            shift = block.cols[start] - start
+            for lane in range(start, stop, WIDTH):
+                of_cols = load(scaling.cols, lane + shift, stop + shift)
+                store(load(block.logs, lane, stop) - of_cols - of_row, weights, lane, stop)
+        else:
+            for entry in entries_of(block.row_start, row):
+                of_col = scaling.cols[np.uint32(block.cols[entry])]
+                weights[entry] = block.logs[entry] - of_col - of_row
+        if stop - done >= _LOGS_PER_BATCH or row == past - 1:
+            _exponentiate(weights, done, stop)
+            done = stop
+
+
+@hot
+def _exponentiate(logs: Floats, start: int, stop: int) -> None:
+    for lane in range(start, stop, WIDTH):
+        store(exp(load(logs, lane, stop)), logs, lane, stop)

@@ -9,12 +9,12 @@ from matperm._algorithms.assignment.duals import TIE, PrimalDual
 from matperm._kernels.arrays import Indices
 from matperm._kernels.compile import hot, jitable
 from matperm._kernels.containers import Heap, pop, push
-from matperm._problem.blocks import FREE, Square
-from matperm._problem.dulmage_mendelsohn import match_rows
+from matperm._problem.blocks import FREE, Block
+from matperm._problem.matching import match_rows
 
 
 @jitable
-def augment_in_phases(square: Square, state: PrimalDual, heap: Heap, abandoned: Indices) -> None:
+def augment_in_phases(square: Block, state: PrimalDual, heap: Heap, abandoned: Indices) -> None:
     """Go on while each phase assigns half of the free rows, so that there are few phases."""
     size = state.col_dual.size
     row_start, cols = np.empty(size + 1, np.int32), np.empty(square.row_start[size], np.int32)
@@ -33,7 +33,7 @@ def augment_in_phases(square: Square, state: PrimalDual, heap: Heap, abandoned: 
 
 @hot
 def _list_tight_entries(
-    square: Square, state: PrimalDual, row_start: Indices, cols: Indices
+    square: Block, state: PrimalDual, row_start: Indices, cols: Indices
 ) -> None:
     row_start[0] = count = 0
     for row in range(state.row_dual.size):
@@ -45,7 +45,7 @@ def _list_tight_entries(
 
 @hot
 def _tighten_shortest_paths(
-    square: Square, state: PrimalDual, heap: Heap, n_free: int, abandoned: Indices
+    square: Block, state: PrimalDual, heap: Heap, n_free: int, abandoned: Indices
 ) -> None:
     """Search from all free rows at once, and move the duals until each free column is reached."""
     size, distance = state.col_dual.size, heap.key

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.assignment.best import Assignment, Scaling, find_assignment
+from matperm._algorithms.assignment.best import Assignment, Scaling, assign
 from matperm._algorithms.assignment.murty import Ranked, rank_block
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, jitable, kernel
@@ -77,19 +77,17 @@ def _solve(block: Block, logs: Floats, best: Assignment, abandoned: Indices) -> 
             break
     factor = 2.0 ** max(0, -int(math.log2(size)))
     magnified = logs if factor > 1 else logs[:0]
-    _multiply(magnified, factor, magnified)
-    found = find_assignment(block, abandoned)
-    _multiply(magnified, 1 / factor, magnified)
-    for row in range(best.col_of_row.size):
-        best.col_of_row[row] = found.col_of_row[row]
-    _multiply(found.scaling.rows, 1 / factor, best.scaling.rows)
-    _multiply(found.scaling.cols, 1 / factor, best.scaling.cols)
+    _multiply(magnified, factor)
+    assign(block, best, abandoned)
+    _multiply(magnified, 1 / factor)
+    _multiply(best.scaling.rows, 1 / factor)
+    _multiply(best.scaling.cols, 1 / factor)
 
 
 @hot
-def _multiply(values: Floats, factor: float, products: Floats) -> None:
+def _multiply(values: Floats, factor: float) -> None:
     for index in range(values.size):
-        products[index] = factor * values[index]
+        values[index] *= factor
 
 
 @jitable

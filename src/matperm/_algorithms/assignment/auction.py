@@ -1,0 +1,193 @@
+"""Bertsekas's auction, which brings the columns' duals, its *prices*, near their final values.
+
+Shortest paths move duals one row at a time, which is slow when whole regions must move together.
+Bidding in coarse and then finer steps does that quickly, and leaves few rows for the paths.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.assignment.duals import TIE, PrimalDual, renew_shortlist, shortlist_of
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+from matperm._kernels.containers import filled, group_by
+from matperm._problem.blocks import FREE, Block
+
+# Each round divides the step (Bertsekas's ε) by this, down to this share of the first.
+_REFINEMENT = 4
+_FINEST = 2e-3
+# A round that needs more bids than this has too fine a step, which then doubles.
+_BIDS_PER_ROW = 64
+_MOST_ROUNDS = 40
+# A row whose second choice is masked by -1e30 must not bid that much: it would swamp all prices.
+_LARGEST_BID = 16
+# All prices rise by some steps in a round. So a row trusts its shortlist until its best choice is
+# this many steps below the bound on the others, which takes no account of that.
+_DRIFT = 8
+# The last rows of a round would cross the whole block, so one in this many may stay waiting.
+_ROWS_PER_STRAGGLER = 1 << 15
+
+
+class _Market(NamedTuple):
+    """The shortlists again, with rows and columns numbered so that neighbours share the cache."""
+
+    row_at: Indices  # Each bidder's row in the block
+    col_at: Indices  # Each lot's column
+    lot_of: Indices
+    lots: Indices  # Laid out as the shortlists are
+    logs: Floats
+    bound: Floats
+    price: Floats
+    holder: Indices
+    waiting: Indices  # The bidders that hold nothing
+
+
+@kernel
+def run_auction(block: Block, state: PrimalDual, step: float, abandoned: Indices) -> None:
+    """``step`` is a guess at how far the duals must move. No line of the block is optional."""
+    market, size, step = _new_market(block, state), state.col_dual.size, max(step, TIE)
+    finest = _FINEST * step
+    for _ in range(_MOST_ROUNDS):
+        n_waiting = _release(block, state, market, step)
+        is_settled = _bid(block, state, market, (n_waiting, step), abandoned)
+        step = step / _REFINEMENT if is_settled else 2 * step
+        if step < finest or abandoned[0]:
+            break
+    _release(block, state, market, TIE)
+    for line in range(size):
+        state.col_of_row[line] = state.row_of_col[line] = FREE
+    for lot in range(size):
+        if market.holder[lot] != FREE:
+            row, col = market.row_at[market.holder[lot]], market.col_at[lot]
+            state.col_of_row[row], state.row_of_col[col] = col, row
+
+
+@jitable
+def _new_market(block: Block, state: PrimalDual) -> _Market:
+    size = state.col_dual.size
+    col_at, lot_of, near = filled(size + 1, 0), filled(size, FREE), filled(size, 0)
+    _number_lots(state, col_at, lot_of, near)
+    market = _Market(
+        group_by(near, size)[1],
+        col_at,
+        lot_of,
+        np.empty(state.listed_cols.size, np.int32),
+        np.empty(state.listed_cols.size, np.float64),
+        np.empty(size, np.float64),
+        np.empty(size, np.float64),
+        filled(size, FREE),
+        near,
+    )
+    _open(state, market)
+    return market
+
+
+@hot
+def _number_lots(state: PrimalDual, col_at: Indices, lot_of: Indices, near: Indices) -> None:
+    """Go breadth first from a column to its holder's shortlist. Note a lot near each row."""
+    count = visited = 0
+    for root in range(lot_of.size):
+        if lot_of[root] == FREE:
+            col_at[count], lot_of[root] = root, count
+            count += 1
+        while visited < count < lot_of.size:
+            row = state.row_of_col[np.uint32(col_at[visited])]
+            visited += 1
+            if row != FREE:
+                for place in shortlist_of(state, row):
+                    col = np.uint32(state.listed_cols[place])
+                    is_new, col_at[np.uint32(count)] = lot_of[col] == FREE, col
+                    lot_of[col] = count if is_new else lot_of[col]
+                    count += is_new
+    for row in range(near.size):
+        near[row] = lot_of[state.listed_cols[row * state.width]]
+
+
+@hot
+def _open(state: PrimalDual, market: _Market) -> None:
+    for line in range(market.price.size):
+        market.price[line] = state.col_dual[market.col_at[line]]
+        _copy_shortlist(state, market, line)
+        col = state.col_of_row[market.row_at[line]]
+        if col != FREE:
+            market.holder[market.lot_of[col]] = line
+
+
+@hot
+def _copy_shortlist(state: PrimalDual, market: _Market, bidder: int) -> None:
+    row, to = market.row_at[bidder], np.uint64(bidder * state.width)
+    market.bound[bidder] = state.unlisted_bound[row]
+    for place in shortlist_of(state, row):
+        market.lots[to] = market.lot_of[np.uint32(state.listed_cols[place])]
+        market.logs[to] = state.listed_logs[place]
+        to += np.uint64(1)
+
+
+@hot_kernel
+def _renew(block: Block, state: PrimalDual, market: _Market, bidder: int) -> float:
+    best = renew_shortlist(block, state, market.row_at[bidder])
+    _copy_shortlist(state, market, bidder)
+    return best
+
+
+@hot_kernel
+def _release(block: Block, state: PrimalDual, market: _Market, slack: float) -> int:
+    """Set the rows' duals, and free each row that holds less than that by more than ``slack``.
+
+    Return how many are waiting.
+    """
+    n_waiting, held = 0, market.waiting
+    for bidder in range(held.size):
+        held[bidder] = FREE
+    for lot in range(held.size):
+        if market.holder[lot] != FREE:
+            held[market.holder[lot]] = lot
+    for bidder in range(held.size):
+        best = own = -np.inf
+        lot = held[bidder]
+        for place in shortlist_of(state, bidder):
+            reduced = market.logs[place] - market.price[np.uint32(market.lots[place])]
+            best, own = max(best, reduced), max(own, reduced if market.lots[place] == lot else own)
+        if best < market.bound[bidder]:
+            best = _renew(block, state, market, bidder)
+        state.row_dual[market.row_at[bidder]] = best
+        if own < best - slack:
+            market.waiting[n_waiting] = bidder
+            n_waiting += 1
+            if lot != FREE:
+                market.holder[lot] = FREE
+    return n_waiting
+
+
+@hot
+def _bid(
+    block: Block, state: PrimalDual, market: _Market, start: tuple[int, float], abandoned: Indices
+) -> bool:
+    """Let the waiting rows outbid the holders. Return whether that ended within the limit.
+
+    The rows take turns, so that the processor can work on several bids at once.
+    """
+    (n_waiting, step), price = start, market.price
+    bids = _BIDS_PER_ROW * price.size
+    while n_waiting > price.size // _ROWS_PER_STRAGGLER and bids > 0 and not abandoned[0]:
+        turns, bids, n_waiting = n_waiting, bids - n_waiting, 0
+        for turn in range(turns):
+            bidder: Any = market.waiting[turn]
+            best, second, chosen = -np.inf, -np.inf, np.uint64(0)
+            for place in shortlist_of(state, bidder):
+                reduced = market.logs[place] - price[np.uint32(market.lots[place])]
+                chosen = place if reduced > best else chosen
+                best, second = max(best, reduced), max(second, min(best, reduced))
+            unlisted = market.bound[np.uint32(bidder)] - _DRIFT * step
+            if best < unlisted:
+                _renew(block, state, market, bidder)
+            else:
+                # A bid of just the lead leaves the row's choice tight, and so spares it a path.
+                lot, lead = np.uint32(market.lots[chosen]), best - max(second, unlisted)
+                price[lot] += max(step, min(lead, _LARGEST_BID * step))
+                state.col_dual[np.uint32(market.col_at[lot])] = price[lot]
+                bidder, market.holder[lot] = market.holder[lot], bidder
+            market.waiting[np.uint32(n_waiting)] = bidder
+            n_waiting += bidder != FREE
+    return bool(bids > 0)
