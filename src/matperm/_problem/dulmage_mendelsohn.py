@@ -31,8 +31,8 @@ def _strong_components(
     label, mark, unlabelled = filled(size, 0), filled(size, FREE), filled(size, 0)
     # A step of the search waits for memory, so what it needs of a column is put side by side.
     entries, path = np.empty((size, 2), np.int32), np.empty((size, 4), np.int32)
-    for col in range(size):
-        entries[col, 0], entries[col, 1] = row_start[owner[col]], row_start[owner[col] + 1]
+    for held, row in enumerate(owner):
+        entries[held, 0], entries[held, 1] = row_start[row], row_start[row + 1]
     n_unlabelled = entry = stop = arrival = low = np.int64(0)
     for root in range(size):
         depth, col = 0, np.int64(root)

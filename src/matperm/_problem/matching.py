@@ -81,8 +81,8 @@ def _search_broadly(
 ) -> None:
     """Grow a tree from each waiting row, all in one queue. A tree stops at a vacant column."""
     row_start, cols, owner, waiting, marks = graph
-    for root in range(n_waiting):
-        tree[root] = root
+    for first in range(n_waiting):
+        tree[first] = first
     head, tail = 0, n_waiting
     while head < tail:
         node, head = np.uint32(head), head + 1

@@ -172,6 +172,11 @@ def test_dense_partial_blocks_take_few_sweeps(method, form, n):
     np.testing.assert_allclose(result.marginals.sum(axis=0) + result.unmatched_cols, 1, 1e-7)
 
 
+def test_low_unmatched_weights_on_both_sides_take_few_sweeps():
+    matrix = np.random.default_rng(0).random((200, 200))
+    assert permanent(Weights(matrix, unmatched_rows=1e-8, unmatched_cols=1e-8), "bethe").sweeps < 15
+
+
 @pytest.mark.parametrize("method", [Bethe(), ModifiedBethe(), ModifiedBethe(init="random", rng=0)])
 @pytest.mark.parametrize("n", [100, 300])
 def test_entries_that_underflow_count_as_absent(method, n):

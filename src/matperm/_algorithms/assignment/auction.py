@@ -174,7 +174,8 @@ def _bid(
         turns, bids, n_waiting = n_waiting, bids - n_waiting, 0
         for turn in range(turns):
             bidder: Any = market.waiting[turn]
-            best, second, chosen = -np.inf, -np.inf, np.uint64(0)
+            chosen: Any = np.uint64(0)
+            best = second = -np.inf
             for place in shortlist_of(state, bidder):
                 reduced = market.logs[place] - price[np.uint32(market.lots[place])]
                 chosen = place if reduced > best else chosen

@@ -121,14 +121,11 @@ def _new_assignment(block: Block) -> Assignment:
 
 @hot_kernel
 def _first_form(block: Block) -> int:
-    """If all of one side's lines are optional, paths from the other side are enough."""
-    for form, unmatched in ((_AS_GIVEN, block.col_unmatched), (_TRANSPOSED, block.row_unmatched)):
-        lowest = 0.0
-        for log in unmatched:
-            lowest = min(lowest, log)
-        if lowest >= _LOWEST_START:
-            return form
-    return _SQUARE
+    """If all the longer side's lines are optional, paths from the other side are enough."""
+    is_tall, lowest = block.row_unmatched.size > block.col_unmatched.size, 0.0
+    for log in block.row_unmatched if is_tall else block.col_unmatched:
+        lowest = min(lowest, log)
+    return _SQUARE if lowest < _LOWEST_START else _TRANSPOSED if is_tall else _AS_GIVEN
 
 
 @jitable
@@ -158,8 +155,8 @@ def _read_off(state: PrimalDual, form: int, best: Assignment) -> None:
 @kernel
 def _solve(block: Block, state: PrimalDual, abandoned: Indices) -> bool:
     """Return False if it gives up, which it does only where some columns are optional."""
-    search, size, is_square = new_search(block), state.row_dual.size, not has_optional_cols(block)
-    patience = (_PATIENCE + _PATIENCE_PER_ROW * size) * (1.0 if is_square else _COST_OF_SQUARING)
+    search, size, is_full = new_search(block), state.row_dual.size, not has_optional_cols(block)
+    patience = (_PATIENCE + _PATIENCE_PER_ROW * size) * (1.0 if is_full else _COST_OF_SQUARING)
     assign_greedily(block, state)
     row = work = tied_work = n_paths = 0
     last_length = total_length = 0.0
@@ -167,7 +164,7 @@ def _solve(block: Block, state: PrimalDual, abandoned: Indices) -> bool:
         if state.col_of_row[row] == FREE:
             reads, length = augment(block, state, search, row)
             n_paths, total_length = n_paths + 1, total_length + length
-            is_tie = is_square and (length <= TIE or abs(length - last_length) <= TIE)
+            is_tie = is_full and (length <= TIE or abs(length - last_length) <= TIE)
             work, tied_work = work + reads * (not is_tie), tied_work + reads * is_tie
             last_length = length if length > TIE else last_length
         row += 1
@@ -175,11 +172,28 @@ def _solve(block: Block, state: PrimalDual, abandoned: Indices) -> bool:
             augment_in_phases(block, state, search.heap, abandoned)
             tied_work = 0
         elif work > patience and row < size:
-            if not is_square:
+            if not is_full:
                 return False
             run_auction(block, state, 2 * total_length / n_paths, abandoned)
             row, patience = 0, np.inf
+    if not is_full and size == state.col_dual.size:
+        _centre(block, state)
     return True
+
+
+@hot
+def _centre(block: Block, state: PrimalDual) -> None:
+    """Share between the sides what the rows have to spare over their unmatched logs.
+
+    Otherwise the scaling would favour free columns, and iterations would start far from balance.
+    """
+    spare = np.inf
+    for row in range(state.row_dual.size):
+        spare = min(spare, state.row_dual[row] - block.row_unmatched[row])
+    shift = min(spare / 2, -_LOWEST_START) if spare > TIE else 0.0
+    for line in range(state.row_dual.size):
+        state.row_dual[line] -= shift
+        state.col_dual[line] += shift
 
 
 @hot_kernel
@@ -202,7 +216,7 @@ def scale(block: Block, scaling: Scaling, weights: Floats) -> float:
 @hot
 def scale_entries(block: Block, scaling: Scaling, weights: Floats, first: int, past: int) -> None:
     """Short rows would leave lanes idle, so the logs of several wait for one exponentiation."""
-    done = np.int64(block.row_start[first])
+    done = block.row_start[first]
     for row in range(first, past):
         start, stop, of_row = block.row_start[row], block.row_start[row + 1], scaling.rows[row]
         if stop - start >= WIDTH and is_run(block, start, stop):

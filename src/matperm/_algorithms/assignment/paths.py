@@ -42,7 +42,8 @@ def augment(block: Block, state: PrimalDual, search: Search, root: int) -> tuple
     n_cols, heap, distance = state.col_dual.size, search.heap, search.heap.key
     n_touched = n_queued = n_ready = n_taken = work = 0
     row: Any = root
-    last_row, end, length = root, FREE, np.inf
+    end: Any = FREE
+    last_row, length = root, np.inf
     reached, is_whole_row = 0.0, False
     while True:
         base = state.row_dual[np.uint32(row)]
@@ -50,7 +51,7 @@ def augment(block: Block, state: PrimalDual, search: Search, root: int) -> tuple
             base += 0.0 if row == root else distance[state.col_of_row[row]]
             cols, logs, places = block.cols, block.logs, entries_of(block.row_start, row)
             renew_shortlist(block, state, row)
-            work += np.int64(len(places)) >> 3
+            work += int(np.int64(len(places))) >> 3
         else:
             cols, logs, places = state.listed_cols, state.listed_logs, shortlist_of(state, row)
             base, work = base + reached, work + 1
@@ -63,7 +64,7 @@ def augment(block: Block, state: PrimalDual, search: Search, root: int) -> tuple
                 n_touched += 1
                 n_queued = push(heap, n_queued, n_cols + row, unlisted)
         for place in places:
-            col = np.uint32(cols[place])
+            col: Any = np.uint32(cols[place])
             through = base + state.col_dual[col] - logs[place]
             through = through if through > reached + TIE else reached
             if through >= min(length, distance[col]):
@@ -79,7 +80,7 @@ def augment(block: Block, state: PrimalDual, search: Search, root: int) -> tuple
                     search.ready[np.uint32(n_ready)], distance[col] = col, through
                     n_ready += 1
                     continue
-            n_queued = push(heap, n_queued, np.int64(col), through)
+            n_queued = push(heap, n_queued, int(np.int64(col)), through)
         if n_taken < n_ready and reached < length:
             item: Any = np.int64(search.ready[np.uint32(n_taken)])
             n_taken += 1
