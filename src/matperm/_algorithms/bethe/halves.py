@@ -12,10 +12,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import Graph
+from matperm._algorithms.bethe.graph import Graph, Span
 from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.sweep import (
-    Span,
     Steps,
     all_nodes,
     balancing_scales,

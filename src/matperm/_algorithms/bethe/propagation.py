@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from matperm._algorithms.answers import Answers, Kind
 from matperm._algorithms.assignment.best import find_assignment
-from matperm._algorithms.bethe.graph import Graph, by_slot, graph_of, marginals_of
+from matperm._algorithms.bethe.building import graph_of
+from matperm._algorithms.bethe.graph import Graph, by_slot, marginals_of
 from matperm._algorithms.bethe.halves import Halves
 from matperm._algorithms.bethe.messages import Messages, new_messages
 from matperm._algorithms.bethe.multigrid import (
@@ -63,7 +64,7 @@ def propagate(
         converged,
         progress.sweeps,
         progress.newton_work,
-        marginals_of(graph, believed) if marginals else None,
+        marginals_of(graph, believed, opened.runner) if marginals else None,
     )
 
 
@@ -78,7 +79,7 @@ class Propagation:
         self, opened: OpenBlock, settings: Settings, start: NDArray[Any] | None = None
     ) -> None:
         block, self.runner = opened.block, opened.runner
-        self.graph = graph = graph_of(block, opened.assignment, settings.joining)
+        self.graph = graph = graph_of(block, opened.assignment, settings.joining, self.runner)
         self.messages, self.settings, self.progress = new_messages(graph), settings, UNSWEPT
         self.after_sweep: Callable[[], None] = lambda: None
         self._damping = settings.damping
@@ -190,7 +191,7 @@ def started(blocks: Blocks, index: int, settings: Settings) -> tuple[Graph, Mess
     best = find_assignment(block, filled(1, False))
     for row in range(best.col_of_row.size if settings.joined.size else 0):
         best.col_of_row[row] = settings.joined[first + row]
-    graph = graph_of(block, best, settings.joining)
+    graph = graph_of(block, best, settings.joining, None)
     messages = new_messages(graph)
     start_messages(graph, messages)
     return graph, messages
@@ -207,4 +208,5 @@ def write_answer(
     if is_plausible(log_value):
         record["log_value"], record["kind"] = graph.log_scale + log_value, Kind.APPROXIMATION.value
         record["below"], record["above"] = np.inf, np.inf
-        by_slot(graph, believed, answers.marginals[first_slot:last_slot])
+        marginals = answers.marginals[first_slot:last_slot]
+        by_slot(graph, believed, marginals, (0, marginals.size))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, STAY, UP, Graph
+from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, STAY, UP, Graph, Span
 from matperm._algorithms.bethe.messages import (
     EDGES_PER_BATCH,
     Message,
@@ -57,8 +57,6 @@ _NOISE = 1e-13
 _FAINT = 1e-5
 # An edge's weight is at most 1 / LEAK², so a product of this many still fits in a float.
 _FACTORS_PER_LOG = 8
-
-Span = tuple[int, int]
 
 
 @jitable
