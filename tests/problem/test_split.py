@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components, maximum_bipartite_matchin
 
 from benchmarks import families
 from matperm import Weights
-from matperm._algorithms.assignment.best import best_assignment, find_assignment, scale
+from matperm._algorithms.assignment.best import best_assignment, find_assignment
 from matperm._algorithms.split import split
 from matperm._problem.blocks import FREE, block_at, slot_count, slot_range
 from matperm._problem.matching import match_rows
@@ -14,6 +14,15 @@ from matperm._problem.problem import problem_of
 from matperm._problem.split import BadEntry
 from matperm._runtime.work import Runner
 from tests.brute_force import assignments, enumerate_logs, logs_of, random_problem
+
+
+def scale(block, scaling, weights):
+    """Write each slot's weight under the scaling, and return the log of what that took out."""
+    rows = np.repeat(scaling.rows, np.diff(block.row_start))
+    entries = block.logs - scaling.cols[block.cols] - rows
+    lines = block.row_unmatched - scaling.rows, block.col_unmatched - scaling.cols
+    weights[:] = np.exp(np.concatenate([entries, *lines]))
+    return scaling.rows.sum() + scaling.cols.sum()
 
 
 def blocks_of(logs, rows=None, cols=None, keep_diagonal=False):

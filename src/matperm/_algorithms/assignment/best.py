@@ -196,23 +196,6 @@ def _centre(block: Block, state: PrimalDual) -> None:
         state.col_dual[line] += shift
 
 
-@hot_kernel
-def scale(block: Block, scaling: Scaling, weights: Floats) -> float:
-    """Write the scaled linear weight of each slot; return the log of the factor taken out."""
-    slot, taken_out = block.logs.size, 0.0
-    scale_entries(block, scaling, weights, 0, scaling.rows.size)
-    for unmatched, scales in (
-        (block.row_unmatched, scaling.rows),
-        (block.col_unmatched, scaling.cols),
-    ):
-        for line in range(scales.size):
-            weights[slot + line] = unmatched[line] - scales[line]
-            taken_out += scales[line]
-        slot += scales.size
-    _exponentiate(weights, block.logs.size, slot)
-    return taken_out
-
-
 @hot
 def scale_entries(block: Block, scaling: Scaling, weights: Floats, first: int, past: int) -> None:
     """Short rows would leave lanes idle, so the logs of several wait for one exponentiation."""
