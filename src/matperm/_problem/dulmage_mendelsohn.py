@@ -12,11 +12,14 @@ import numpy as np
 from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, root_of
+from matperm._kernels.lanes import prefetch
 from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_range, square_up
 from matperm._problem.matching import match_rows
 
 # The block number of a line that has the same partner, or none, in every assignment.
 _FORCED = -1
+# On its way back, a search asks for memory this many steps before it needs it.
+_AHEAD = 4
 
 
 @kernel
@@ -43,13 +46,16 @@ def _strong_components(
                 entry, stop = np.int64(entries[col, 0]), np.int64(entries[col, 1])
                 mark[col], unlabelled[arrival] = arrival, col
                 n_unlabelled += 1
+            elif depth >= 2 * _AHEAD:
+                prefetch(cols, path[depth - 2 * _AHEAD, 0])
+                prefetch(mark, cols[path[depth - _AHEAD, 0]])
             while entry < stop:
                 reached = mark[np.uint32(cols[np.uint32(entry)])]
                 if reached == FREE:
                     break
                 low, entry = min(low, reached), entry + 1
             if entry < stop:
-                path[depth, 0], path[depth, 1] = entry + 1, stop
+                path[depth, 0], path[depth, 1] = entry, stop
                 path[depth, 2], path[depth, 3] = arrival, low
                 depth, col = depth + 1, np.int64(cols[entry])
                 continue
@@ -59,7 +65,7 @@ def _strong_components(
                     label[unlabelled[place]], mark[unlabelled[place]] = unlabelled[arrival], size
                 n_unlabelled = arrival
             depth, col = max(depth - 1, 0), np.int64(FREE)
-            entry, stop = np.int64(path[depth, 0]), np.int64(path[depth, 1])
+            entry, stop = np.int64(path[depth, 0] + 1), np.int64(path[depth, 1])
             arrival, low = np.int64(path[depth, 2]), min(low, path[depth, 3])
     return label
 

@@ -6,13 +6,18 @@ So a phase takes linear time, even on a layered graph with exponentially many pa
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matperm._kernels.arrays import Indices
 from matperm._kernels.compile import hot, kernel
 from matperm._kernels.containers import filled
+from matperm._kernels.lanes import prefetch
 from matperm._problem.blocks import FREE, entries_of
 
 _UNSEEN, _SEEN, _VACANT = 0, 1, 2
+_LONG_ROW = 10
+# A breadth-first search asks for memory this many rows before it needs it.
+_AHEAD = 8
 
 
 class _Graph(NamedTuple):
@@ -20,7 +25,8 @@ class _Graph(NamedTuple):
     cols: Indices
     owner: Indices
     waiting: Indices  # The rows without a column
-    marks: Indices  # By column, and in bytes, so that they stay in the cache
+    looked: Indices  # No entry of the row before this one is vacant
+    marks: NDArray[np.uint8]  # By column; bytes stay in the cache
 
 
 @kernel
@@ -29,15 +35,16 @@ def match_rows(row_start: Indices, cols: Indices, owner: Indices, abandoned: Ind
 
     ``owner`` is each column's row or FREE, and its matching is extended in place. Breadth-first
     phases read memory faster, and go on while they match a good share of the waiting rows.
-    Depth-first ones are better at long paths.
+    Depth-first ones are better at long paths and at long rows.
     """
     n_rows = row_start.size - 1
-    graph = _Graph(row_start, cols, owner, filled(n_rows, 0), np.empty(owner.size, np.uint8))
-    n_waiting, phase, is_broad = _match_greedily(graph), 0, True
+    marks = np.empty(owner.size, np.uint8)
+    graph = _Graph(row_start, cols, owner, filled(n_rows, 0), row_start.copy(), marks)
+    n_waiting, phase, is_broad = _match_greedily(graph), 0, row_start[n_rows] < _LONG_ROW * n_rows
     steps = np.empty((3, n_rows + owner.size + 1), np.int32)
     while n_waiting and not abandoned[0]:
         for col in range(owner.size):
-            graph.marks[col] = _VACANT if owner[col] == FREE else _UNSEEN
+            marks[col] = _VACANT if owner[col] == FREE else _UNSEEN
         if is_broad:
             _search_broadly(graph, n_waiting, steps[0], steps[1], steps[2])
         else:
@@ -55,7 +62,7 @@ def match_rows(row_start: Indices, cols: Indices, owner: Indices, abandoned: Ind
 @hot
 def _match_greedily(graph: _Graph) -> int:
     """Give each row its first vacant column, and return how many are left waiting."""
-    row_start, cols, owner, waiting, marks = graph
+    owner, waiting, marks = graph.owner, graph.waiting, graph.marks
     for column, row in enumerate(owner):
         marks[column] = _VACANT if row == FREE else _UNSEEN
         if row != FREE:
@@ -64,15 +71,25 @@ def _match_greedily(graph: _Graph) -> int:
     for row in range(waiting.size):
         if waiting[row] == FREE:
             continue
-        for entry in entries_of(row_start, row):
-            col = np.uint32(cols[entry])
-            if marks[col] == _VACANT:
-                owner[col], marks[col] = row, _UNSEEN
-                break
-        else:
+        col = _vacant_col(graph, row)
+        if col == FREE:
             waiting[n_waiting] = row
             n_waiting += 1
+        else:
+            owner[col], marks[col] = row, _UNSEEN
     return n_waiting
+
+
+@hot
+def _vacant_col(graph: _Graph, row: int) -> int:
+    """A column that has an owner keeps one, so all the calls together read a row once."""
+    stop = graph.row_start[row + 1]
+    for entry in range(np.uint64(graph.looked[row]), np.uint64(stop)):
+        if graph.marks[np.uint32(graph.cols[entry])] == _VACANT:
+            graph.looked[row] = entry
+            return int(graph.cols[entry])
+    graph.looked[row] = stop
+    return FREE
 
 
 @hot
@@ -80,11 +97,15 @@ def _search_broadly(
     graph: _Graph, n_waiting: int, via: Indices, parent: Indices, tree: Indices
 ) -> None:
     """Grow a tree from each waiting row, all in one queue. A tree stops at a vacant column."""
-    row_start, cols, owner, waiting, marks = graph
+    row_start, cols, owner, waiting, _, marks = graph
     for first in range(n_waiting):
         tree[first] = first
     head, tail = 0, n_waiting
     while head < tail:
+        if n_waiting <= head < tail - 3 * _AHEAD:
+            prefetch(owner, via[head + 3 * _AHEAD])
+            prefetch(row_start, owner[via[head + 2 * _AHEAD]])
+            prefetch(cols, row_start[owner[via[head + _AHEAD]]])
         node, head = np.uint32(head), head + 1
         root = np.uint32(tree[node])
         if waiting[root] == FREE:
@@ -109,16 +130,12 @@ def _search_deeply(
     graph: _Graph, n_waiting: int, is_forward: bool, stack: tuple[Indices, Indices, Indices]
 ) -> None:
     """This is Pothen and Fan's search, with look-ahead and alternating direction."""
-    (row_start, cols, owner, waiting, marks), (path, via, tried) = graph, stack
+    (row_start, cols, owner, waiting, _, marks), (path, via, tried) = graph, stack
     for root in range(n_waiting):
         depth, path[0], tried[0] = 0, waiting[root], 0
         while depth >= 0:
             start, stop = row_start[path[depth]], row_start[path[depth] + 1]
-            step, col = tried[depth], FREE
-            for entry in range(start, stop if step == 0 else start):
-                if marks[np.uint32(cols[np.uint32(entry)])] == _VACANT:
-                    col = cols[entry]
-                    break
+            step, col = tried[depth], _vacant_col(graph, path[depth])
             while step < stop - start and col == FREE:
                 candidate = cols[start + step if is_forward else stop - 1 - step]
                 step += 1

@@ -10,8 +10,9 @@ import numpy as np
 
 from matperm._algorithms.assignment.duals import TIE, PrimalDual, renew_shortlist, shortlist_of
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+from matperm._kernels.compile import hot, jitable, kernel
 from matperm._kernels.containers import filled, group_by
+from matperm._kernels.lanes import prefetch
 from matperm._problem.blocks import FREE, Block
 
 # Each round divides the step (Bertsekas's ε) by this, down to this share of the first.
@@ -24,7 +25,9 @@ _MOST_ROUNDS = 40
 _LARGEST_BID = 16
 # All prices rise by some steps in a round. So a row trusts its shortlist until its best choice is
 # this many steps below the bound on the others, which takes no account of that.
-_DRIFT = 8
+_DRIFT = 16
+# A shortlist is asked for this many turns before it is needed.
+_AHEAD = 6
 # The last rows of a round would cross the whole block, so one in this many may stay waiting.
 _ROWS_PER_STRAGGLER = 1 << 15
 
@@ -34,6 +37,7 @@ class _Market(NamedTuple):
 
     row_at: Indices  # Each bidder's row in the block
     col_at: Indices  # Each lot's column
+    bidder_of: Indices
     lot_of: Indices
     lots: Indices  # Laid out as the shortlists are
     logs: Floats
@@ -46,38 +50,33 @@ class _Market(NamedTuple):
 @kernel
 def run_auction(block: Block, state: PrimalDual, step: float, abandoned: Indices) -> None:
     """``step`` is a guess at how far the duals must move. No line of the block is optional."""
-    market, size, step = _new_market(block, state), state.col_dual.size, max(step, TIE)
+    market, step = _new_market(state), max(step, TIE)
     finest = _FINEST * step
-    for _ in range(_MOST_ROUNDS):
-        n_waiting = _release(block, state, market, step)
-        is_settled = _bid(block, state, market, (n_waiting, step), abandoned)
+    for rounds_left in range(_MOST_ROUNDS, -1, -1):
+        is_over = step < finest or rounds_left == 0 or abandoned[0] != 0
+        _release(block, state, market, TIE if is_over else step)
+        if is_over:
+            return
+        is_settled = _bid(block, state, market, step, abandoned)
         step = step / _REFINEMENT if is_settled else 2 * step
-        if step < finest or abandoned[0]:
-            break
-    _release(block, state, market, TIE)
-    for line in range(size):
-        state.col_of_row[line] = state.row_of_col[line] = FREE
-    for lot in range(size):
-        if market.holder[lot] != FREE:
-            row, col = market.row_at[market.holder[lot]], market.col_at[lot]
-            state.col_of_row[row], state.row_of_col[col] = col, row
 
 
 @jitable
-def _new_market(block: Block, state: PrimalDual) -> _Market:
+def _new_market(state: PrimalDual) -> _Market:
     size = state.col_dual.size
     col_at, lot_of, near = filled(size + 1, 0), filled(size, FREE), filled(size, 0)
     _number_lots(state, col_at, lot_of, near)
     market = _Market(
         group_by(near, size)[1],
         col_at,
+        near,
         lot_of,
         np.empty(state.listed_cols.size, np.int32),
         np.empty(state.listed_cols.size, np.float64),
         np.empty(size, np.float64),
         np.empty(size, np.float64),
-        filled(size, FREE),
-        near,
+        np.empty(size, np.int32),
+        np.empty(size, np.int32),
     )
     _open(state, market)
     return market
@@ -107,72 +106,56 @@ def _number_lots(state: PrimalDual, col_at: Indices, lot_of: Indices, near: Indi
 @hot
 def _open(state: PrimalDual, market: _Market) -> None:
     for line in range(market.price.size):
+        market.bidder_of[market.row_at[line]] = line
         market.price[line] = state.col_dual[market.col_at[line]]
-        _copy_shortlist(state, market, line)
-        col = state.col_of_row[market.row_at[line]]
-        if col != FREE:
-            market.holder[market.lot_of[col]] = line
+    for row in range(market.price.size):
+        _copy_shortlist(state, market, row)
 
 
 @hot
-def _copy_shortlist(state: PrimalDual, market: _Market, bidder: int) -> None:
-    row, to = market.row_at[bidder], np.uint64(bidder * state.width)
-    market.bound[bidder] = state.unlisted_bound[row]
+def _copy_shortlist(state: PrimalDual, market: _Market, row: int) -> None:
+    to = np.uint64(market.bidder_of[row] * state.width)
+    market.bound[market.bidder_of[row]] = state.unlisted_bound[row]
     for place in shortlist_of(state, row):
         market.lots[to] = market.lot_of[np.uint32(state.listed_cols[place])]
         market.logs[to] = state.listed_logs[place]
         to += np.uint64(1)
 
 
-@hot_kernel
-def _renew(block: Block, state: PrimalDual, market: _Market, bidder: int) -> float:
-    best = renew_shortlist(block, state, market.row_at[bidder])
-    _copy_shortlist(state, market, bidder)
-    return best
-
-
-@hot_kernel
-def _release(block: Block, state: PrimalDual, market: _Market, slack: float) -> int:
-    """Set the rows' duals, and free each row that holds less than that by more than ``slack``.
-
-    Return how many are waiting.
-    """
-    n_waiting, held = 0, market.waiting
-    for bidder in range(held.size):
-        held[bidder] = FREE
-    for lot in range(held.size):
-        if market.holder[lot] != FREE:
-            held[market.holder[lot]] = lot
-    for bidder in range(held.size):
+@hot
+def _release(block: Block, state: PrimalDual, market: _Market, slack: float) -> None:
+    """Set the rows' duals, and free each row that holds less than that by more than ``slack``."""
+    for row in range(state.row_dual.size):
         best = own = -np.inf
-        lot = held[bidder]
-        for place in shortlist_of(state, bidder):
-            reduced = market.logs[place] - market.price[np.uint32(market.lots[place])]
-            best, own = max(best, reduced), max(own, reduced if market.lots[place] == lot else own)
-        if best < market.bound[bidder]:
-            best = _renew(block, state, market, bidder)
-        state.row_dual[market.row_at[bidder]] = best
-        if own < best - slack:
-            market.waiting[n_waiting] = bidder
-            n_waiting += 1
-            if lot != FREE:
-                market.holder[lot] = FREE
-    return n_waiting
+        held = state.col_of_row[row]
+        for place in shortlist_of(state, row):
+            col = state.listed_cols[place]
+            reduced = state.listed_logs[place] - state.col_dual[np.uint32(col)]
+            best, own = max(best, reduced), max(own, reduced if col == held else -np.inf)
+        if best < state.unlisted_bound[row]:
+            best = renew_shortlist(block, state, row)
+            _copy_shortlist(state, market, row)
+        state.row_dual[row] = best
+        if own < best - slack and held != FREE:
+            state.col_of_row[row] = state.row_of_col[held] = FREE
 
 
 @hot
-def _bid(
-    block: Block, state: PrimalDual, market: _Market, start: tuple[int, float], abandoned: Indices
-) -> bool:
-    """Let the waiting rows outbid the holders. Return whether that ended within the limit.
+def _bid(block: Block, state: PrimalDual, market: _Market, step: float, abandoned: Indices) -> bool:
+    """Let the free rows outbid the holders. Return whether that ended within the limit.
 
     The rows take turns, so that the processor can work on several bids at once.
     """
-    (n_waiting, step), price = start, market.price
+    n_waiting, price, width = _enter(state, market), market.price, state.width
     bids = _BIDS_PER_ROW * price.size
     while n_waiting > price.size // _ROWS_PER_STRAGGLER and bids > 0 and not abandoned[0]:
         turns, bids, n_waiting = n_waiting, bids - n_waiting, 0
         for turn in range(turns):
+            later = market.waiting[turn + _AHEAD if turn + _AHEAD < turns else 0] * width
+            prefetch(market.lots, later)
+            prefetch(market.lots, later + width - 1)
+            for offset in (0, width >> 1, width - 1):
+                prefetch(market.logs, later + offset)
             bidder: Any = market.waiting[turn]
             chosen: Any = np.uint64(0)
             best = second = -np.inf
@@ -182,7 +165,8 @@ def _bid(
                 best, second = max(best, reduced), max(second, min(best, reduced))
             unlisted = market.bound[np.uint32(bidder)] - _DRIFT * step
             if best < unlisted:
-                _renew(block, state, market, bidder)
+                renew_shortlist(block, state, market.row_at[bidder])
+                _copy_shortlist(state, market, market.row_at[bidder])
             else:
                 # A bid of just the lead leaves the row's choice tight, and so spares it a path.
                 lot, lead = np.uint32(market.lots[chosen]), best - max(second, unlisted)
@@ -191,4 +175,27 @@ def _bid(
                 bidder, market.holder[lot] = market.holder[lot], bidder
             market.waiting[np.uint32(n_waiting)] = bidder
             n_waiting += bidder != FREE
+    _leave(state, market)
     return bool(bids > 0)
+
+
+@hot
+def _enter(state: PrimalDual, market: _Market) -> int:
+    """Take over the assignment, and return how many rows are free."""
+    n_waiting = 0
+    for line in range(market.holder.size):
+        row = state.row_of_col[market.col_at[line]]
+        market.holder[line] = FREE if row == FREE else market.bidder_of[row]
+        market.waiting[n_waiting] = line
+        n_waiting += state.col_of_row[market.row_at[line]] == FREE
+    return n_waiting
+
+
+@hot
+def _leave(state: PrimalDual, market: _Market) -> None:
+    for line in range(market.holder.size):
+        state.col_of_row[line] = state.row_of_col[line] = FREE
+    for lot in range(market.holder.size):
+        if market.holder[lot] != FREE:
+            row, col = market.row_at[market.holder[lot]], market.col_at[lot]
+            state.col_of_row[row], state.row_of_col[col] = col, row

@@ -37,11 +37,9 @@ from matperm._problem.blocks import (
 )
 from matperm._runtime.work import SERIAL, Runner
 
-# Once shortest paths have read this many shortlists, and this many more for each row, an auction
-# is the cheaper way on. Paths of length 0 are counted apart, since they call for phases instead.
-_PATIENCE, _PATIENCE_PER_ROW = 2000, 1
-# A partial block is this much more patient, since an auction needs its square form.
-_COST_OF_SQUARING = 32.0
+# Once shortest paths have read this many shortlists, and one more for each row, an auction is the
+# cheaper way on. Paths whose lengths tie are counted apart, since they call for phases instead.
+_PATIENCE = 2000
 # The forms in which a block is solved. Only the last suits every block, and an auction.
 _AS_GIVEN, _TRANSPOSED, _SQUARE = range(3)
 # In the first two, duals start at the unmatched logs. Lower ones than this would round away ties.
@@ -156,7 +154,10 @@ def _read_off(state: PrimalDual, form: int, best: Assignment) -> None:
 def _solve(block: Block, state: PrimalDual, abandoned: Indices) -> bool:
     """Return False if it gives up, which it does only where some columns are optional."""
     search, size, is_full = new_search(block), state.row_dual.size, not has_optional_cols(block)
-    patience = (_PATIENCE + _PATIENCE_PER_ROW * size) * (1.0 if is_full else _COST_OF_SQUARING)
+    patience = float(_PATIENCE + size)
+    if not is_full:
+        # An auction needs the square form, which is twice as large, and must be built first.
+        patience = 8 * patience + (block.logs.size >> 2)
     assign_greedily(block, state)
     row = work = tied_work = n_paths = 0
     last_length = total_length = 0.0

@@ -30,6 +30,7 @@ from matperm._problem.blocks import FREE, Block, entries_of
 _BUCKETS = 8
 _BUCKET_NUMBERS = np.arange(float(_BUCKETS))
 SHORTLIST = 2 * _BUCKETS
+_GOLDEN = 40503  # 2^16 over the golden ratio
 # Gaps in log weight below this are rounding, and count as ties.
 TIE = 1e-13
 
@@ -125,12 +126,15 @@ def renew_shortlist(block: Block, state: PrimalDual, row: int) -> float:
     """Choose a row's shortlist, and return the largest reduced weight of its choices."""
     start, stop = block.row_start[row], block.row_start[row + 1]
     first, col_dual, bound = row * state.width, state.col_dual, -np.inf
-    is_long = stop - start > SHORTLIST
+    is_long, n_steps = stop - start > SHORTLIST, (stop - start + _BUCKETS - 1) // _BUCKETS
     is_side_by_side, shift = is_long and is_run(block, start, stop), block.cols[start] - start
     for bucket in range(0, _BUCKETS * is_long, WIDTH):
         best = second = third = broadcast(-np.inf)
-        at = best_at = second_at = load(_BUCKET_NUMBERS, bucket) + (start + 0.0)
-        for lane in range(start + bucket, stop, _BUCKETS):
+        best_at = second_at = broadcast(start + 0.0)
+        # Rows start at scattered places, so that among ties they list different columns.
+        lane = start + bucket + _BUCKETS * ((row * _GOLDEN & 0xFFFF) * n_steps >> 16)
+        for _ in range(n_steps):
+            at = load(_BUCKET_NUMBERS, 0) + (lane + 0.0)
             if is_side_by_side:
                 duals = load(col_dual, lane + shift, stop + shift)
             else:
@@ -141,7 +145,8 @@ def renew_shortlist(block: Block, state: PrimalDual, row: int) -> float:
             best_at, best = where_less(best, reduced, at, best_at), maximum(best, reduced)
             third = maximum(third, where_less(second, lesser, second, lesser))
             second_at = where_less(second, lesser, lesser_at, second_at)
-            second, at = maximum(second, lesser), at + _BUCKETS
+            second = maximum(second, lesser)
+            lane = lane + _BUCKETS if lane - bucket + _BUCKETS < stop else start + bucket
         # The chosen entries' numbers wait in the places of their logs.
         store(best_at, state.listed_logs, first + bucket)
         store(second_at, state.listed_logs, first + _BUCKETS + bucket)
