@@ -52,6 +52,10 @@ def kind_and_method(bits: int, default: str) -> tuple[str, str]:
     return names[-1][0], "+".join(method for _, method in names)
 
 
+# The quick pass, whether blocks keep the diagonal, and whether marginals are wanted.
+_Settings = tuple[QuickPass, bool, bool]
+
+
 class _Unfinished(NamedTuple):
     """Some members of the stack, with blocks that the quick pass left open."""
 
@@ -74,13 +78,12 @@ class Values(Outcomes):
 
     def begin(self) -> list[int]:
         method, problem, goal, runner, _ = self.call
-        solver = _Solver(quick_pass(self.call), method.keeps_diagonal, goal.marginals)
-        members, stored = problem.values.shape
-        slots = stored + problem.n_rows + problem.n_cols + 1
-        if members > 1 and members > (step := _slots_per_chunk(solver.quick) // slots or 1):
-            self._finished, left = _solve_in_pieces(solver, problem, step, runner)
+        quick, members = quick_pass(self.call), len(problem.values)
+        settings = quick, method.keeps_diagonal, goal.marginals
+        if members > 1 and members > (step := _members_per_chunk(quick, problem)):
+            self._finished, left = _solve_in_pieces(settings, problem, step, runner)
         else:
-            self._finished, left = solver.solve(problem, runner)
+            self._finished, left = _solve(settings, problem, runner)
         if left is None:
             return []
         self._members, self.blocks, self.answers = left
@@ -136,6 +139,11 @@ def _slots_per_chunk(quick: QuickPass) -> int:
     return max(_FEWEST_SLOTS_PER_CHUNK, int(CHUNK_SECONDS / quick.seconds_per_slot))
 
 
+def _members_per_chunk(quick: QuickPass, problem: Problem) -> int:
+    slots = problem.values.shape[1] + problem.n_rows + problem.n_cols
+    return _slots_per_chunk(quick) // (slots + 1) or 1
+
+
 def _answer_quickly(quick: QuickPass, blocks: Blocks, marginals: bool, runner: Runner) -> Answers:
     answers, count, slots = new_answers(blocks, marginals), blocks.spans.size, blocks.logs.size
     if slots <= _FEWEST_SLOTS_PER_CHUNK or slots <= _slots_per_chunk(quick):
@@ -148,38 +156,36 @@ def _answer_quickly(quick: QuickPass, blocks: Blocks, marginals: bool, runner: R
     return answers
 
 
-class _Solver(NamedTuple):
-    quick: QuickPass
-    keeps_diagonal: bool
-    marginals: bool
-
-    def solve(self, piece: Problem, runner: Runner = SERIAL) -> tuple[Answers, _Unfinished | None]:
-        """The totals of the members that are finished, and the others."""
-        quick, keeps_diagonal, marginals = self
-        count = len(piece.values)
-        totals, members = _new_totals(piece, count, marginals), None
-        if isinstance(quick, ExactPass) and (solved := quick.run_unsplit(piece, totals)):
-            if solved == count:
-                return totals, None
-            members = np.flatnonzero(totals.records["kind"] == 0)
-            piece = piece.members(members)
-        blocks = split(piece, keeps_diagonal, runner)
-        answers = _answer_quickly(quick, blocks, marginals, runner)
-        if open_indices(answers):
-            members = np.arange(count) if members is None else members
-            return totals, _Unfinished(members, blocks, answers)
-        late = totals if members is None else _new_totals(piece, members.size, marginals)
-        _combine(blocks, answers, late)
-        return late if members is None else _merged(totals, members, late), None
+def _solve(
+    settings: _Settings, piece: Problem, runner: Runner = SERIAL
+) -> tuple[Answers, _Unfinished | None]:
+    """The totals of the members that are finished, and the others."""
+    quick, keeps_diagonal, marginals = settings
+    count = len(piece.values)
+    totals, members = _new_totals(piece, count, marginals), None
+    if isinstance(quick, ExactPass) and (solved := quick.run_unsplit(piece, totals, runner)):
+        if solved == count:
+            return totals, None
+        members = np.flatnonzero(totals.records["kind"] == 0)
+        piece = piece.members(members)
+    blocks = split(piece, keeps_diagonal, runner)
+    answers = _answer_quickly(quick, blocks, marginals, runner)
+    if open_indices(answers):
+        members = np.arange(count) if members is None else members
+        return totals, _Unfinished(members, blocks, answers)
+    late = totals if members is None else _new_totals(piece, members.size, marginals)
+    _combine(blocks, answers, late)
+    return late if members is None else _merged(totals, members, late), None
 
 
 def _solve_in_pieces(
-    solver: _Solver, problem: Problem, step: int, runner: Runner
+    settings: _Settings, problem: Problem, step: int, runner: Runner
 ) -> tuple[Answers, _Unfinished | None]:
     firsts = range(0, len(problem.values), step)
     pieces = [problem.members(slice(first, first + step)) for first in firsts]
-    totals, parts = _new_totals(problem, len(problem.values), solver.marginals), []
-    for first, (own, left) in zip(firsts, runner.map(solver.solve, pieces, "stack"), strict=True):
+    outcomes = runner.map(functools.partial(_solve, settings), pieces, "stack")
+    totals, parts = _new_totals(problem, len(problem.values), settings[2]), []
+    for first, (own, left) in zip(firsts, outcomes, strict=True):
         _put(totals, slice(first, first + step), own)
         if left:
             parts.append(left._replace(members=first + left.members))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from matperm._algorithms.answers import Answers, Kind
 from matperm._algorithms.exact import quick
+from matperm._algorithms.exact.unsplit import solve_positive_members
 from matperm._algorithms.interface import MARGINALS
 from matperm._kernels.arrays import Floats, Records
 from matperm._planning import machine
@@ -20,6 +21,7 @@ from matperm._planning.methods import Exactness, Method
 from matperm._planning.steps import Call
 from matperm._problem.blocks import Blocks
 from matperm._problem.problem import Problem
+from matperm._runtime.work import Runner
 
 _PRICES = [SECONDS_PER[name.replace("_", " ")] for name in quick.BlockAllowance._fields[1:]]
 # With marginals too, the same blocks should be spared the overhead of chunks.
@@ -72,9 +74,9 @@ class ExactPass(NamedTuple):
         if self.is_estimate:
             _call_estimates(answers.records[first:last])
 
-    def run_unsplit(self, problem: Problem, answers: Answers) -> int:
+    def run_unsplit(self, problem: Problem, answers: Answers, runner: Runner) -> int:
         """Answer the members that need no split, and return how many there are."""
-        count = quick.solve_positive_members(problem, answers, self._allowance(1, 1))
+        count = solve_positive_members(problem, answers, self._allowance(1, 1), runner)
         if self.is_estimate:
             _call_estimates(answers.records)
         return count

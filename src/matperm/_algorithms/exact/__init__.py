@@ -8,5 +8,6 @@
 - ``simplify`` changes weights within rounding, so that a block falls into easier pieces.
 
 The first two work on a scaled ``dense`` matrix, and ``quick`` runs them on many small blocks in one
-compiled loop. Counts use the arithmetic of ``modular``.
+compiled loop. ``unsplit`` does so for members with no zeros, straight from their weights.
+Counts use the arithmetic of ``modular``.
 """

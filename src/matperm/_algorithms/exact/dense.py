@@ -313,13 +313,13 @@ def balance(shape: Shape, dense: Dense, tolerance: float, rounds: int, width: in
         for row in range(n_rows + 1):
             factor = scales * (row_scale[row] if row < n_rows else 1.0)
             store(load(entries, row * stride + col) * factor, entries, row * stride + col)
-        logs, size = logs + log(scales), size + magnitude(log(scales))
-        highest = maximum(highest, scales)
     for row in range(0, n_rows, WIDTH):
         scales = pad(load(row_scale, row, n_rows), 1.0, row, n_rows)
         store(load(dense.row_unmatched, row, n_rows) * scales, dense.row_unmatched, row, n_rows)
-        logs, size = logs + log(scales), size + magnitude(log(scales))
-        highest = maximum(highest, scales)
+        # One log serves a row and a column, since there are at least as many rows.
+        others = load(col_scale, row) if row < stride else broadcast(1.0)
+        both, highest = log(scales * others), maximum(highest, maximum(scales, others))
+        logs, size = logs + both, size + magnitude(both)
     dense.taken_out[_SMALL] -= total(logs)
     dense.taken_out[_MAGNITUDE] += total(size)
     # Larger scales could have raised a weight that had underflowed.

@@ -1,6 +1,5 @@
 """Many small blocks in one compiled loop, each by Glynn's formula or by subsets."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,18 +26,14 @@ from matperm._algorithms.exact.subsets import layers as subsets
 from matperm._algorithms.exact.subsets.residues import Residues, count_cheap
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
-from matperm._kernels.elementary import exp
-from matperm._kernels.lanes import WIDTH, broadcast, load, pad, store, total, where_less
+from matperm._kernels.lanes import WIDTH, trailing_zeros
 from matperm._problem.blocks import Block, Blocks, block_at
-from matperm._problem.problem import Problem
 
-# Rough balance is enough to keep a small block's terms from cancelling.
-_TOLERANCE, _ROUNDS = 0.25, 400
+# Rough balance mostly keeps a small block's terms from cancelling. If not, close balance is tried.
+_ROUGH, _CLOSE, _ROUNDS = 0.5, 0.02, 400
 # A block whose shorter side is this long is beyond any allowance, by either algorithm.
-_NEVER_CHEAP = 32
-# Weights within this factor of 1 can be scaled as they are, with no risk of underflow.
-_MODERATE = 1e60
-_LOG_MODERATE = math.log(_MODERATE)
+NEVER_CHEAP = 32
+WHOLE = 0, 1  # The only part of one
 # Counts return to Python after this many blocks, so that Ctrl-C is heard.
 _BLOCKS_PER_SLICE = 500
 
@@ -82,7 +77,7 @@ def _count_work(blocks: Blocks, marginals: bool, allowance: BlockAllowance, out:
         out[index] = _choose(block_at(blocks, index), marginals, allowance)[0]
 
 
-class _Room(NamedTuple):
+class Room(NamedTuple):
     """Arrays that serve block after block, and the largest block that they fit."""
 
     n_rows: int
@@ -93,6 +88,8 @@ class _Room(NamedTuple):
     sums: Floats
     layers: Floats  # For subsets, like the next
     derivatives: Floats
+    # The part of Glynn's sum to take, and their number. After the last, ``sums`` has the total.
+    part: tuple[int, int]
 
 
 @hot
@@ -104,7 +101,7 @@ def _choose(block: Block, marginals: bool, allowance: BlockAllowance) -> tuple[f
 
 
 @hot
-def _needs(block: Block, marginals: bool, allowance: BlockAllowance) -> tuple[Shape, bool, int]:
+def needs(block: Block, marginals: bool, allowance: BlockAllowance) -> tuple[Shape, bool, int]:
     """The block's shape, empty if it is too costly; ``_choose``'s choice; and its layers' size."""
     work, is_square = _choose(block, marginals, allowance)
     if work == np.inf:
@@ -123,12 +120,12 @@ def solve_cheap_blocks(
     open, like the costly ones. Ctrl-C waits for this, so keep the allowance small.
     """
     # A first call on large blocks should not wait to compile a kernel that has nothing to do.
-    if blocks.logs.size < _NEVER_CHEAP**2 or _has_short_side(blocks.spans[first:last]):
+    if blocks.logs.size < NEVER_CHEAP**2 or _has_short_side(blocks.spans[first:last]):
         _solve_cheap_blocks(blocks, answers, first, last, allowance)
 
 
 def _has_short_side(spans: Records) -> bool:
-    return bool((np.minimum(spans["n_rows"], spans["n_cols"]) < _NEVER_CHEAP).any())
+    return bool((np.minimum(spans["n_rows"], spans["n_cols"]) < NEVER_CHEAP).any())
 
 
 @kernel
@@ -138,163 +135,103 @@ def _solve_cheap_blocks(
     marginals = answers.marginals.size > 0
     n_rows = stride = layers_size = 0
     while first < last:
-        shape, _, needed = _needs(block_at(blocks, first), marginals, allowance)
+        shape, _, needed = needs(block_at(blocks, first), marginals, allowance)
         n_rows, stride = max(n_rows, shape.n_rows), max(stride, shape.stride)
         layers_size = max(layers_size, needed)
-        room = _new_room(n_rows, stride, layers_size, marginals)
+        room = new_room(
+            Shape(n_rows, stride, stride), layers_size, marginals, blocks.logs[:0], WHOLE
+        )
         first = _solve_in(room, blocks, answers, (first, last), allowance)
 
 
 @jitable
-def _new_room(n_rows: int, stride: int, layers_size: int, marginals: bool) -> _Room:
+def new_room(
+    shape: Shape, layers_size: int, marginals: bool, sums: Floats, part: tuple[int, int]
+) -> Room:
+    """Glynn's formula keeps its sums in the given array, unless that is empty."""
+    n_rows, _, stride = shape
     dense, tables = new_dense(n_rows, stride), square.new_tables(stride, marginals)
     # One allocation serves all four arrays, since a small call would notice more.
     size = stride * stride + WIDTH * (stride + 1)
     floats = aligned(3 * size + layers_size)
-    sums, derivatives, layers = floats[size:], floats[2 * size :], floats[3 * size :]
-    return _Room(n_rows, stride, dense, tables, floats, sums, layers, derivatives)
+    sums = sums if sums.size else floats[size:]
+    derivatives, layers = floats[2 * size :], floats[3 * size :]
+    return Room(n_rows, stride, dense, tables, floats, sums, layers, derivatives, part)
 
 
 @hot
 def _solve_in(
-    room: _Room, blocks: Blocks, answers: Answers, span: tuple[int, int], allowance: BlockAllowance
+    room: Room, blocks: Blocks, answers: Answers, span: tuple[int, int], allowance: BlockAllowance
 ) -> int:
     """Return the first block of the span that does not fit the room, or the span's end."""
     marginals = answers.marginals.size > 0
     for index in range(*span):
         block = block_at(blocks, index)
-        shape, is_square, needed = _needs(block, marginals, allowance)
+        shape, is_square, needed = needs(block, marginals, allowance)
         if shape.n_rows > room.n_rows or shape.stride > room.stride or needed > room.layers.size:
             return index
         is_loaded = shape.n_rows > 0 and _load(block, shape, room.dense)
-        if is_loaded and _solve(shape, is_square, room, answers, index) and marginals:
+        if is_loaded and solve_loaded(shape, is_square, room, answers, index) and marginals:
             collect(block, shape, room.dense, answers.marginals[blocks.spans[index]["slot"] :])
     return span[1]
-
-
-def solve_positive_members(problem: Problem, answers: Answers, allowance: BlockAllowance) -> int:
-    """Answer the cheap members whose weights are all positive and moderate, and return how many.
-
-    Such a member is one block, whose slots are its positions. So it needs no split, and no logs.
-    The answers are by member, with marginals as ``[member, position]``.
-    """
-    values, _, _, _, n_rows, n_cols, _ = problem
-    if values.shape[1] == n_rows * n_cols > 1 and min(n_rows, n_cols) < _NEVER_CHEAP:
-        return _solve_positive_members(problem, answers, allowance)
-    return 0
-
-
-@kernel
-def _solve_positive_members(problem: Problem, answers: Answers, allowance: BlockAllowance) -> int:
-    n_rows, n_cols, stored = problem.n_rows, problem.n_cols, problem.values.shape[1]
-    pattern, weights = np.empty(n_rows + 1 + stored, np.int32), aligned(stored + n_rows + n_cols)
-    rows, cols = weights[stored : stored + n_rows], weights[stored + n_rows :][:n_cols]
-    block = Block(pattern[: n_rows + 1], pattern[n_rows + 1 :], weights[:stored], rows, cols)
-    _fill_unmatched(block, problem.unmatched.size > 0, 0.0, -np.inf)
-    shape, is_square, needed = _needs(block, answers.marginals.size > 0, allowance)
-    if not shape.n_rows:
-        return 0
-    _fill_unmatched(block, problem.unmatched.size > 0, 1.0, 0.0)
-    room = _new_room(shape.n_rows, shape.stride, needed, answers.marginals.size > 0)
-    return _solve_each(problem, answers, (block, weights), (shape, is_square), room)
-
-
-@hot
-def _fill_unmatched(block: Block, is_partial: bool, one: float, zero: float) -> None:
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    for row in range(n_rows):
-        block.row_unmatched[row] = one if is_partial or n_rows > n_cols else zero
-    for col in range(n_cols):
-        block.col_unmatched[col] = one if is_partial or n_cols > n_rows else zero
-
-
-@hot
-def _solve_each(
-    problem: Problem,
-    answers: Answers,
-    linear: tuple[Block, Floats],
-    choice: tuple[Shape, bool],
-    room: _Room,
-) -> int:
-    """Each member's linear weights are copied in turn to the array that the block views."""
-    (block, weights), (shape, is_square), dense, count = linear, choice, room.dense, 0
-    for row in range(problem.n_rows + 1):
-        block.row_start[row] = row * problem.n_cols
-        for col in range(problem.n_cols if row else 0):
-            block.cols[(row - 1) * problem.n_cols + col] = col
-    for member in range(len(problem.values)):
-        is_moderate = _copy_linear(problem.values[member], problem.log, weights, 0)
-        if problem.unmatched.size:
-            lines = problem.unmatched[member]
-            is_moderate &= _copy_linear(lines, problem.log, weights, block.logs.size)
-        if not is_moderate:
-            continue
-        spread(block, shape, dense, 0.0)
-        if _balance(shape, dense) and _solve(shape, is_square, room, answers, member):
-            count += 1
-            if answers.marginals.size:
-                collect(block, shape, dense, answers.marginals[member])
-    return count
-
-
-@hot
-def _copy_linear(values: Floats, are_logs: bool, weights: Floats, slot: int) -> bool:
-    """Write the weights from ``slot`` on, and return whether all are moderate."""
-    others = broadcast(0.0)
-    for start in range(0, values.size, WIDTH):
-        lanes = load(values, start, values.size)
-        if are_logs:
-            lanes = exp(where_less(lanes, _LOG_MODERATE, lanes, _LOG_MODERATE + 1))
-        is_other = where_less(1 / _MODERATE, lanes, where_less(lanes, _MODERATE, 0.0, 1.0), 1.0)
-        others += pad(is_other, 0.0, start, values.size)
-        store(lanes, weights, slot + start, slot + values.size)
-    return bool(total(others) == 0)
 
 
 @hot
 def _load(block: Block, shape: Shape, dense: Dense) -> bool:
     spread(block, shape, dense, -np.inf)
     shift_by_maxima(shape, dense)
-    return exponentiate(shape, dense) and _balance(shape, dense)
+    return exponentiate(shape, dense)
 
 
 @hot
-def _balance(shape: Shape, dense: Dense) -> bool:
-    return balance(shape, dense, _TOLERANCE, _ROUNDS, WIDTH)
-
-
-@hot
-def _solve(shape: Shape, is_square: bool, room: _Room, answers: Answers, index: int) -> bool:
-    """Record the balanced matrix's value, if it can be trusted. Any marginals replace it."""
+def solve_loaded(shape: Shape, is_square: bool, room: Room, answers: Answers, index: int) -> bool:
+    """Record the dense matrix's value, if it can be trusted. Any marginals replace the matrix."""
     marginals = answers.marginals.size > 0
-    if is_square:
-        value, error = _by_glynn(shape, room, marginals)
-    else:
-        n_layers = subsets.layer_count(shape, marginals)
-        layers = subsets.Layers(shape, room.dense, room.layers, n_layers)
-        value, error = _forward(layers)
-        if marginals:
-            subsets.start_back(layers)
-            subsets.rows_back(layers, room.derivatives, 0, shape.n_rows)
-            subsets.weigh_unmatched_cols(layers)
-    if error == np.inf:
-        return False
-    record = answers.records[index]
-    record["log_value"], record["below"] = unscaled(shape, room.dense, value, error)
-    record["above"], record["kind"] = record["below"], Kind.EXACT.value
-    return True
+    for tolerance in (_ROUGH, _CLOSE):
+        if not balance(shape, room.dense, tolerance, _ROUNDS, WIDTH):
+            break
+        if is_square:
+            value, error = _by_glynn(shape, room, marginals)
+        else:
+            value, error = _by_subsets(shape, room, marginals)
+        if error < np.inf:
+            record = answers.records[index]
+            record["log_value"], record["below"] = unscaled(shape, room.dense, value, error)
+            record["above"], record["kind"] = record["below"], Kind.EXACT.value
+            return True
+        if room.part[1] > 1:  # The parts of a sum must all be of one matrix.
+            break
+    return False
 
 
 @hot
-def _by_glynn(shape: Shape, room: _Room, marginals: bool) -> tuple[float, float]:
-    tiles, sums = signs.Tiles(room.snapped, shape, 0, signs.tile_count(shape.n_rows)), room.sums
-    square.snap(shape, room.dense.entries, tiles.entries)
-    if marginals:
-        square.sum_minors(tiles, room.tables, sums)
+def _by_subsets(shape: Shape, room: Room, marginals: bool) -> tuple[float, float]:
+    layers = subsets.Layers(shape, room.dense, room.layers, subsets.layer_count(shape, marginals))
+    value, error = _forward(layers)
+    if marginals and error < np.inf:
+        subsets.start_back(layers)
+        subsets.rows_back(layers, room.derivatives, 0, shape.n_rows)
+        subsets.weigh_unmatched_cols(layers)
+    return value, error
+
+
+@hot
+def _by_glynn(shape: Shape, room: Room, marginals: bool) -> tuple[float, float]:
+    (part, n_parts), sums = room.part, room.sums
+    if part < n_parts:
+        step = signs.tile_count(shape.n_rows) >> trailing_zeros(n_parts)
+        tiles = signs.Tiles(room.snapped, shape, part * step, (part + 1) * step)
+        square.snap(shape, room.dense.entries, tiles.entries)
+        if marginals:
+            square.sum_minors(tiles, room.tables, sums)
+        else:
+            square.sum_tiles(tiles, room.tables, sums)
+        if n_parts > 1:
+            return 0.0, np.inf
+    error = signs.error_bound(shape, sums[0], sums[1])
+    if marginals and error < np.inf:
         square.weigh_minors(shape, room.dense, sums)
-    else:
-        square.sum_tiles(tiles, room.tables, sums)
-    return sums[0], signs.error_bound(shape, sums[0], sums[1])
+    return sums[0], error
 
 
 @hot
@@ -328,7 +265,8 @@ def draw_cheap_blocks(
         layers = subsets.Layers(
             shape, dense, aligned(subsets.layer_start(shape, n_layers)), n_layers
         )
-        if _load(block, shape, dense) and _forward(layers)[1] < np.inf:
+        is_loaded = _load(block, shape, dense) and balance(shape, dense, _ROUGH, _ROUNDS, WIDTH)
+        if is_loaded and _forward(layers)[1] < np.inf:
             uniforms, chosen = np.empty((1, shape.n_rows)), np.empty((1, shape.n_rows), np.int32)
             for draw in range(draws.columns.shape[0]):
                 for row in range(shape.n_rows):
