@@ -179,6 +179,7 @@ def annealing(weights: WeightsLike, rounds: int) -> Trial:
 HURRIED = matperm.Auto(seconds=1e-6)
 TRIALS: dict[str, Callable[[], Trial]] = {
     "block setup": lambda: exact("glynn", uniform(8, 8)),
+    "residue pass": lambda: exact("glynn", np.ceil(2.0**50 * uniform(8, 8)), Goal(COUNT)),
     "scanned slot": lambda: scanning(uniform(500, 500)),
     "scaled entry": lambda: balancing(uniform(200, 200)),
     "drawn choice": lambda: exact("subsets", uniform(12, 12), Goal(DRAWS, 100_000)),

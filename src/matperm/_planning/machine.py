@@ -14,6 +14,8 @@ from collections.abc import Callable, Mapping
 SECONDS_PER = {
     # Python's time to set one block up for an exact algorithm.
     "block setup": 2e-4,
+    # And to run it for one more prime, or vector of primes.
+    "residue pass": 2e-5,
     "scanned slot": 1e-7,
     "scaled entry": 4e-9,
     "drawn choice": 4e-8,

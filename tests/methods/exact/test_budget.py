@@ -17,9 +17,10 @@ from matperm._algorithms.split import split
 from matperm._kernels import machine
 from matperm._planning.forecast import forecast
 from matperm._planning.limit import Limit
+from matperm._planning.planner import new_call, quick_pass
 from matperm._problem.blocks import block_at
 from matperm._problem.problem import problem_of
-from matperm._runtime.work import SERIAL
+from matperm._runtime.work import SERIAL, Runner
 
 RNG = np.random.default_rng(0)
 
@@ -111,3 +112,12 @@ def test_a_huge_graph_is_given_up_only_if_a_part_is_too_wide(monkeypatch):
         orders.order_by_sweep(graph, 0, order)
         assert orders.has_wide_part(graph, order) == is_wide
         assert orders.order_by_degree(graph, order) != is_wide
+
+
+def test_the_quick_pass_takes_the_same_blocks_with_any_workers():
+    problem = problem_of(Weights(np.ones((4000, 20, 20))))
+    calls = (new_call(Exact(seconds=0.5), problem, Goal(), Runner(workers)) for workers in (1, 8))
+    one, many = (
+        quick_pass(call).seconds(split(problem.members(slice(2))), False) for call in calls
+    )
+    np.testing.assert_array_equal(one, many)

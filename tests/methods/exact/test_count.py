@@ -9,7 +9,8 @@ import pytest
 from scipy import io, sparse
 
 from benchmarks.families import board
-from matperm import Weights, WeightsError, count, permanent
+from matperm import Exact, Weights, WeightsError, count, permanent
+from matperm._algorithms.exact import modular
 from tests.methods.exact.references import derangements, integer_permanent, tridiagonal
 
 
@@ -186,3 +187,32 @@ def test_published_sequences(outside_data):
                 )
             elif n <= SEQUENCES[sequence["name"]][1]:
                 assert count(SEQUENCES[sequence["name"]][0](n)) == int(value)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (3, 7), (7, 7)])
+def test_few_rows_of_huge_integers(shape):
+    rng = np.random.default_rng(4)
+    sizes = rng.integers(1, 3000, shape).tolist()
+    matrix = [[int.from_bytes(rng.bytes(size)) for size in row] for row in sizes]
+    assert count(matrix) == integer_permanent(matrix)
+
+
+def test_residues_and_their_reconstruction():
+    primes, numbers = modular.primes(300), [0, -1, 2**31, -(2**31), 2**32 - 1, 3**8000, -(7**4000)]
+    # Checkpoints hold sums modulo these, so they may not change.
+    assert [2**45 - prime for prime in primes[:3]] == [55, 69, 81]
+    assert all(pow(2, prime - 1, prime) == 1 for prime in primes)
+    found = modular.residues(np.array(numbers, object), primes)
+    assert found.tolist() == [[number % prime for prime in primes] for number in numbers]
+    for used in (1, 2, 7, 9, 300):
+        whole = modular.reconstruct(found[:, :used], primes[:used])
+        assert whole.tolist() == [number % math.prod(primes[:used]) for number in numbers]
+
+
+def test_a_small_count_of_a_long_ring_needs_few_primes():
+    ring = (
+        sparse.eye_array(40_000)
+        + sparse.eye_array(40_000, k=1)
+        + sparse.eye_array(40_000, k=-39_999)
+    )
+    assert count(ring, Exact(seconds=0.3)) == 2

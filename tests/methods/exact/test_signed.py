@@ -93,8 +93,8 @@ def test_many_chunks_give_the_same_bits_on_any_workers():
     rng = np.random.default_rng(3)
     u, v = np.exp(2j * np.pi * rng.random((2, 22)))
     matrix = np.outer(u, v) * (1 - np.eye(22))
-    with ThreadPoolExecutor(2) as pool:
-        one, *others = (signed_permanent(matrix, workers=workers) for workers in (1, 2, pool))
+    with ThreadPoolExecutor(2) as executor:
+        one, *others = (signed_permanent(matrix, workers=workers) for workers in (1, 2, executor))
     assert all((other.value, other.error) == (one.value, one.error) for other in others)
     assert one.value == pytest.approx(derangements(22) * u.prod() * v.prod(), rel=1e-12)
 

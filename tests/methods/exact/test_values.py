@@ -217,3 +217,35 @@ def test_a_stack_of_mixed_patterns_matches_its_members():
     stack = rng.integers(1, 9, (60, 9, 9)) * (rng.random((60, 9, 9)) < rng.random((60, 1, 1)) + 0.2)
     truths = [integer_permanent(matrix) for matrix in stack]
     np.testing.assert_allclose(permanent(stack, "exact").value, np.array(truths, float), rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (3, 3), (8, 8), (9, 8), (4, 11), (10, 10)])
+@pytest.mark.parametrize("is_partial", [False, True])
+def test_a_stack_may_mix_members_that_need_a_split_and_others(shape, is_partial):
+    rng = np.random.default_rng(6)
+    stack, rows, cols = (
+        rng.integers(1, 99, (6, *s)).astype(object) for s in (shape, shape[:1], shape[1:])
+    )
+    stack[1, 0, 0], stack[3], stack[4, 0] = 0, stack[3] * 10**70, stack[4, 0] * 10**50
+    lines = (rows, cols) if is_partial else ()
+    expected = [math.log(integer_permanent(*parts)) for parts in zip(stack, *lines, strict=True)]
+    for log in (False, True):
+        with np.errstate(divide="ignore"):
+            parts = [np.log(p.astype(float)) if log else p.astype(float) for p in (stack, *lines)]
+        unmatched = dict(zip(("unmatched_rows", "unmatched_cols"), parts[1:], strict=False))
+        weights = Weights(parts[0], log=log, **unmatched)
+        found, whole = (permanent(weights, marginals=True, blocks=b) for b in (False, True))
+        np.testing.assert_allclose(found.log_value, expected, rtol=1e-14, atol=1e-12)
+        for name in ("marginals", "unmatched_rows", "unmatched_cols"):
+            np.testing.assert_allclose(getattr(found, name), getattr(whole, name), atol=1e-12)
+
+
+@pytest.mark.parametrize("marginals", [False, True])
+def test_threads_share_a_lone_small_matrix_with_the_same_bits(marginals):
+    matrix = np.random.default_rng(7).integers(1, 9, (20, 20))
+    one, two = (permanent(matrix, marginals=marginals, workers=workers) for workers in (1, 2))
+    assert one.log_value == two.log_value == pytest.approx(math.log(count(matrix)), abs=1e-12)
+    if marginals:
+        np.testing.assert_array_equal(one.marginals, two.marginals)
+        share = int(matrix[0, 0]) * count(matrix[1:, 1:]) / count(matrix)
+        assert one.marginals[0, 0] == pytest.approx(share, abs=1e-12)

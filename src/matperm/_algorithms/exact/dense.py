@@ -78,6 +78,10 @@ def aligned(size: int) -> Floats:
     return room[(WIDTH - int(room.ctypes.data) // 8 % WIDTH) % WIDTH :]
 
 
+def aligned_rows(count: int, length: int) -> Floats:
+    return aligned(count * length)[: count * length].reshape(count, length)
+
+
 @jitable
 def new_dense(n_rows: int, stride: int) -> Dense:
     lines = (n_rows + 1) * stride, padded(n_rows), stride

@@ -307,5 +307,6 @@ def _by_residues(
         count_cheap(
             blocks, words, Residues(indices, modular.with_inverses(batch), found), allowance
         )
-    by_prime = np.hstack(list(residues)).T[:n_primes].astype(np.int64).astype(object)
-    return modular.reconstruct(list(by_prime), primes[:n_primes])
+    return np.asarray(
+        modular.reconstruct(np.hstack(list(residues))[:, :n_primes], primes[:n_primes])
+    )

@@ -51,8 +51,9 @@ def square_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate |
         largest = min(int(opened.integers.max()), 1 << modular.PRIME_BITS - 1)
         # Each group of factors needs one reduction, which was timed at about four multiplications.
         slowdown = 1.1 + 4 / min(modular.group_size(n * largest), n)
-        passes = modular.primes_needed(opened.block) * slowdown
-        work = {operation: passes * times for operation, times in work.items()}
+        n_primes = modular.primes_needed(opened.block)
+        work = {operation: n_primes * slowdown * times for operation, times in work.items()}
+        work |= modular.conversion_work(opened.integers, n_primes) | {"residue pass": n_primes}
     elif goal.draws:
         work = _drawing_work(n, goal.draws)
     elif _takes_gpu(n, goal):
@@ -134,11 +135,11 @@ class SquareGlynn(_Glynn):
     def _residue_sums(self) -> Iterator[ResidueSum]:
         n, _, stride = shape = self._shape
         slots = slot_matrix(self.opened.block, shape)[:n, :n]
-        for prime in modular.primes(modular.primes_needed(self.opened.block)):
+        primes = modular.primes(modular.primes_needed(self.opened.block))
+        for (prime,), by_slot in modular.residue_batches(self.opened.integers, primes, 1):
             residues = np.zeros((n, stride))
             # NO_SLOT reads the zero at the end.
-            residues[:, :n] = np.append((self.opened.integers % prime).astype(float), 0)[slots]
-            residues -= prime * (residues > prime // 2)
+            residues[:, :n] = np.append(modular.centred(by_slot, prime), 0)[slots]
             yield ResidueSum(residues.ravel(), shape, prime, self._width)
 
     def answer(self, runner: Runner, allowance: Allowance) -> Answer | None:
@@ -159,7 +160,7 @@ class SquareGlynn(_Glynn):
         for whole in self._residue_sums():
             total = add_residues(whole, runner, self.goal.checkpoint)
             residues[whole.prime] = total * pow(repeats, -1, whole.prime) % whole.prime
-        return modular.reconstruct(residues.values(), list(residues))
+        return modular.reconstruct(list(residues.values()), list(residues))
 
     def draw(self, runner: Runner, allowance: Allowance) -> Indices | None:
         """Each row in turn takes its column by the minors of what is left."""

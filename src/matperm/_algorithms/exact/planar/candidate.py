@@ -45,7 +45,8 @@ def planar_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate |
         return None
     size = (_FILL * n * math.log2(n) + float(lengths @ lengths)) * _BYTES_PER_FILL
     if goal.name == COUNT:
-        batches = math.ceil(modular.primes_needed(block) / WIDTH)
+        batches = math.ceil((n_primes := modular.primes_needed(block)) / WIDTH)
+        work |= modular.conversion_work(opened.integers, n_primes) | {"residue pass": 3 * batches}
         work["planar residue update"] = batches * _RESIDUE_UPDATES * n**1.5
     elif goal.draws:
         stages = math.log2(n) + math.sqrt(n) / 16

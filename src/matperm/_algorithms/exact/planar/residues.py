@@ -55,20 +55,21 @@ def count(opened: OpenBlock, runner: Runner) -> int:
     block, col_of_row = opened.block, opened.assignment.col_of_row
     rows, cols = rows_of_entries(block), np.argsort(col_of_row).astype(np.int32)[block.cols]
     pattern, signs = _analyse(rows, cols, col_of_row.size), kasteleyn_signs(block, col_of_row)
-    integers = opened.integers[: signs.size, None]
+    integers = opened.integers[: signs.size]
 
-    def residues_of(primes: list[int]) -> Floats:
-        terms = (integers % np.array(primes, integers.dtype)).astype(float) * signs[:, None]
-        return _determinant(pattern, terms.ravel(), primes)
+    def residues_of(batch: tuple[list[int], Floats]) -> Floats:
+        return _determinant(pattern, (batch[1] * signs[:, None]).ravel(), batch[0])
 
     needed, tried, found = modular.primes_needed(block), 0, dict[int, int]()
     while len(found) < needed:
         primes = modular.primes(tried + needed - len(found), WIDTH)[tried:]
-        batches = np.reshape(primes, (-1, WIDTH)).tolist()
-        residues = np.concatenate(list(runner.local.map(residues_of, batches, "exact")))
+        batches = modular.residue_batches(integers, primes, WIDTH)
+        residues = np.concatenate(
+            list(runner.local.map(residues_of, batches, "exact", len(primes) // WIDTH))
+        )
         found |= {prime: int(r) for prime, r in zip(primes, residues, strict=True) if r}
         tried += len(primes)
-    return modular.reconstruct(found.values(), list(found))
+    return modular.reconstruct(list(found.values()), list(found))
 
 
 def _analyse(rows: Indices, cols: Indices, size: int) -> _Pattern:

@@ -80,16 +80,15 @@ class Batch(NamedTuple):
 
     def integers(self, runner: Runner) -> NDArray[Any]:
         primes, residues = modular.primes(self._prime_count), []
-        for prime in primes:
-            centred = (self.matrices % prime).astype(float, "C")
-            centred -= prime * (centred > prime // 2)
+        for (prime,), least in modular.residue_batches(self.matrices, primes, 1):
+            centred = modular.centred(least[..., 0], prime)
             total: Any = 0
             for share in self._shares(
                 centred, walk_of(self.rows, self.cols, MODULAR, prime), runner
             ):
                 total = (total + share[:, 0]) % prime
-            residues.append(total.astype(np.int64).astype(object))
-        found, modulus = modular.reconstruct(residues, primes), math.prod(primes)
+            residues.append(total)
+        found, modulus = modular.reconstruct(np.transpose(residues), primes), math.prod(primes)
         return np.asarray(np.where(found > modulus // 2, found - modulus, found))
 
     def floats(self, runner: Runner) -> Values:

@@ -30,10 +30,12 @@ def subsets_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate 
         return None
     work = {"subset update": updates, "subset pass": passes, "scaled entry": entries}
     if goal.name == COUNT:
-        if opened.integers.dtype == object or residues.updates(block) == math.inf:
+        if residues.updates(block) == math.inf:
             return None
-        batches = math.ceil(modular.primes_needed(block) / WIDTH)
-        work, n_layers = {"subset residue update": batches * residues.updates(block)}, WIDTH
+        batches, n_layers = math.ceil((n_primes := modular.primes_needed(block)) / WIDTH), WIDTH
+        work = {"subset residue update": batches * residues.updates(block), "residue pass": batches}
+        work |= modular.conversion_work(opened.integers, n_primes)
+        entries += WIDTH * opened.integers.size
     elif goal.draws:
         if n_layers == 1:
             work = {"subset scalar update": (4 + shape.n_cols) * 2.0**shape.n_cols}
@@ -79,12 +81,13 @@ class Subsets(Candidate):
 
     def count(self, runner: Runner, allowance: Allowance) -> int:
         block = self.opened.block
-        primes, found = modular.primes(modular.primes_needed(block), WIDTH), list[int]()
-        for first in range(0, len(primes), WIDTH):
-            moduli = modular.with_inverses(primes[first : first + WIDTH])
-            tally = residues.new_tally(block, self.opened.integers, moduli)
+        primes, found = modular.primes(modular.primes_needed(block), WIDTH), list[float]()
+        tally, field = residues.new_tally(block), modular.with_inverses(primes)
+        for _, weights in modular.residue_batches(self.opened.integers, primes, WIDTH):
+            tally.weights[:], tally.primes[:] = weights, field[:, len(found) :][:, :WIDTH]
+            residues.fill_first(tally)
             _over_rows(tally.shape, functools.partial(residues.add_rows, tally), 1, runner)
-            found += map(int, tally.layer[(tally.is_reached.size - 1) * WIDTH :][:WIDTH])
+            found += tally.layer[(tally.is_reached.size - 1) * WIDTH :][:WIDTH].tolist()
         return modular.reconstruct(found, primes)
 
 

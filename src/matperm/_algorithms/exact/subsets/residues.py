@@ -21,8 +21,8 @@ _LARGEST = 24
 class Tally(NamedTuple):
     shape: Shape
     slots: Indices  # As ``slot_matrix`` gives them
-    words: Words  # The weights, by slot
-    primes: Floats
+    weights: Floats  # [slot, lane]
+    primes: Floats  # With their inverses
     layer: Floats  # [set, lane]
     is_reached: NDArray[np.bool_]  # By set
     row: Floats  # [column, lane]
@@ -37,14 +37,13 @@ def updates(block: Block) -> float:
 
 
 @jitable
-def new_tally(block: Block, words: Words, primes: Floats) -> Tally:
-    """The state before any row is added."""
+def new_tally(block: Block) -> Tally:
+    """Its weights and primes are still to be written."""
     shape = shape_of(block, False)
     slots, sets = slot_matrix(block, shape), 1 << shape.n_cols
     layer, row = aligned(sets * WIDTH), aligned(shape.n_cols * WIDTH)
-    tally = Tally(shape, slots, words, primes, layer, np.empty(sets, np.bool_), row)
-    _fill_first(tally)
-    return tally
+    weights, primes = np.empty((slot_count(block), WIDTH)), np.empty((2, WIDTH))
+    return Tally(shape, slots, weights, primes, layer, np.empty(sets, np.bool_), row)
 
 
 class Residues(NamedTuple):
@@ -59,10 +58,15 @@ def count_cheap(blocks: Blocks, words: Words, residues: Residues, allowance: flo
     for k in range(residues.indices.size):
         block, span = block_at(blocks, residues.indices[k]), blocks.spans[residues.indices[k]]
         if updates(block) < allowance:
-            by_slot = np.empty(slot_count(block), np.uint64)
-            for slot in range(by_slot.size):
-                by_slot[slot] = words[span["member"], blocks.positions[span["slot"] + slot]]
-            tally = new_tally(block, by_slot, residues.primes)
+            tally = new_tally(block)
+            for start in range(0, 2 * WIDTH, WIDTH):
+                store(load(residues.primes, start), tally.primes, start)
+            for slot in range(len(tally.weights)):
+                word = words[span["member"], blocks.positions[span["slot"] + slot]]
+                high, low = float(word >> np.uint64(32)), float(word & np.uint64(0xFFFFFFFF))
+                residue = _times(tally, broadcast(high), broadcast(2.0**32)) + low
+                store(residue, tally.weights, slot * WIDTH)
+            fill_first(tally)
             add_rows(tally, 0, tally.shape.n_rows)
             store(load(tally.layer, (tally.is_reached.size - 1) * WIDTH), residues.found, k * WIDTH)
 
@@ -74,13 +78,12 @@ def _times(tally: Tally, residue: Lanes, factor: Lanes) -> Lanes:
 
 @hot
 def _residue(tally: Tally, slot: int) -> Lanes:
-    word = tally.words[slot] if slot != NO_SLOT else np.uint64(0)
-    high, low = float(word >> np.uint64(32)), float(word & np.uint64(0xFFFFFFFF))
-    return _times(tally, broadcast(high), broadcast(2.0**32)) + low
+    return broadcast(0.0) if slot == NO_SLOT else load(tally.weights, slot * WIDTH)
 
 
 @hot_kernel
-def _fill_first(tally: Tally) -> None:
+def fill_first(tally: Tally) -> None:
+    """The state before any row is added."""
     shape, layer, is_reached = tally.shape, tally.layer, tally.is_reached
     store(broadcast(1.0), layer, 0)
     is_reached[0] = True

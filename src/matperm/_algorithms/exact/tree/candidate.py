@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.exact import modular
-from matperm._algorithms.exact.dense import shape_of
+from matperm._algorithms.exact.dense import aligned_rows, shape_of
 from matperm._algorithms.exact.modular import with_inverses
 from matperm._algorithms.exact.tree import circuit, search
 from matperm._algorithms.exact.tree.graph import Graph, entries_left, scan_work, twins_of
@@ -52,7 +52,7 @@ from matperm._runtime.work import Runner
 _STEP = "tree step"
 # Marginals keep the gates and pass back, and draws sort them too. These ratios were timed.
 _MARGINALS_SLOWDOWN, _DRAWS_SLOWDOWN = 2.0, 3.5
-_RESIDUES_AT_ONCE, _MOST_PRIMES = 1 << 23, 256
+_RESIDUES_AT_ONCE, _MOST_PRIMES = 1 << 26, 256
 # This share of a probe goes to trying the tree, and the rest to finding it.
 _TRIAL_SHARE = 0.2
 _WIDEST_GENERIC = 40
@@ -94,15 +94,24 @@ class _Guess(Rough):
         spent = self.guessed + searched
         if (instructions := instructions_of(tree)) is None:
             return Candidate(opened, goal, probed={"block setup": 1, _STEP: spent})
-        passes, leaves = _passes_and_leaves(opened, goal, tree)
+        n_primes = modular.primes_needed(opened.block) if goal.name == COUNT else 0
+        if n_primes > _MOST_PRIMES and tree.work < _TRIAL_SHARE * allowance:
+            # A run in floats costs little beside so many primes, and tells how many are needed.
+            run = TreeRun(tree, instructions, wide_leaves(opened.block, tree.graph), False)
+            run.work_until(_TRIAL_SHARE * allowance)
+            spent += run.spent
+            n_primes = modular.prime_count(run.log_value + 1) if run.is_done else n_primes
+        passes, leaves = _passes_and_leaves(opened, goal, tree, n_primes)
         run = TreeRun(tree, instructions, leaves, goal.marginals or goal.draws > 0)
         run.work_until(min(allowance - searched, _TRIAL_SHARE * allowance))
         steps, size = run.forecast()
         work = {"block setup": 1, _STEP: spent + passes * steps}
         # A draw visits each node, which was timed at a quarter of a dense row's choice.
         work["drawn choice"] = goal.draws * instructions.nodes.size / 4
+        if goal.name == COUNT:
+            work |= modular.conversion_work(opened.integers, n_primes)
         probed = {"block setup": 1, _STEP: spent + run.spent}
-        return TreeCandidate(opened, goal, work, size, probed, trial=run)
+        return TreeCandidate(opened, goal, work, size, probed, trial=run, n_primes=n_primes)
 
 
 def _labels(opened: OpenBlock, goal: Goal) -> Integers:
@@ -114,28 +123,32 @@ def _labels(opened: OpenBlock, goal: Goal) -> Integers:
     return labels.astype(np.int64)
 
 
-def _passes_and_leaves(opened: OpenBlock, goal: Goal, tree: Tree) -> tuple[float, Leaves]:
+def _passes_and_leaves(
+    opened: OpenBlock, goal: Goal, tree: Tree, n_primes: int
+) -> tuple[float, Leaves]:
     """The goal's work over that of one run, and the first run's leaves."""
     if goal.name != COUNT:
         passes = _DRAWS_SLOWDOWN if goal.draws else _MARGINALS_SLOWDOWN if goal.marginals else 1.0
         return passes, wide_leaves(opened.block, tree.graph)
     # Many primes at once share the work of finding the states, as far as memory allows.
-    n_primes, integers = modular.primes_needed(opened.block), opened.integers
+    integers = opened.integers
     rows = expected_size(tree, False)[0] + 2 * min(tree.graph.most.size, int(integers.max()))
-    batches = math.ceil(n_primes / min(max(_RESIDUES_AT_ONCE // rows, WIDTH), _MOST_PRIMES))
-    primes = modular.primes(math.ceil(n_primes / batches))
+    batches = math.ceil(
+        n_primes / min(max(_RESIDUES_AT_ONCE // rows // WIDTH, 1) * WIDTH, _MOST_PRIMES)
+    )
+    primes = modular.primes(math.ceil(n_primes / batches), WIDTH)
     return batches, residue_leaves(tree.graph, integers, primes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TreeCandidate(Candidate):
     trial: "TreeRun"  # Paused where the probe stopped
+    n_primes: int = 0  # For a count
 
     def answer(self, runner: Runner, allowance: Allowance) -> Answer:
         run, logs = self.trial, slot_logs(self.opened.block)
-        mantissa, exponent = run.finish(runner, allowance(_STEP))
-        orderings = log_orderings(run.graph)
-        log_value = math.fsum([exponent, math.log(mantissa), orderings])
+        run.finish(runner, allowance(_STEP))
+        orderings, log_value = log_orderings(run.graph), run.log_value
         # Each log weight may be an ulp off. On average the sizes of those in an assignment sum to
         # less than twice the positive ones, plus the log permanent's, plus the entropy.
         lines = run.graph.line_of.size
@@ -163,7 +176,7 @@ class TreeCandidate(Candidate):
         """Each batch of primes takes one run."""
         run, size, limit = self.trial, self.trial.leaves.primes.shape[1], allowance(_STEP)
         primes, residues = (
-            modular.primes(modular.primes_needed(self.opened.block), size),
+            modular.primes(self.n_primes, size),
             list[int](),
         )
         for first in range(0, len(primes), size):
@@ -178,6 +191,8 @@ class TreeCandidate(Candidate):
 class TreeRun:
     """A run that can pause, forecast the rest, and go on. With ``keep``, every table stays."""
 
+    _total: Floats  # Once it is done
+
     def __init__(self, tree: Tree, instructions: Instructions, leaves: Leaves, keep: bool) -> None:
         self.graph, self.instructions = tree.graph, instructions
         self.leaves, self.keep = leaves, keep
@@ -187,19 +202,15 @@ class TreeRun:
         self._expected[-1] = self._expected[-2]
         self._states, self._gates = expected_size(tree, keep)
         self._tree_bytes = _BYTES_PER_NODE * facts.size + 8 * facts["width"].sum()
-        self._begin()
-
-    def again(self, leaves: Leaves) -> "TreeRun":
-        """A new run of the same tree, with other values."""
-        other = copy.copy(self)
-        other.leaves = leaves
-        other._begin()
-        return other
-
-    def _begin(self) -> None:
-        self._parts = self.instructions.masks.shape[1] + self.leaves.values.shape[1]
+        self._parts = instructions.masks.shape[1] + leaves.values.shape[1]
         self.tables = self._new_tables(0, 0)
         self._resize(min(self._states, 2.0**18), min(self._gates, 2.0**20))
+
+    def again(self, leaves: Leaves) -> "TreeRun":
+        """A new run of the same tree with other values, which overwrites these tables."""
+        other = copy.copy(self)
+        other.leaves, other.tables = leaves, self.tables._replace(cursor=np.zeros(1, CURSOR))
+        return other
 
     def _new_tables(self, states: int, gates: int) -> Tables:
         n_leaves = self.graph.most.size
@@ -207,7 +218,7 @@ class TreeRun:
             np.zeros(1, CURSOR),
             np.empty((n_leaves, 2), np.int64),
             np.empty((states, self.instructions.masks.shape[1]), np.int64),
-            np.empty((states, self.leaves.values.shape[1])),
+            aligned_rows(states, self.leaves.values.shape[1]),
             # Hash tables are under four times what they hold, and only that much is touched.
             np.empty(4 * states, np.int32),
             np.empty(2 * states, np.int32),
@@ -249,6 +260,12 @@ class TreeRun:
     def is_done(self) -> bool:
         return bool(self.tables.cursor[0]["instruction"] == self.instructions.nodes.size)
 
+    @property
+    def log_value(self) -> float:
+        """The block's log permanent, from a finished run in wide floats."""
+        mantissa, exponent = self._total
+        return math.fsum([exponent, math.log(mantissa), log_orderings(self.graph)])
+
     def forecast(self) -> tuple[float, float]:
         """The work and bytes of the whole run: the outline's, corrected by the run so far."""
         now, parts = self.tables.cursor[0], self._parts
@@ -266,7 +283,9 @@ class TreeRun:
             until = min(steps, self.spent + search.WORK_PER_CALL)
             words = (0,) * self.instructions.masks.shape[1]
             status = advance(program, self.tables, until, words)
-            if status not in (DONE, PAUSED):
+            if status == DONE:
+                self._total = self.tables.values[self.tables.cursor[0]["top"] - 1].copy()
+            elif status != PAUSED:
                 self._grow(status)
 
     def _slices(self, limit: float) -> Iterator[float]:
@@ -277,13 +296,16 @@ class TreeRun:
 
     def finish(self, runner: Runner, limit: float) -> Floats:
         """Return the total's parts."""
+        # Only the memory that is touched counts, so ample room costs less than growing does.
+        room = min(2 * self._states, machine.usable_bytes() / 4 / _table_bytes(1, 0, self._parts))
+        if not self.is_done and 2 * len(self.tables.keys) < room < _MOST_STATES:
+            self._resize(room, len(self.tables.gates))
         slices = int((self.forecast()[0] - self.spent) / search.WORK_PER_CALL) + 1
         for _ in Runner(1, runner.progress).map(
             self.work_until, self._slices(limit), "exact", slices
         ):
             pass
-        total: Floats = self.tables.values[self.tables.cursor[0]["top"] - 1]
-        return total
+        return self._total
 
     def marginals(self) -> Floats:
         """The marginals by slot, from a finished run that kept its tables."""
@@ -349,14 +371,15 @@ def residue_leaves(graph: Graph, integers: NDArray[Any], primes: list[int]) -> L
     np.maximum.at(most, kinds, graph.most)
     first = np.cumsum(most + 1, dtype=np.int64) - (most + 1)
     values = np.ones((distinct.size + int(most.sum()), len(primes)))
-    values[first + 1] = distinct[:, None] % np.array(primes, distinct.dtype)
-    moduli, top = np.array(primes, object), int(most.max())
-    largest = math.factorial(top)
+    values[first + 1] = modular.residues(distinct, primes)
+    if (top := int(most.max())) < 2:
+        return Leaves(values, first[kinds], with_inverses(primes))
+    moduli, largest = np.array(primes, object), math.factorial(top)
     inverse_factorials = [np.array([pow(largest % p, -1, p) for p in primes], object)]
     for times in range(top, 0, -1):
         inverse_factorials.append(inverse_factorials[-1] * times % moduli)
     for kind in np.flatnonzero(most > 1).tolist():
-        power = weight = int(distinct[kind]) % moduli
+        power = weight = values[first[kind] + 1].astype(np.int64).astype(object)
         for times in range(2, most[kind] + 1):
             power = power * weight % moduli
             values[first[kind] + times] = power * inverse_factorials[top - times] % moduli

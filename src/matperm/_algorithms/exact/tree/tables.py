@@ -141,7 +141,7 @@ class Tables(NamedTuple):
 @jitable
 def slowdown(primes: Floats) -> float:
     """The work with these primes over that with wide floats, as timed on one Zen 5 core."""
-    return float(1 + 0.3 * -(-primes.shape[1] // WIDTH))
+    return float(1 + 0.3 * (primes.shape[1] // WIDTH))
 
 
 @hot
@@ -159,7 +159,7 @@ def _bits_for(count: int) -> int:
 
 @hot
 def _parts(values: Floats, state: int, first: int) -> Lanes:
-    return load(values, state * values.shape[1] + first, (state + 1) * values.shape[1])
+    return load(values, state * values.shape[1] + first)
 
 
 @hot
@@ -172,7 +172,7 @@ def _add_product(values: Floats, primes: Floats, gate: Gate, is_new: bool) -> No
             product = multiply(_parts(values, a, part), _parts(values, b, part), prime, inverse)
             if not is_new:
                 product = reduce(product + _parts(values, out, part), prime, inverse)
-            store(product, values, out * parts + part, (out + 1) * parts)
+            store(product, values, out * parts + part)
         return
     mantissa, exponent = values[at(a), 0] * values[at(b), 0], values[at(a), 1] + values[at(b), 1]
     if not is_new:
@@ -194,7 +194,7 @@ def _copy(source: Floats, old: int, target: Floats, new: int) -> None:
         target[at(new), 0], target[at(new), 1] = source[at(old), 0], source[at(old), 1]
         return
     for part in range(0, parts, WIDTH):
-        store(_parts(source, old, part), target, new * parts + part, (new + 1) * parts)
+        store(_parts(source, old, part), target, new * parts + part)
 
 
 @hot
@@ -300,7 +300,9 @@ def _join(masks: Integers, primes: Floats, tables: Tables, until: float, words: 
             b, pairs = links[at(b - small)], pairs + 1
         a += 1
     # The work follows the result's size so far, less what earlier calls counted for its states.
-    paid = join_work(0.0, 0.0, now["top"] - start + 0.0) if now["row"] else 0.0
+    paid = join_work(0.0, 0.0, now["top"] - start + 0.0)
+    if now["row"] == 0:  # Setting a join up takes no longer with more primes.
+        paid *= 1 - 1 / slowdown(primes)
     now["work"] += pace * (join_work(pairs + 0.0, made + 0.0, top - start + 0.0) - paid)
     now["top"], now["bits"], now["gates"] = top, bits, n_gates
     now["row"], now["share"] = a - first, (a - first) / (last - first)
