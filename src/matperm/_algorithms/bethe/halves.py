@@ -66,8 +66,9 @@ class Halves:
         np.add(messages.above, messages.below, out=messages.whole)
 
     def read_out(self, believed: Floats) -> float:
-        graph, messages, spans = self._graph, self._messages, self._spans
-        return sum(self._each(lambda half: read_nodes(graph, messages, believed, spans[half])))
+        graph, spans = self._graph, self._spans
+        own = [copy._replace(below=self._messages.below) for copy in self._copies]
+        return sum(self._each(lambda half: read_nodes(graph, own[half], believed, spans[half])))
 
     def sweep(self) -> float:
         graph, messages = self._graph, self._messages

@@ -12,6 +12,7 @@ from matperm._algorithms.bethe.messages import (
     EDGES_PER_BATCH,
     Message,
     Messages,
+    UpperView,
     add_at_upper,
     at_upper,
     beliefs,
@@ -25,7 +26,6 @@ from matperm._algorithms.bethe.messages import (
     set_message,
     store_messages,
     summed,
-    view_from_above,
     view_given,
     weight,
     without,
@@ -184,18 +184,18 @@ def visit(graph: Graph, messages: Messages, elsewhere: Floats, nodes: Span) -> N
     Replies depend only on the last sweep, so those of a batch of nodes are found together.
     """
     n_nodes, n_edges, edge_start = graph.edge_start.size - 1, graph.upper.size, graph.edge_start
-    # Stores that straddle two cache lines cost twice as much.
-    aligned = messages.scratch[-(messages.scratch.ctypes.data // 8) % WIDTH :]
-    room = (messages.scratch.size // (6 * WIDTH) - 1) * WIDTH
-    replied, believed = aligned[: 3 * room], aligned[3 * room :]
+    start, room = _room_of(messages)
+    replied, believed = messages.scratch[start:], messages.scratch[start + 3 * room :]
     gap, growth, batch, batch_stop = broadcast(0.0), broadcast(0.0), 0, 0
     for node in range(*nodes):
         first, stop = edge_start[node], edge_start[node + 1]
         if stop > batch_stop:
-            batch, batch_stop = first, stop
-            if not graph.is_banded:
-                batch_stop = max(stop, min(first + EDGES_PER_BATCH, edge_start[nodes[1]]))
-            _find_replies(graph, messages, replied, believed, (batch, batch_stop))
+            batch, batch_stop = first, _fetch_batch(graph, messages, node, nodes[1], believed)
+            for edge in range(batch, batch_stop, WIDTH):
+                view = _view_of_batch(graph, messages, believed, batch, (edge, batch_stop))
+                lane = edge - batch
+                store_messages(view.reply, replied, room, lane, lane + WIDTH)
+                store_messages(view.belief, believed, room, lane, lane + WIDTH)
         replies = zero_messages()
         for lane in range(first - batch, stop - batch, WIDTH):
             replies = plus(replies, load_messages(replied, room, lane, stop - batch))
@@ -230,28 +230,55 @@ def _prefetch_edge(graph: Graph, messages: Messages, edge: int) -> None:
     n_edges = graph.upper.size
     prefetch(graph.weights, UP * n_edges + edge)
     prefetch(graph.weights, DOWN * n_edges + edge)
-    for part in range(3):
-        prefetch(messages.upward, part * n_edges + edge)
+    _prefetch_message(messages.upward, edge, n_edges)
 
 
 @hot
-def _find_replies(
-    graph: Graph, messages: Messages, replied: Floats, believed: Floats, edges: Span
-) -> None:
-    """Write the reply along each of these edges, and its upper end's belief."""
-    (first, stop), n_nodes, room = edges, graph.edge_start.size - 1, replied.size // 3
-    sums, length, shift = messages.whole, n_nodes, n_nodes - stop
-    if not graph.is_banded:
-        # A plain loop keeps more cache misses in flight than gather instructions do.
-        sums, length, shift = believed, room, -first
-        for edge in range(first, stop):
-            theirs = message_at(messages.whole, graph.upper[np.uint64(edge)], n_nodes)
-            set_message(theirs, believed, edge - first, room)
-    for edge in range(first, stop, WIDTH):
-        theirs, lane = load_messages(sums, length, edge + shift, stop + shift), edge - first
-        reply, belief, _ = view_given(theirs, graph, messages, edge, stop)
-        store_messages(reply, replied, room, lane, lane + WIDTH)
-        store_messages(belief, believed, room, lane, lane + WIDTH)
+def _prefetch_message(rows: Floats, first: int, length: int) -> None:
+    for part in range(3):
+        prefetch(rows, first + part * length)
+
+
+@hot
+def _room_of(messages: Messages) -> tuple[int, int]:
+    """Where six runs for a batch begin in the scratch memory, and how long each is.
+
+    They are aligned, since a store that straddles two cache lines costs twice as much.
+    """
+    scratch = messages.scratch
+    return -(scratch.ctypes.data // 8) % WIDTH, (scratch.size // (6 * WIDTH) - 1) * WIDTH
+
+
+@hot
+def _fetch_batch(graph: Graph, messages: Messages, node: int, last: int, fetched: Floats) -> int:
+    """Copy the upper nodes' sums for this node's edges, and for some more. Return their stop.
+
+    A plain loop keeps more cache misses in flight than gather instructions do. The sums from below
+    are prefetched too, since each node would otherwise wait for them when it sends.
+    """
+    first, stop, room = graph.edge_start[node], graph.edge_start[node + 1], _room_of(messages)[1]
+    n_nodes = graph.edge_start.size - 1
+    if graph.is_banded:
+        return int(stop)
+    stop = max(stop, min(first + EDGES_PER_BATCH, graph.edge_start[last]))
+    for edge in range(first, stop):
+        upper = graph.upper[np.uint64(edge)]
+        set_message(message_at(messages.whole, upper, n_nodes), fetched, edge - first, room)
+        _prefetch_message(messages.below, upper, n_nodes)
+    return int(stop)
+
+
+@hot
+def _view_of_batch(
+    graph: Graph, messages: Messages, fetched: Floats, batch: int, edges: Span
+) -> UpperView:
+    """As ``view_from_above``, within the batch that was fetched from this edge on."""
+    (edge, stop), n_nodes = edges, graph.edge_start.size - 1
+    if graph.is_banded:
+        sums = load_messages(messages.whole, n_nodes, n_nodes - (stop - edge), n_nodes)
+    else:
+        sums = load_messages(fetched, _room_of(messages)[1], edge - batch, stop - batch)
+    return view_given(sums, graph, messages, edge, stop)
 
 
 @hot_kernel
@@ -289,12 +316,17 @@ def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
 def read_nodes(graph: Graph, messages: Messages, believed: Floats, nodes: Span) -> float:
     """The share of ``read_out`` that falls to these nodes and their upward edges."""
     n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
-    log_edges, node_weights = broadcast(0.0), messages.scratch
-    product, n_factors = broadcast(1.0), 0
+    start, room = _room_of(messages)
+    fetched, node_weights = messages.scratch[start:], messages.scratch[start + 3 * room :]
+    log_edges, product, n_factors, batch, batch_stop = broadcast(0.0), broadcast(1.0), 0, 0, 0
     for node in range(*nodes):
-        replies, stop = zero_messages(), graph.edge_start[node + 1]
-        for edge in range(graph.edge_start[node], stop, WIDTH):
-            reply, belief, edge_weight = view_from_above(graph, messages, edge, stop)
+        replies, first, stop = zero_messages(), graph.edge_start[node], graph.edge_start[node + 1]
+        if stop > batch_stop:
+            batch, batch_stop = first, _fetch_batch(graph, messages, node, nodes[1], fetched)
+        for edge in range(first, stop, WIDTH):
+            reply, belief, edge_weight = _view_of_batch(
+                graph, messages, fetched, batch, (edge, stop)
+            )
             replies, product, n_factors = plus(replies, reply), product * edge_weight, n_factors + 1
             if n_factors == _FACTORS_PER_LOG:
                 log_edges, product, n_factors = log_edges + log(product), broadcast(1.0), 0
