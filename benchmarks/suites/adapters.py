@@ -147,7 +147,7 @@ def gradients() -> Iterator[Row]:
         unrolled = timed(batch, None)
         for method in BETHE_METHODS:
             work = f"{name} gradient, `{method}`"
-            yield speedup(work, timed(batch, method), unrolled, "Sinkhorn", 3)
+            yield speedup(work, timed(batch, method), unrolled, "Sinkhorn", 4)
     weights = matperm.Weights(batch, log=True)
     seconds = best_time(lambda: matperm.permanent(weights, "bethe", marginals=True))
     yield Row("The same `bethe` marginals with no framework", duration(seconds))

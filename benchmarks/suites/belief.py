@@ -41,8 +41,8 @@ print((status("VmHWM") - before) / matrix.size)
 """
 
 
-def ours(weights: object, method: str = "modified_bethe") -> float:
-    call = functools.partial(matperm.permanent, weights, method, marginals=True)
+def ours(weights: object, method: str = "modified_bethe", workers: int | None = None) -> float:
+    call = functools.partial(matperm.permanent, weights, method, marginals=True, workers=workers)
     call()
     return best_time(call)
 
@@ -110,17 +110,27 @@ def beside_stone_soup() -> Iterator[Row]:
     )
 
 
+def on_two_cores() -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    for family, n in [("uniform", 2000), ("regular", 200_000), ("particles", 20_000)]:
+        matrix = getattr(families, family)(rng, n)
+        for method in METHODS:
+            one, two = (ours(matrix, method, workers) for workers in (1, 2))
+            yield speedup(f"`{family}`, n = {n:,}, `{method}`, two cores", two, one, "one", 1.6)
+
+
 def at_scale() -> Iterator[Row]:
-    for step in (1.0, 0.3):
+    for name, make, n, target in [
+        ("`particles`, step 1", families.particles, 10_000, 13),
+        ("`particles`, step 0.3", functools.partial(families.particles, step=0.3), 10_000, 15),
+        ("`regular`", families.regular, 50_000, 25),
+    ]:
         rng = np.random.default_rng(0)
-        small = np.mean([ours(families.particles(rng, 10_000, step)) for _ in range(3)])
-        matrix = families.particles(rng, 100_000, step)
-        large = best_time(
-            functools.partial(matperm.permanent, matrix, "modified_bethe", marginals=True), 0.1
-        )
+        small = np.mean([ours(make(rng, n)) for _ in range(3)])
+        large = ours(make(rng, 10 * n))
         measured = f"**{large / small:.1f}** times as long: {duration(large)}, {duration(small)}"
-        work = f"`particles`, step {step:g}, n = 100,000 against 10,000 (mean of 3)"
-        yield Row(work, measured, "15", large <= 15 * small)
+        work = f"{name}, n = {10 * n:,} against {n:,} (mean of 3)"
+        yield Row(work, measured, str(target), large <= target * small)
     for matrix, target in [
         ("particles(rng, 100_000)", 200),
         ("particles(rng, 100_000, 0.3)", 200),
@@ -144,5 +154,5 @@ def convergence() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for group in (beside_baseline, beside_stone_soup, at_scale, convergence):
+    for group in (beside_baseline, beside_stone_soup, on_two_cores, at_scale, convergence):
         yield from group()
