@@ -158,6 +158,60 @@ def test_pairs_that_hold_only_zeros_and_ones(asked, text):
     assert asked(lines(text), [PAIRS], header=True if text[0] == "," else None) == [[1, 0], [1, 1]]
 
 
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize(
+    ("place", "extra", "answer"),
+    [
+        (0, lambda a: [2, 3, 5, 8, 9, 12, 14, 15], None),
+        (0, lambda a: np.arange(51, 59), None),
+        (5, lambda a: (-a.sum(1)).argsort().argsort() + 1, {"skip_cols": [6]}),
+        (5, lambda a: a.max(1), TOTALS),
+        (5, lambda a: a.min(1), TOTALS),
+        (0, lambda a: a.mean(1).round(), TOTALS),
+    ],
+)
+def test_a_line_that_chance_would_not_give(asked, place, extra, answer, labelled):
+    matrix = np.random.default_rng(0).integers(0, 30, (8, 5))
+    frame = pd.DataFrame(matrix).add_prefix("c")
+    assert asked(frame.to_csv(index=False, header=labelled), []) == matrix.tolist()
+    frame.insert(place, "z", extra(matrix))
+    text = frame.to_csv(index=False, header=labelled)
+    assert asked(text, [answer or {"row_labels": True}]) == matrix.tolist()
+
+
+@pytest.mark.parametrize("shape", [(6, 9), (9, 6), (12, 12)])
+def test_patterns_and_scales_in_the_entries_are_no_ids(entries, shape):
+    rng, (i, j) = np.random.default_rng(0), np.indices(shape)
+    scaled = (rng.random(shape) * 1e5 * rng.lognormal(0, 0.7, shape[1])).round()
+    for matrix in abs(i - j), np.maximum(i, j) + 1, (i + j) % shape[1] + 1, scaled:
+        frame = pd.DataFrame(matrix).add_prefix("c").add_prefix("r", axis=0)
+        assert entries(frame.to_csv()) == matrix.tolist()
+
+
+def test_numbers_that_frame_a_table_are_no_symmetry(asked):
+    text = lines("0 1 2 3 4 / 1 5 2 7 3 / 2 3 9 4 4 / 3 8 1 6 2")
+    assert np.shape(asked(text, [{"header": True}, {"row_labels": True}])) == (3, 4)
+
+
+def test_a_short_list_of_edges(asked):
+    assert permanent(asked(lines("1 2 / 2 3 / 3 1"), [{"format": "edges"}])) == 2
+    assert permanent(asked(lines("1 2 5 / 2 3 1 / 3 4 2 / 4 1 1"), [{"format": "edges"}])) == 121
+
+
+def test_bipartite_leaves_open_whether_a_square_is_a_matrix(asked):
+    text = lines("1 2 3 / 4 5 6 / 7 8 10")
+    assert asked(text, [{"format": "table"}], bipartite=True) == NINE
+    assert permanent(asked(text, [{"format": "edges"}], bipartite=True)) == 180
+
+
+def test_konect_declares_nodes_with_no_edge(entries):
+    text = lines("% bip unweighted / % 3 2 3 / 1 1 / 1 2 / 2 2")
+    assert entries(text, format="edges") == [[1, 1, 0], [0, 1, 0]]
+    assert entries(text, format="edges", gaps="ignore") == [[1, 1], [0, 1]]
+    text = lines("% sym unweighted / % 1 3 3 / 2 3")
+    assert entries(text, format="edges") == [[0, 0, 0], [0, 0, 1], [0, 1, 0]]
+
+
 def test_a_labelled_matrix_is_no_list_of_pairs(asked):
     assert asked(lines(",a,b / x,1,2 / y,3,4"), [{"format": "table"}], bipartite=True) == TEN
 

@@ -55,8 +55,8 @@ def test_bipartite_pairs_keep_their_names(read):
     weights = read("ann,cook,2\nbob,wash,3\nann,wash,5\n", bipartite=True)
     assert weights.matrix.toarray().tolist() == [[2, 5], [0, 3]]
     assert (weights.row_labels, weights.col_labels) == (("ann", "bob"), ("cook", "wash"))
-    assert read("10 2\n9 4\n", bipartite=True).row_labels == ("9", "10")
-    assert read("1 2\n3 4\n", bipartite=True).shape == (2, 2)
+    assert read("10 2\n9 4\n", "a.edges", bipartite=True).row_labels == ("9", "10")
+    assert read("1 2\n3 4\n", "a.edges", bipartite=True).shape == (2, 2)
 
 
 @pytest.mark.parametrize(

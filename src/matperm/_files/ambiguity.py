@@ -1,6 +1,7 @@
 """The rules for tables that have two readings with different answers. docs/files.md states them."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -32,6 +33,8 @@ _TOTAL = re.compile(r"((grand|row|col|column) )?(totals?|sum):?", re.IGNORECASE)
 _ID = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[Dd]")
 # IDs are looked for in this many columns at each side, which keeps wide matrices quick.
 _OUTER_COLUMNS = 16
+# Evidence is in bits: a pattern that entries would show by chance once in 2^k times gives k.
+_ENOUGH_BITS, _SIGN_BITS = 12, 4
 
 
 class Table(NamedTuple):
@@ -96,8 +99,9 @@ def _check_pairs(table: Table, options: Options) -> None:
         return
     # Two names and a weight need less evidence, unless each row has a name of its own.
     is_narrow = repeats + width <= 3 and not is_binary
-    is_long = rows >= width + 1 + are_whole(values[:, -1]) and not labels
-    is_long &= options.header is None and options.row_labels is None
+    is_short = rows <= width + are_whole(values[:, -1])
+    is_list = is_narrow and rows > width and not labels and _may_be_edges(values[:, :2], is_short)
+    is_list &= options.header is None and options.row_labels is None
     columns = ([labels] if repeats else []) + [c for c in values.T[:3] if are_whole(c)]
     keys = [np.unique(column, return_inverse=True)[1] for column in columns[:3]]
     for place, (one, other) in enumerate(itertools.pairwise(keys)):
@@ -107,11 +111,22 @@ def _check_pairs(table: Table, options: Options) -> None:
         is_sorted = (np.diff(one.astype(np.int64) * rows + other) > 0).all()
         is_full = sizes[0] * sizes[1] == rows and not is_binary
         is_grouped = repeats and place == 0 and 2 * sizes[0] <= rows
-        is_tall = repeats or is_long or (is_indexed and both_repeat and rows > width)
+        is_tall = repeats or is_list or (is_indexed and both_repeat and rows > width)
         if both_repeat and not again and (is_sorted or is_full or is_grouped):
             raise WeightsError(_MAY_BE_PAIRS)
         if place == 0 and is_narrow and is_tall and again <= rows / 5:
             raise WeightsError(_MAY_BE_PAIRS)
+
+
+def _may_be_edges(ends: NDArray[Any], is_short: bool) -> bool:
+    """Nodes recur, or are numbered with no gap. A short list needs both, and a graph's form."""
+    names = np.unique(ends)
+    has_no_gap = names[0] in (0, 1) and names[-1] - names[0] < names.size
+    if not is_short:
+        return bool(has_no_gap or names.size < ends.size)
+    one, other = ends[:, 0], ends[:, -1]
+    has_form = (one != other).all() or set(one) == set(other)
+    return bool(has_no_gap and names.size <= len(ends) + 1 and has_form)
 
 
 def _check_shape(table: Table, options: Options) -> None:
@@ -157,7 +172,7 @@ def _without_totals(table: Table, options: Options) -> Table:
             raise WeightsError(cause + option(totals=False) + " if not")
         places.append(line + " (with all after it)" * (beyond > 0))
     if options.totals is None:
-        verb = " may be totals" if places[1:] else " may be a total"
+        verb = " may be totals or summaries" if places[1:] else " may be a total or a summary"
         raise WeightsError(" and ".join(places) + verb + " of the others" + choice("totals"))
     rows, cols = kept
     layout = layout._replace(first=layout.first + rows.start, values=layout.values[cols])
@@ -183,6 +198,9 @@ def _totals(lines: NDArray[Any], names: list[str], options: Options) -> dict[int
         # Sums that only copy a term count on a last line with a label, and nowhere else.
         if matches or (matches == 0 and names and index == last):
             found.setdefault(index, matches + 2 * ((index or last) == size))
+    for index, others in (last, slice(0, -1)), (0, slice(1, None)):
+        if not found and last > 1 and _is_summary(lines[index, :256], lines[others, :256]):
+            found[index] = 2
     if names and _TOTAL.fullmatch(names[-1]):
         found[last] = found.get(last, 0) + 2
     return found
@@ -202,6 +220,23 @@ def _matches(line: NDArray[Any], terms: NDArray[Any]) -> int | None:
             if (error <= rounding + 1e-6 * np.abs(line)).all() and (matches or count == 1):
                 return matches
     return None
+
+
+def _is_summary(line: NDArray[Any], terms: NDArray[Any]) -> bool:
+    """Whether it is a maximum, a minimum or a rounded mean, in more cells than chance explains."""
+    summaries, unit = (terms.max(0), terms.min(0), terms.mean(0)), _last_digit(line)
+    reach = unit / 2 + 1e-6 * np.abs(line)
+    if not any((np.abs(summary - line) <= reach).all() for summary in summaries):
+        return False
+    if np.ptp(line) == 0 or (terms == line).all(1).any():  # Such lines are common among entries.
+        return False
+    entries = np.sort(terms, None)
+    # The entry that an extreme copies is no sign that its value is a usual one.
+    alike = entries.searchsorted(line + reach, "right") - entries.searchsorted(line - reach)
+    alike -= (np.abs(terms - line) <= reach).any(0)
+    chances = np.maximum(alike / entries.size, max(unit, 1e-9) / (np.ptp(entries) + unit))
+    bits = _SIGN_BITS * (len(terms) == line.size) - np.log2(chances).sum()
+    return bool(bits >= _ENOUGH_BITS)
 
 
 def _last_digit(values: NDArray[Any]) -> float:
@@ -230,35 +265,51 @@ def _check_labels(table: Table, options: Options) -> None:
 
 
 def _are_ids(lines: NDArray[Any], index: int, lacks_labels: bool, name: str = "") -> bool:
-    """Whole numbers are taken for IDs on two signs, of which a strong one counts twice."""
+    """``lacks_labels`` says that it is the first line, and that only the other side has labels."""
     line, size = lines[index, :1000], lines.shape[1]
     if not are_whole(line):
         return False
     if (is_named := bool(_ID.fullmatch(name))) or lines.shape == (2, 2):
         return is_named
-    near = np.delete(lines[max(0, index - 4) : index + 5, :64], min(index, 4), 0)
-    beside = near[min(index, 4, len(near) - 1)]
-    typical = np.sort(near.max(1))[(len(near) - 1) // 2]
-    is_distinct = np.unique(line).size == line.size
-    # Data may count up too, but then so does the next line, or the line across.
-    is_pattern = (np.diff(beside) == 1).all()
-    is_pattern |= index < size and np.array_equal(line, lines[:1000, index])
-    is_own = is_distinct and not is_pattern
-    counts = is_own and (np.diff(line) == 1).all()
-    counts &= size > 2 or line[0] == 1 or (line[0] == 0 and near.max() > 1)
-    is_rank = is_own and bool(name) and size > 2 and (line.min(), line.max()) == (1, size)
-    is_rank &= not np.isin(beside, line).all()
-    among_few = is_own and size > 2 and len(near) > 1 and np.unique(near).size < near.shape[1]
-    among_fractions = is_distinct and np.mean(near % 1 > 0) > 0.5
-    signs = [  # Each sign comes with whether it is strong.
-        (counts or is_rank, size > 7 or (counts and size > 3 - (line[0] == 0))),
-        (among_few or among_fractions, size > 3),
-        (line.min() > max(2 * typical, 9), line.min() > 10 * typical),
-        # A square is left. If the second line is IDs, the first may be so too.
-        (len(lines) - size in (1, 1 + (index == 1)), False),
-        (lacks_labels and is_distinct and line.max() > 1, False),
-    ]
-    return sum(1 + bool(is_strong) for is_shown, is_strong in signs if is_shown) > 1
+    near, own = lines[max(0, index - 8) : index + 9, :1000], min(index, 8)
+    counts_up, corner = (np.diff(near) == 1).all(1), lines[: min(size, 64), : min(len(lines), 64)]
+    # A pattern in the entries shows in the other lines too, or in the lines across.
+    if counts_up.all() or (len(corner) > 2 and np.array_equal(corner, corner.T)):
+        return False
+    # If the second line is IDs, the first may be so too.
+    signs = leaves_square = int(len(lines) - size in (1, 1 + (index == 1)))
+    if np.unique(line).size == line.size and near.max() > 1:
+        if lacks_labels and leaves_square and line.max() > 1:
+            return True
+        is_numbering = line.min() <= 1 and np.ptp(line) < line.size
+        runs = counts_up[own] and (is_numbering or size > 2), counts_up[own] and size > 3
+        signs += sum(map(int, (lacks_labels, is_numbering, *runs)))
+    # Among the many inner lines, chance is likelier to show in one.
+    bits = _bits_for_ids(near, own) - math.log2(len(near)) * (0 < index < len(lines) - 1)
+    if bits + _SIGN_BITS * signs < _ENOUGH_BITS:
+        return False
+    usual = np.median([_bits_for_ids(near, k) for k in range(len(near)) if k != own])
+    return bool(usual < max(bits, _ENOUGH_BITS) / 2)
+
+
+def _bits_for_ids(lines: NDArray[Any], index: int) -> float:
+    """How seldom other entries would be whole, as large or small, distinct, and sorted."""
+    line, others = lines[index], np.delete(lines, index, 0)
+    if not are_whole(line):
+        return 0.0
+    low, high, whole = line.min(), line.max(), others[others % 1 == 0]
+    # A line of entries may have a scale of its own, so its size counts for only a few cells.
+    cells = min(line.size, 4)
+    if np.unique(line).size < line.size:
+        # Numbers that repeat, as years do, must stand far above all the others.
+        return cells * math.log2(max(1, low / max(others.max(), 9) / 2))
+    # Beyond the largest entry, a number's chance is taken to fall as it grows.
+    larger = np.sum(whole >= low / 2) + min(1, 2 * max(others.max(), 1) / max(low, 1))
+    smaller = np.sum(whole <= (high if high < 10 * line.size else np.inf)) + 1
+    share = min(larger, smaller) / (others.size + 1)
+    distinct = np.log2(1 - np.arange(line.size) / (high + (low == 0))).sum()
+    order = math.lgamma(line.size + 1) / math.log(2) * (np.diff(line) > 0).all()
+    return float(order - distinct - cells * math.log2(share))
 
 
 def _start(line: NDArray[Any]) -> str:

@@ -7,7 +7,7 @@ import re
 import statistics
 import unicodedata
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,19 @@ _COMMENT = re.compile(r"#(?<=\S[ \t]#) .*")
 _NETWORKX_DATA = re.compile(r"\{(?:(?:'.*?)??'weight': (?:np\.\w+\()?([^\s,(){}]+).*)?\}")
 # KONECT and SNAP say on their first line what kind of graph follows.
 _BIPARTITE, _DIRECTED = re.compile(r"%\s*bip\b"), re.compile(r"%\s*asym\b|# Directed graph")
+# KONECT's second line gives the numbers of edges, rows and columns.
+_SIZES = re.compile(r"%\s*(?:bip|a?sym)\b.*\n%[ \t]*\d+[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t]*\n")
+
+
+class _Declared(NamedTuple):
+    """What a file's first lines say of its graph. A size that they do not give is 0."""
+
+    is_directed: bool = False
+    n_rows: int = 0
+    n_cols: int = 0
+
+
+_UNDECLARED = _Declared()
 
 
 def read_edge_text(text: str, options: Options) -> Contents:
@@ -56,18 +69,20 @@ def read_edge_text(text: str, options: Options) -> Contents:
         for row in grid.commented:
             if (row.right > 2 and row.has_number) or row.cell(1) in names:
                 raise comment_error(row)
-    return read_edges(grid, options, is_directed=bool(_DIRECTED.match(text)))
+    sizes = _SIZES.match(text) or (0, 0, 0)
+    graph = _Declared(bool(_DIRECTED.match(text)), int(sizes[1]), int(sizes[2]))
+    return read_edges(grid, options, graph)
 
 
-def read_edges(grid: Grid, options: Options, is_directed: bool = False) -> Contents:
+def read_edges(grid: Grid, options: Options, graph: _Declared = _UNDECLARED) -> Contents:
     layout, header = _find_layout(grid, options)
     ends, weights = _ends_and_weights(grid, layout, options)
     values = weights[:, 0] if weights.size else unit_weights(len(weights), options)
     listed = Contents(values, functools.partial(grid.place, layout))
     if not options.bipartite:
-        return _adjacency(listed, ends, options, is_directed)
+        return _adjacency(listed, ends, options, graph)
     if options.nodes == "shared":
-        return _biadjacency(_adjacency(listed, ends, options, False))
+        return _biadjacency(_adjacency(listed, ends, options, graph._replace(is_directed=False)))
     sources, targets, gaps = ends[::2], ends[1::2], options.gaps
     if isinstance(ends, list):
         shares_names = not set(sources).isdisjoint(targets)
@@ -80,19 +95,19 @@ def read_edges(grid: Grid, options: Options, is_directed: bool = False) -> Conte
             "row and a column" + choice("nodes", "shared", "separate")
         )
     # Where the two sides share one numbering, the gaps in each are the other's names.
-    gaps = gaps or (None if shares_names else "ignore")
-    rows, row_labels = _index(sources, "row", gaps)
-    cols, col_labels = _index(targets, "column", gaps)
+    gaps = gaps or (None if shares_names or graph.n_rows else "ignore")
+    rows, row_labels = _index(sources, "row", gaps, graph.n_rows)
+    cols, col_labels = _index(targets, "column", gaps, graph.n_cols)
     pairs = Pairs(rows, cols, (len(row_labels), len(col_labels)))
     return listed_once(Contents(values, listed.place, pairs, row_labels, col_labels), options)
 
 
-def _adjacency(listed: Contents, ends: Names, options: Options, is_directed: bool) -> Contents:
-    nodes, labels = _index(ends, "node", options.gaps)
+def _adjacency(listed: Contents, ends: Names, options: Options, graph: _Declared) -> Contents:
+    nodes, labels = _index(ends, "node", options.gaps, graph.n_rows)
     pairs = Pairs(nodes[::2], nodes[1::2], (len(labels), len(labels)))
     contents = listed_once(Contents(listed.values, listed.place, pairs, labels, labels), options)
     remedy = "say " + option(bipartite=True)
-    return contents if is_directed else mirrored(contents, np.copy, options, remedy)
+    return contents if graph.is_directed else mirrored(contents, np.copy, options, remedy)
 
 
 def _may_be_graph(ends: Names, values: NDArray[Any]) -> bool:
@@ -124,14 +139,16 @@ def _biadjacency(graph: Contents) -> Contents:
     )
 
 
-def _index(names: Names, noun: str, gaps: str | None) -> tuple[NDArray[np.int64], list[str]]:
+def _index(
+    names: Names, noun: str, gaps: str | None, size: int = 0
+) -> tuple[NDArray[np.int64], list[str]]:
     """Each name's index, and the labels: numbers in their order, other names as they appear."""
     if isinstance(names, list):
         first_seen: dict[str, int] = {}
         seen_at = np.fromiter(map(first_seen.setdefault, names, itertools.count()), np.int64)
         if not unicodedata.is_normalized("NFC", "\n".join(first_seen)):
             # An accent may be written as one character or as two.
-            return _index([unicodedata.normalize("NFC", name) for name in names], noun, gaps)
+            return _index([unicodedata.normalize("NFC", name) for name in names], noun, gaps, size)
         index = (np.cumsum(seen_at == np.arange(seen_at.size), dtype=np.int64) - 1)[seen_at]
         parsed = itertools.takewhile(lambda n: n is not None, map(parse_number, first_seen))
         numbers = as_array(list(parsed))  # type: ignore[arg-type]
@@ -140,7 +157,8 @@ def _index(names: Names, noun: str, gaps: str | None) -> tuple[NDArray[np.int64]
         names = numbers.astype(np.int64)[index]
     nodes, index = _distinct(names)
     first, last = int(nodes[0]), int(nodes[-1])
-    if gaps == "isolated":
+    if gaps == "isolated" or (gaps is None and size and last <= size):
+        last = max(last, size - (first == 0))
         check_size((last, last), 0)
         nodes, index = np.arange(min(first, 1), last + 1), names - min(first, 1)
     elif gaps is None and first <= 1 and nodes.size <= last - first < 2 * nodes.size:
@@ -190,6 +208,7 @@ def _find_layout(grid: Grid, options: Options) -> tuple[Layout, list[str]]:
         rows = _without_titles(rows)
     if has_header is None and len(rows) > 1:
         _check_size_line(rows[0], grid)
+        _check_square(rows, options)
         has_header = _is_header(rows[0], rows[1:], grid)
     if len(rows) <= bool(has_header):
         raise WeightsError("it lists no pairs")
@@ -234,6 +253,15 @@ def _find_layout(grid: Grid, options: Options) -> tuple[Layout, list[str]]:
             )
     layout = Layout(rows[0].number, columns[:2], columns[2:], left, right, len(rows[-1].cells))
     return layout, names
+
+
+def _check_square(rows: list[Row], options: Options) -> None:
+    """``bipartite`` alone does not say that a square of numbers is no matrix."""
+    is_open = not (options.format or options.nodes or options.skip or options.skip_cols)
+    is_square = all(row.right - row.left == len(rows) for row in rows)
+    if is_open and is_square and not any(is_text(cell) for row in rows for cell in row.cells):
+        question = "it is a square of numbers, so it may be a matrix, and not a list of pairs"
+        raise WeightsError(question + choice("format", "table", "edges"))
 
 
 def _check_size_line(top: Row, grid: Grid) -> None:

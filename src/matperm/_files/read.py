@@ -197,6 +197,8 @@ def _read_at_most(stream: IO[bytes], limit: int, complaint: str, expected: int =
 def _parse(data: bytes, suffix: str, options: Options, is_signed: bool) -> Contents:
     """Binary files and Matrix Market say what they are, whatever their names."""
     form = options.format or ("edges" if options.bipartite else _SUFFIXES.get(suffix))
+    if _SUFFIXES.get(suffix) == form == "edges":
+        options = dataclasses.replace(options, format=form)
     read_dense = read_complex_table if is_signed else read_table
     read_grid = read_edges if form == "edges" else read_dense
     if not data:
