@@ -38,7 +38,8 @@ def planar_marginals(kasteleyn: sparse.csr_array) -> sparse.csr_array:
     opened = largest_open_block(abs(kasteleyn))
     padded, (beliefs, _) = opened.padded, opened.scale(NEAR_BETHE, 1e-4, 10**10)
     scaled = kasteleyn.sorted_indices()
-    scaled.data = np.sign(scaled.data) * np.exp(scaled_logs(padded, beliefs.scaling))
+    weights = padded.by_slot(np.exp(scaled_logs(padded, beliefs.scaling)), scaled.nnz)
+    scaled.data = np.sign(scaled.data) * weights
     inverse = linalg.splu(scaled.tocsc()).solve(np.eye(scaled.shape[0]))
     return sparse.csr_array(scaled * inverse.T)
 

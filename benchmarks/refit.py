@@ -17,7 +17,7 @@ import numpy as np
 import matperm
 from benchmarks import families, known
 from benchmarks.timing import best_time
-from matperm._algorithms.bethe.answer import MODIFIED
+from matperm._algorithms.bethe.answer import MODIFIED, answer_by
 from matperm._algorithms.bethe.propagation import propagate
 from matperm._algorithms.exact import dense
 from matperm._algorithms.exact.glynn import gpu
@@ -29,6 +29,7 @@ from matperm._algorithms.loop_correction.determinant import front_work
 from matperm._algorithms.mcmc.annealing import integrate
 from matperm._algorithms.mcmc.chain import NO_SCORES, STEPS_PER_ROUND, make_chain, walk_from
 from matperm._algorithms.mcmc.ensemble import Ensemble
+from matperm._algorithms.mcmc.marginals import tilted
 from matperm._algorithms.scaling.beliefs import BETHE, iterate_scaling, starting_beliefs
 from matperm._algorithms.smc.choices import Guide, Prices
 from matperm._algorithms.smc.guide import make_guide
@@ -40,7 +41,7 @@ from matperm._planning.estimation import GUIDING
 from matperm._planning.forecast import forecast
 from matperm._planning.machine import SECONDS_PER, seconds_of
 from matperm._planning.smc_costs import PRICES
-from matperm._problem.blocks import slot_count
+from matperm._problem.blocks import slot_count, slot_logs
 from matperm._problem.weights import WeightsLike
 from matperm._runtime.work import SERIAL
 
@@ -106,7 +107,7 @@ def scaling(weights: WeightsLike) -> Trial:
     padded = opened(weights).padded
 
     def run() -> int:
-        return iterate_scaling(padded, starting_beliefs(padded), BETHE, 1e-12, 10**7)
+        return iterate_scaling(padded, starting_beliefs(padded), BETHE, (1e-12, 10**7))
 
     return run, {"scaling update": run()}
 
@@ -176,6 +177,13 @@ def annealing(weights: WeightsLike, rounds: int) -> Trial:
     return lambda: integrate(padded, copies, rounds), {"chain step": steps, "annealing step": steps}
 
 
+def tilting(weights: WeightsLike) -> Trial:
+    block = opened(weights)
+    marginals, logs = answer_by(MODIFIED, block).marginals, slot_logs(block.block).clip(-30)
+    work = 60 * logs.size
+    return lambda: tilted(block.block, marginals, logs.copy(), 1.0, work), {"tilted slot": work}
+
+
 HURRIED = matperm.Auto(seconds=1e-6)
 TRIALS: dict[str, Callable[[], Trial]] = {
     "block setup": lambda: exact("glynn", uniform(8, 8)),
@@ -225,6 +233,7 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "assigned row": lambda: assigning(families.regular(np.random.default_rng(0), 50_000)),
     "chain table slot": lambda: chain_table(uniform(500, 500)),
     "annealing step": lambda: annealing(families.board(20, 20), 3000),
+    "tilted slot": lambda: tilting(particles(10_000, 0.45)),
     "rejection pick": lambda: exact("rejection", uniform(40, 2000), Goal(DRAWS, 50_000)),
     "chain walk": lambda: chain(uniform(10, 10), 1),
     "chain step": lambda: chain(uniform(30, 30), 10_000),

@@ -74,17 +74,24 @@ class OpenBlock:
     @once
     def padded(self) -> "Padded":
         """The block under that scaling, as a square matrix."""
-        # A small call in a fresh process should not wait for this import.
+        # A small call in a fresh process should not wait for these imports.
         from matperm._algorithms.scaling.padded import pad_block
+        from matperm._algorithms.scaling.renumbering import renumbered
 
-        return pad_block(self.block, self.assignment)
+        return renumbered(pad_block(self.block, self.assignment))
 
     def scale(self, discount: "Discount", tolerance: float, work: int) -> "tuple[Beliefs, int]":
         """Go on from the last scaling to this one, in place. Return it, and the work done."""
         from matperm._algorithms.scaling.beliefs import iterate_scaling, starting_beliefs
+        from matperm._algorithms.scaling.parts import threads_for
 
         beliefs = self._beliefs = self._beliefs or starting_beliefs(self.padded)
-        return beliefs, iterate_scaling(self.padded, beliefs, discount, tolerance, work)
+        threads = threads_for(self.padded, self.runner)
+        return beliefs, iterate_scaling(self.padded, beliefs, discount, (tolerance, work), threads)
+
+    def forget_scaling(self) -> None:
+        """Free its memory. The next scaling starts afresh."""
+        self._beliefs = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets this block without the others, and works on it with one thread."""

@@ -18,12 +18,12 @@ from matperm._algorithms.interface import (
     Probe,
     child_seed,
 )
-from matperm._algorithms.mcmc.chain import STEP, STEPS_PER_CALL, Chain, make_chain, pick
-from matperm._kernels.arrays import Indices, Integers, Records
+from matperm._algorithms.mcmc.chain import HALF, STEPS_PER_CALL, Chain, make_chain, pick
+from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.random import draw_seeds, random_bits
-from matperm._problem.blocks import FREE, slot_count
+from matperm._problem.blocks import slot_count
 from matperm._runtime.work import Runner
 
 # A trial that makes this many draws knows their cost to about a fifth.
@@ -33,9 +33,8 @@ _MOST_COLLISIONS = 12.0
 
 
 class _Attempts(NamedTuple):
-    picked: Indices  # [draw, row of the padded block]: its column
+    picked: Indices  # [draw, row of the padded block]: its entry
     stamps: Integers  # By column: the last attempt that took it
-    step: Records  # One item, for the pick
     counts: Integers  # The draws, the attempts and the picks so far
 
 
@@ -56,13 +55,7 @@ class _Rejection(Candidate):
             return _attempt(self.opened, self.chain, min(step, size - first), rng, math.inf).picked
 
         picked = np.concatenate(list(runner.local.map(chunk, range(0, size, step), "draws")))
-        n_rows, n_cols = self.opened.block.row_unmatched.size, self.opened.block.col_unmatched.size
-        if n_rows <= n_cols:
-            return np.where(picked < n_cols, picked, FREE)
-        # The padded block is the transpose, and the extra row takes its spare columns.
-        columns = np.full((size, n_rows + 1), FREE, np.int32)
-        np.put_along_axis(columns, np.minimum(picked, n_rows), np.arange(n_cols), axis=1)
-        return columns[:, :n_rows]
+        return self.opened.padded.columns(self.opened.block, picked)
 
 
 def rejection_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
@@ -95,7 +88,7 @@ def _attempt(
 ) -> _Attempts:
     picked = np.empty((size, opened.padded.n_rows), np.int32)
     stamps, counts = np.zeros(opened.padded.n_cols, np.int64), np.zeros(3, np.int64)
-    attempts = _Attempts(picked, stamps, np.empty(1, STEP), counts)
+    attempts = _Attempts(picked, stamps, counts)
     while counts[0] < size and counts[2] < most_picks:
         stop_if_abandoned()
         pause = math.ceil(min(counts[2] + STEPS_PER_CALL, most_picks))
@@ -105,16 +98,16 @@ def _attempt(
 
 @hot_kernel
 def _attempt_until(chain: Chain, attempts: _Attempts, seed: int, pause: int) -> None:
-    picked, stamps, step, counts = attempts
+    picked, stamps, counts = attempts
     made, attempt, picks = counts[0], counts[1], counts[2]
     while made < len(picked) and picks < pause:
         attempt, row = attempt + 1, 0
         while row < picked.shape[1]:
-            pick(chain, np.uint32(row), random_bits(seed, picks), step[0])
-            col, picks = step[0]["col"], picks + 1
+            choice = pick(chain, np.uint32(row), random_bits(seed, picks))
+            col, picks = np.uint32(choice), picks + 1
             if stamps[col] == attempt:
                 break
-            stamps[col], picked[made, row] = attempt, col
+            stamps[col], picked[made, row] = attempt, choice >> HALF
             row += 1
         made += row == picked.shape[1]
     counts[0], counts[1], counts[2] = made, attempt, picks

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from matperm._algorithms.assignment.best import best_assignment
+from matperm._algorithms.bounds.proven import proven_bounds
 from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.annealing import integrate
@@ -33,7 +34,7 @@ from matperm._planning.methods import Auto, Bethe, Estimate
 from matperm._problem.blocks import block_at, square_up
 from matperm._problem.problem import problem_of
 from matperm._problem.split import find_blocks
-from matperm._problem.weights import Weights
+from matperm._problem.weights import Weights, WeightsLike
 from matperm._runtime.work import SERIAL, Runner
 
 
@@ -81,7 +82,7 @@ def _band(size: int, reach: int) -> Floats:
     return np.triu(np.tril(_dense(size, size), reach), -reach)
 
 
-def _opened(weights: Floats) -> OpenBlock:
+def _opened(weights: WeightsLike) -> OpenBlock:
     return OpenBlock(find_blocks(problem_of(Weights(weights))), 0)
 
 
@@ -115,6 +116,8 @@ def _dense_exact() -> None:
 
 
 def _estimates() -> None:
+    from scipy import sparse
+
     for weights in (_dense(50, 50), _band(100, 20)):
         permanent(weights, Estimate(rtol=0.2, rng=0), workers=1)
     permanent(_dense(50, 50), Estimate(rtol=0.2, rng=0), marginals=True, workers=1)
@@ -126,6 +129,11 @@ def _estimates() -> None:
     integrate(opened.padded, ensemble, 64)
     for weights in (_dense(40, 40), _dense(40, 50) ** 8, _dense(8, 40, 40)):
         bounds(weights, workers=1)
+    # Only a large block is renumbered, and has its parts called from Python.
+    rows, rng = np.arange(6000), np.random.default_rng(0)
+    pairs = np.tile(rows, 3), np.concatenate((rows, rng.permutation(rows), rng.permutation(rows)))
+    large = _opened(sparse.coo_array((np.ones(3 * rows.size), pairs))).padded
+    proven_bounds(large._replace(n_parts=2), 0, runner=Runner(2))
     # Soules's bound is so good on those that the Bethe bounds are not tried.
     fractional_bound(opened.padded, starting_beliefs(opened.padded), 1.0)
     # With no time to estimate, the last resort is the Bethe value with bounds.

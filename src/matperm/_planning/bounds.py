@@ -57,7 +57,7 @@ def _bound_batch(chunk: tuple[Blocks, Integers]) -> list[Answer]:
 
 
 def _bound(opened: OpenBlock, runner: Runner) -> Answer:
-    return _as_answer(proven_bounds(opened.padded, _allowance(opened)))
+    return _as_answer(proven_bounds(opened.padded, _allowance(opened), None, opened.runner))
 
 
 def _as_answer(ends: Ends) -> Answer:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.mcmc.draws import columns_of, draw
+from matperm._algorithms.mcmc.draws import draw
 from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
 from matperm._errors import BudgetError, option
 from matperm._kernels.arrays import Indices
@@ -62,7 +62,7 @@ def draw_by_chain(
     rounds = max(seconds / price, size * SHORTEST_WINDOW, _ALWAYS_ALLOWED)
     work = whole_allowance("scaling update", _SCALING_SHARE * rounds * price)
     ensemble = Ensemble(opened, work, np.random.default_rng(opened.seed), runner)
-    if (owners := draw(ensemble, size, rounds)) is None:
+    if (held := draw(ensemble, size, rounds)) is None:
         # The block has only its share of the call's budget.
         more = float(f"{4 * budget * rounds * price / seconds:.1g}")
         error = BudgetError(
@@ -71,4 +71,4 @@ def draw_by_chain(
             "be biased; allow more, as with " + option(f"Auto(seconds={more:g})", seconds=more)
         )
         raise BlockError(opened.member, error)
-    return columns_of(block, owners)
+    return opened.padded.columns(block, held)

@@ -10,6 +10,7 @@ from matperm._algorithms.bounds.proven import Ends, proven_bounds
 from matperm._algorithms.mcmc import annealing
 from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
 from matperm._algorithms.scaling.beliefs import Discount
+from matperm._algorithms.scaling.padded import Padded
 from matperm._algorithms.smc import runs as smc
 from matperm._algorithms.smc.choices import Guide
 from matperm._algorithms.smc.guide import make_guide
@@ -19,7 +20,7 @@ from matperm._algorithms.smc.population import references_of
 from matperm._kernels.arrays import Floats, Indices
 from matperm._planning import chains, machine, smc_costs
 from matperm._planning.budget import Estimated, Task
-from matperm._planning.marginals import can_correct, marginals_of, marginals_seconds
+from matperm._planning.marginals import can_correct, first_guess, marginals_seconds, refined
 from matperm._planning.propagation import corrected_cost, corrected_within, propagate_within
 from matperm._planning.steps import Cost
 from matperm._problem.blocks import slot_count
@@ -72,13 +73,14 @@ def _extra_seconds(task: Task, rounds: float) -> float:
 
 
 def _can_run(task: Task) -> bool:
-    """Runs that could barely say more than the bounds are not worth a pilot beside integration."""
+    """Runs that could barely say more than the bounds get no pilot if integration has time."""
     least, setup = (
         smc_costs.least_seconds(task.block),
         smc_costs.setup_seconds(slot_count(task.block)),
     )
     is_barely = least - setup > _BARELY_SHARE * task.seconds
-    return least <= task.seconds and not (is_barely and _can_integrate(task))
+    has_rival = _least_integration_seconds(task) <= _BARELY_SHARE * task.seconds
+    return least <= task.seconds and not (is_barely and has_rival)
 
 
 def _can_integrate(task: Task) -> bool:
@@ -115,6 +117,8 @@ def cost_of(task: Task, must_estimate: bool) -> Cost:
 def estimate(must_estimate: bool, task: Task, runner: Runner) -> Estimated:
     """Unless it must estimate, a block that has no chance gets an approximation with bounds."""
     work, mean = Estimation(task, runner), _NO_MEAN
+    # Belief propagation needs the most memory, so it runs while little else is held.
+    guess = first_guess(work) if task.marginals else None
     if _can_run(task) or (must_estimate and not _can_integrate(task)):
         mean = work.mean()
     width = 2 * mean.half_width + mean.unseen
@@ -126,8 +130,8 @@ def estimate(must_estimate: bool, task: Task, runner: Runner) -> Estimated:
     else:
         answer, is_statistical = work.approximated(mean), False
     spent = task.seconds - work.seconds_left
-    if task.marginals:
-        values, error = marginals_of(work)
+    if guess:
+        values, error = refined(work, guess)
         answer = answer._replace(marginals=values, marginal_error=error)
     return Estimated(answer, is_statistical, spent)
 
@@ -136,8 +140,12 @@ class Estimation:
     """The steps of one task, and what they share."""
 
     def __init__(self, task: Task, runner: Runner) -> None:
-        self.task, self.padded, self._runner = task, task.opened.padded, runner
+        self.task, self._runner = task, runner
         self._spent = chains.assignment_seconds(task.block)
+
+    @property
+    def padded(self) -> Padded:
+        return self.task.opened.padded
 
     @once
     def modified(self) -> Answer:
@@ -233,4 +241,4 @@ class Estimation:
         seconds = max(_RESCUE_SHARE * self.task.seconds, self.seconds_left / 2, least)
         self._spent += seconds
         work = machine.whole_allowance("scaling update", seconds)
-        return proven_bounds(self.padded, work, marginals)
+        return proven_bounds(self.padded, work, marginals, self.task.opened.runner)

@@ -1,58 +1,45 @@
 """The last resort of many small blocks with no time for an estimate, with proven bounds.
 
-It is the loop-corrected method where that fits, and else the modified Bethe permanent.
+The value is the loop-corrected one where that fits, and else the modified Bethe permanent.
+Marginals are always corrected, since neither Bethe method's are the better on all blocks.
 """
 
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from matperm._algorithms.answers import (
-    ANSWER,
     Answer,
     Answers,
     new_answers,
     open_indices,
     put_answer,
 )
-from matperm._algorithms.bethe.answer import MODIFIED, PLAIN
+from matperm._algorithms.bethe.answer import MODIFIED
 from matperm._algorithms.bethe.propagation import propagate_quickly
-from matperm._algorithms.bethe.stages import Settings
 from matperm._algorithms.bounds.many import bound_each
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.loop_correction.answer import correct_quickly
-from matperm._algorithms.mcmc.marginals import usual_error
-from matperm._kernels.arrays import Floats, Integers
+from matperm._algorithms.mcmc.marginals import corrected_error
+from matperm._kernels.arrays import Integers
 from matperm._planning import machine
 from matperm._planning.batches import compiled_batches, view_of
 from matperm._planning.budget import Task
 from matperm._planning.estimation import can_estimate
-from matperm._planning.marginals import can_sample, marginals_seconds
+from matperm._planning.marginals import can_sample
 from matperm._planning.propagation import corrected_within, correction_seconds, propagate_within
 from matperm._planning.steps import Cost, Share, Step
-from matperm._problem.blocks import Blocks, block_at, slot_count, slot_range
+from matperm._problem.blocks import Blocks, slot_count, slot_range
 
 # The bounds' sweeps may take this share of a block's time. Most of the rest cannot be cut.
 _SWEEP_SHARE = 0.4
-# Uncorrected marginals give the modified ones these shares, by how many nats a row the modified
-# value gains. They are fitted to errors on the benchmark families.
-_GAINS, _SHARES = (0.001, 0.003, 0.03, 0.06), (0.0, 0.85, 0.85, 1.0)
 
 
-class _Corrected(NamedTuple):
-    """What a block has time to correct. Asking for marginals does not change its value."""
-
-    value: bool
-    marginals: bool
-
-
-def _affordable(task: Task) -> _Corrected:
-    value, both = (_correction_seconds(task, marginals) for marginals in (False, True))
-    fits = value <= (1 - _SWEEP_SHARE) * task.seconds
-    return _Corrected(fits, fits and both - value <= marginals_seconds(task))
+def _can_correct_value(task: Task) -> bool:
+    """Asking for marginals does not change the value."""
+    return _correction_seconds(task, False) <= (1 - _SWEEP_SHARE) * task.seconds
 
 
 def _correction_seconds(task: Task, marginals: bool) -> float:
@@ -70,10 +57,10 @@ def fallback_batches(tasks: Sequence[Task]) -> list[list[int]]:
             if not can_estimate(task) and not can_sample(task)
         }
     )
-    parts: dict[tuple[int, _Corrected], list[int]] = {}
+    parts: dict[tuple[int, bool], list[int]] = {}
     for number, batch in enumerate(batches):
         for k in batch:
-            parts.setdefault((number, _affordable(tasks[k])), []).append(k)
+            parts.setdefault((number, _can_correct_value(tasks[k])), []).append(k)
     return list(parts.values())
 
 
@@ -88,23 +75,29 @@ def fallback_step(share: Share, tasks: Sequence[Task], batches: list[list[int]])
 
 
 def _cost(task: Task) -> Cost:
-    slots, correcting = slot_count(task.block), _affordable(task)
+    slots, is_corrected = slot_count(task.block), _can_correct_value(task)
     seconds = machine.seconds_of({"quickly bounded slot": slots})
-    if not correcting.value:
+    if not (is_corrected or task.marginals):
         return Cost("modified_bethe", seconds, machine.PROPAGATION_BYTES_PER_SLOT * slots)
-    seconds += _correction_seconds(task, correcting.marginals)
-    return Cost("loop_corrected", seconds, machine.CORRECTED_BYTES_PER_SLOT * slots)
+    method = "loop_corrected" if is_corrected else "modified_bethe"
+    seconds += _correction_seconds(task, task.marginals)
+    return Cost(method, seconds, machine.CORRECTED_BYTES_PER_SLOT * slots)
 
 
-def _chunk(tasks: list[Task]) -> tuple[Blocks, Integers, _Corrected]:
+def _chunk(tasks: list[Task]) -> tuple[Blocks, Integers, bool]:
     work = [machine.whole_allowance("scaling update", _SWEEP_SHARE * t.seconds) for t in tasks]
-    return view_of([task.opened for task in tasks]), np.array(work, np.int64), _affordable(tasks[0])
+    return (
+        view_of([task.opened for task in tasks]),
+        np.array(work, np.int64),
+        _can_correct_value(tasks[0]),
+    )
 
 
-def _approximate(marginals: bool, chunk: tuple[Blocks, Integers, _Corrected]) -> list[Answer]:
-    blocks, work, correcting = chunk
-    modified = _propagate_each(MODIFIED, blocks)
-    best = _correct_each(blocks, correcting.marginals) if correcting.value else modified
+def _approximate(marginals: bool, chunk: tuple[Blocks, Integers, bool]) -> list[Answer]:
+    blocks, work, is_corrected = chunk
+    modified = _propagate_each(blocks)
+    corrected = _correct_each(blocks, marginals) if is_corrected or marginals else modified
+    best = corrected if is_corrected else modified
     answers = [
         ends.around(*record)
         for ends, record in zip(
@@ -113,14 +106,14 @@ def _approximate(marginals: bool, chunk: tuple[Blocks, Integers, _Corrected]) ->
             strict=True,
         )
     ]
-    if not marginals:
-        return answers
-    found = best.marginals if correcting.marginals else _mixed_marginals(blocks, modified)
-    own = [found[slice(*slot_range(blocks, index))] for index in range(len(answers))]
-    return [
-        answer._replace(marginals=own[k], marginal_error=usual_error(block_at(blocks, k), own[k]))
-        for k, answer in enumerate(answers)
-    ]
+    if marginals:
+        gains = (corrected.records["log_value"] - modified.records["log_value"]).tolist()
+        for index, gain in enumerate(gains):
+            slots = slice(*slot_range(blocks, index))
+            own = corrected.marginals[slots]
+            error = corrected_error(own, own - modified.marginals[slots], gain)
+            answers[index] = answers[index]._replace(marginals=own, marginal_error=error)
+    return answers
 
 
 def _correct_each(blocks: Blocks, marginals: bool) -> Answers:
@@ -132,22 +125,10 @@ def _correct_each(blocks: Blocks, marginals: bool) -> Answers:
     return answers
 
 
-def _mixed_marginals(blocks: Blocks, modified: Answers) -> Floats:
-    plain, spans = _propagate_each(PLAIN, blocks), blocks.spans
-    gains = modified.records["log_value"] - plain.records["log_value"]
-    shares = np.interp(gains / np.minimum(spans["n_rows"], spans["n_cols"]), _GAINS, _SHARES)
-    shares[modified.records["unconverged"] > 0] = 0
-    shares[plain.records["unconverged"] > 0] = 1
-    by_slot = np.repeat(shares, np.diff(spans["slot"], append=blocks.logs.size))
-    return np.asarray(plain.marginals + by_slot * (modified.marginals - plain.marginals))
-
-
-def _propagate_each(settings: Settings, blocks: Blocks) -> Answers:
-    # The slots between the blocks are mixed too, so they must hold numbers.
-    answers = Answers(np.zeros(blocks.spans.size, ANSWER), np.zeros(blocks.logs.size))
-    propagate_quickly(blocks, answers, (0, blocks.spans.size), settings)
+def _propagate_each(blocks: Blocks) -> Answers:
+    answers = new_answers(blocks, True)
+    propagate_quickly(blocks, answers, (0, blocks.spans.size), MODIFIED)
     for index in open_indices(answers):
-        put_answer(
-            blocks, answers, index, propagate_within(settings, OpenBlock(blocks, index), 0.0)
-        )
+        answer = propagate_within(MODIFIED, OpenBlock(blocks, index), 0.0)
+        put_answer(blocks, answers, index, answer)
     return answers

@@ -68,6 +68,8 @@ SECONDS_PER = {
     "chain walk": 1e-4,
     "chain step": 6e-9,
     "chain table slot": 2e-8,
+    # One slot in one iteration of the tilt of marginals.
+    "tilted slot": 1.5e-9,
     # What a step of thermodynamic integration adds to the chain's.
     "annealing step": 3e-9,
     # A best assignment, with the block's padded form.

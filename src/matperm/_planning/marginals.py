@@ -7,13 +7,13 @@ import numpy as np
 from matperm._algorithms.answers import Answer
 from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
 from matperm._algorithms.mcmc.marginals import (
+    MOST_ITERATIONS,
     WALKS,
-    Guess,
     Marginals,
-    blend,
     corrected_error,
     frequencies,
-    stuck_error,
+    sharpened,
+    shrunk,
     usual_error,
     widened,
 )
@@ -36,6 +36,9 @@ _MOST_SEPARATION = 3.0
 _CORRECTION_SHARE, _LEAST_CORRECTION_SECONDS = 0.6, 0.02
 # No chain would improve on a guess whose errors are below this multiple of the value's.
 _FLAT = 0.1
+_TILT_SHARE = 0.25
+# Copies whose frequencies of an entry differ by this much have hardly begun to forget it.
+_SLOW = 0.5
 
 
 def marginals_seconds(task: Task) -> float:
@@ -46,6 +49,12 @@ def can_correct(task: Task) -> bool:
     """Whether the task's marginals have time for the loop correction."""
     seconds = max(_CORRECTION_SHARE * marginals_seconds(task), _LEAST_CORRECTION_SECONDS)
     return task.marginals and corrected_cost(task.block, True).seconds <= seconds
+
+
+def guess_seconds(task: Task) -> float:
+    """For the modified method's marginals, and for their correction if there is time."""
+    correcting = corrected_cost(task.block, True).seconds if can_correct(task) else 0.0
+    return machine.seconds_of({"propagated slot": slot_count(task.block)}) + correcting
 
 
 def can_sample(task: Task) -> bool:
@@ -75,49 +84,52 @@ class Chains(Protocol):
     def seconds_left(self) -> float: ...
 
 
-def marginals_of(work: Chains) -> Marginals:
-    """Without evidence that the chains have mixed, they are belief propagation's."""
-    task, price = work.task, round_seconds(work.task.block)
-    guess, target = _first_guess(work), task.marginal_error
+def first_guess(work: Chains) -> Marginals:
+    """Belief propagation's marginals, with the errors that are usual for them."""
+    block, modified = work.task.block, work.modified
+    assert modified.marginals is not None
+    if not (can_correct(work.task) and _is_usable(block, modified.marginals)):
+        return Marginals(modified.marginals, usual_error(block, modified.marginals))
+    values, gain = work.corrected.marginals, work.corrected.log_value - modified.log_value
+    assert values is not None
+    return Marginals(values, corrected_error(values, values - modified.marginals, gain))
+
+
+def refined(work: Chains, guess: Marginals) -> Marginals:
+    """Without evidence that the chains have mixed, the guess stands."""
+    task, target, price = work.task, work.task.marginal_error, round_seconds(work.task.block)
+    is_usable = _is_usable(task.block, guess.values)
     is_enough = guess.error.max() < (target or _FLAT * task.half_width)
-    if guess.is_converged and (is_enough or not (work.has_ensemble or can_sample(task))):
-        return Marginals(guess.marginals, guess.error)
-    ensemble = work.ensemble
+    if is_usable and (is_enough or not (work.has_ensemble or can_sample(task))):
+        return guess
+    ensemble, seconds = work.ensemble, marginals_seconds(task)
+    longest = machine.seconds_of({"tilted slot": MOST_ITERATIONS * slot_count(task.block)})
+    tilting = min(_TILT_SHARE * seconds, longest)
+    fixed, allowed = guess_seconds(task) + tilting, machine.whole_allowance("tilted slot", tilting)
 
     def rounds_left() -> float:
         """What the value did not use is added only for a target, and what it overran is taken."""
         spare = work.seconds_left if target else min(work.seconds_left, 0.0)
-        propagating = machine.seconds_of({"propagated slot": slot_count(task.block)})
-        propagating += corrected_cost(task.block, True).seconds if can_correct(task) else 0.0
-        seconds = marginals_seconds(task)
-        return max(seconds + spare - propagating, _LEAST_SHARE * seconds) / price
+        return max(seconds + spare - fixed, _LEAST_SHARE * seconds) / price
 
     # The test of mixing decides whether the chains count at all, so it may take half.
     ensemble.burn_in(ensemble.rounds + rounds_left() / 2)
     if ensemble.separation > _MOST_SEPARATION:
-        return widened(task.opened, guess, ensemble)
+        return widened(task.opened, guess, ensemble, 0.0)
     left = rounds_left()
     wanted = (2 / max(target or task.half_width, 1e-9)) ** 2 * ensemble.spacing / SHORTEST_WINDOW
     while True:
         rounds = max(int(min(left, wanted, _MOST_ROUNDS) / WALKS), _FEWEST_ROUNDS)
-        samples = frequencies(task.opened, ensemble, rounds)
-        found, left = blend(task.opened, samples, guess, ensemble.is_mixed), left - WALKS * rounds
+        seen, left = frequencies(task.opened, ensemble, rounds), left - WALKS * rounds
+        if is_usable:
+            found = shrunk(sharpened(task.opened, guess, seen, allowed), seen, ensemble.is_mixed)
+        else:
+            found = seen.as_marginals()
         if not ensemble.is_mixed:
-            return found._replace(error=np.maximum(found.error, stuck_error(task.opened, ensemble)))
+            return widened(task.opened, found, ensemble, _SLOW)
         if not target or found.error.max() <= target or left < 2 * WALKS * rounds:
             return found
         wanted = WALKS * rounds * 2 * (found.error.max() / target) ** 2
-
-
-def _first_guess(work: Chains) -> Guess:
-    block, modified = work.task.block, work.modified.marginals
-    assert modified is not None
-    if (is_usable := _is_usable(block, modified)) and can_correct(work.task):
-        corrected = work.corrected.marginals
-        assert corrected is not None
-        gap = corrected - modified
-        return Guess(modified, gap, 1.0, corrected_error(block, corrected, gap))
-    return Guess(modified, 0 * modified, 0.0, usual_error(block, modified), is_usable)
 
 
 def _is_usable(block: Block, marginals: Floats) -> bool:

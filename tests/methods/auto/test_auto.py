@@ -147,7 +147,13 @@ def test_a_stack_with_no_time_gets_the_last_resort_in_one_pass(monkeypatch, shap
     modified = permanent(weights, "modified_bethe").log_value
     np.testing.assert_allclose(result.log_value, modified.clip(low, high), atol=1e-9)
     np.testing.assert_allclose(result.marginals.sum(axis=2) + result.unmatched_rows, 1, atol=1e-6)
-    assert np.abs(result.marginals - truth.marginals).mean() < 0.01
+    errors = np.abs(result.marginals - truth.marginals)
+    for bethe in ("bethe", "modified_bethe"):
+        theirs = abs(permanent(weights, bethe, marginals=True).marginals - truth.marginals)
+        assert (errors.max(axis=(1, 2)) <= theirs.max(axis=(1, 2))).mean() >= 0.95
+    is_open = (truth.marginals > 0.01) & (truth.marginals < 0.99)
+    assert errors.mean() < 0.01
+    assert (errors <= result.marginal_error)[is_open].mean() >= 0.93
     np.testing.assert_array_equal(permanent(weights, method, workers=1).log_interval, (low, high))
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import gammaln, xlogy
 
 from benchmarks import families, known
-from matperm import Bethe, Weights, permanent
+from matperm import Bethe, Weights, bounds, permanent
 from matperm._algorithms.bethe.answer import PLAIN, answer_by
 from matperm._algorithms.bounds.lower import lower_bound
 from matperm._algorithms.bounds.proven import proven_bounds
@@ -19,6 +19,8 @@ from matperm._algorithms.scaling.beliefs import (
     starting_beliefs,
     sweep_work,
 )
+from matperm._problem.blocks import slot_count
+from matperm._runtime.work import Runner
 from tests.brute_force import enumerate_logs
 from tests.methods.estimate.problems import logs_of_block, padded_block, random_blocks
 
@@ -47,7 +49,7 @@ def test_each_bound_holds_whichever_beliefs_it_is_given(discount):
         padded = padded_block(block)
         truth = enumerate_logs(*logs_of_block(block)).log_value - padded.log_scale
         beliefs = starting_beliefs(padded)
-        iterate_scaling(padded, beliefs, discount, 1e-9, rng.choice([0, 40_000]))
+        iterate_scaling(padded, beliefs, discount, (1e-9, rng.choice([0, 40_000])))
         assert lower_bound(padded, beliefs.of_rows) <= truth + 1e-12
         assert lower_bound(padded, rng.random(padded.logs.size) ** 3) <= truth + 1e-12
         assert soules_bound(padded, beliefs.scaling) >= truth
@@ -89,7 +91,7 @@ def test_rarely_unassigned_lines_take_few_sweeps(unmatched):
     weights = Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched)
     padded = padded_block(known.largest_block(weights))
     beliefs = starting_beliefs(padded)
-    assert iterate_scaling(padded, beliefs, BETHE, 1e-7, AMPLE) < 60 * sweep_work(padded)
+    assert iterate_scaling(padded, beliefs, BETHE, (1e-7, AMPLE)) < 60 * sweep_work(padded)
     lower = padded.log_scale + lower_bound(padded, beliefs.of_rows)
     assert lower == pytest.approx(permanent(weights, "bethe").log_value, abs=1e-5)
 
@@ -147,6 +149,41 @@ def test_only_entries_that_cannot_matter_are_dropped():
         padded_block(known.largest_block(Weights(logs, log=True))), AMPLE // 10
     )
     assert 0 < lower <= truth <= upper
+
+
+@pytest.mark.parametrize("n_parts", [2, 8])
+def test_bounds_hold_however_the_rows_are_parted(n_parts):
+    for block in random_blocks(6, 60, spreads=(0, 1, 30)):
+        padded = padded_block(block)._replace(n_parts=n_parts)
+        lower, upper = proven_bounds(padded, 100_000)
+        assert lower <= enumerate_logs(*logs_of_block(block)).log_value <= upper
+        assert proven_bounds(padded, 100_000, runner=Runner(3)) == (lower, upper)
+
+
+def test_a_large_blocks_bounds_have_the_same_bits_on_any_threads():
+    matrix = families.uniform(np.random.default_rng(0), 520)
+    assert known.largest_open_block(matrix).padded.n_parts == 4
+    assert bounds(matrix, workers=1) == bounds(matrix, workers=3)
+
+
+@pytest.mark.parametrize("shape", ["square", "partial", "tall"])
+def test_renumbering_keeps_the_entries_and_brings_neighbours_together(shape):
+    matrix = families.particles(np.random.default_rng(0), 6000, 0.4)
+    lines = {} if shape == "square" else {"unmatched_rows": 0.1, "unmatched_cols": 0.2}
+    opened = known.largest_open_block(
+        Weights(matrix[:, :5800] if shape == "tall" else matrix, **lines)
+    )
+    old, new = padded_block(opened.block), opened.padded
+    is_pair = (new.slots >= 0) & (new.slots < opened.block.logs.size)
+    steps = np.diff(new.cols[is_pair])[np.diff(new.rows[is_pair]) == 0]
+    assert 0 < steps.min() <= steps.max() < 1000
+    n_slots = slot_count(opened.block)
+    np.testing.assert_array_equal(*(it.by_slot(it.logs, n_slots) for it in (old, new)))
+    np.testing.assert_array_equal(new.cols[new.best], np.arange(new.n_cols))
+    chosen = new.columns(opened.block, new.best[None])[0]
+    np.testing.assert_array_equal(chosen, opened.assignment.col_of_row)
+    before, after = (proven_bounds(it, 30 * sweep_work(it)) for it in (old, new))
+    assert after.upper == pytest.approx(before.upper, abs=1e-4)
 
 
 def test_the_single_row_inequalities_of_the_docs():

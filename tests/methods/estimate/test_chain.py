@@ -4,7 +4,7 @@ import pytest
 from benchmarks import families, known
 from matperm import Weights, permanent
 from matperm._algorithms.bethe.answer import PLAIN, answer_by
-from matperm._algorithms.mcmc.marginals import Guess, blend, tilted
+from matperm._algorithms.mcmc.marginals import Frequencies, Marginals, shrunk, tilted
 from matperm._planning.draws import draw_by_chain
 from matperm._runtime.work import SERIAL
 from tests.methods.estimate.problems import chi_square_p_value, logs_of_block, random_open_blocks
@@ -48,13 +48,14 @@ def test_a_long_cycle_turns_over():
 
 
 @pytest.mark.parametrize(("noise", "expected"), [(1e-5, "truth"), (1.0, "guess")])
-def test_blend_moves_only_on_evidence(noise, expected):
-    rng, block = np.random.default_rng(2), known.largest_open_block(np.ones((2, 166)))
-    plain, gap, error = rng.random(500), 1e-3 * rng.random(500), 1e-2 * rng.standard_normal(500)
+def test_shrinkage_moves_only_on_evidence(noise, expected):
+    rng = np.random.default_rng(2)
+    plain, error = rng.random(500), 1e-2 * rng.standard_normal(500)
     samples = plain + error + noise * rng.standard_normal((8, 500))
+    seen = Frequencies(samples.mean(axis=0), samples.var(axis=0, ddof=1) / 8, [])
     target = plain + error if expected == "truth" else plain
     np.testing.assert_allclose(
-        blend(block, samples, Guess(plain, gap, 0.0, error), True).values, target, atol=2e-5
+        shrunk(Marginals(plain, error), seen, True).values, target, atol=2e-5
     )
 
 
@@ -66,7 +67,7 @@ def test_a_tilt_moves_the_mean_log_and_no_line_sum(rise, shape, unmatched):
     weights = Weights(matrix, unmatched_rows=unmatched, unmatched_cols=unmatched)
     opened = known.largest_open_block(weights)
     block, before = opened.block, answer_by(PLAIN, opened).marginals
-    after = tilted(block, before, np.log(before.clip(1e-6)), rise)
+    after = tilted(block, before, np.log(before.clip(1e-6)), rise, 10**6)
     pairs, rows, cols = np.split(after - before, [matrix.size, matrix.size + shape[0]])
     np.testing.assert_allclose(pairs.reshape(shape).sum(axis=1) + rows, 0, atol=1e-8)
     np.testing.assert_allclose(pairs.reshape(shape).sum(axis=0) + cols, 0, atol=1e-8)

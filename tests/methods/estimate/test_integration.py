@@ -97,13 +97,27 @@ def test_marginal_errors_hold_and_are_not_much_too_wide(make):
         errors += np.abs(dense(result.marginals) - truth)[is_open].tolist()
         widths += dense(result.marginal_error)[is_open].tolist()
     assert np.less_equal(errors, widths).mean() >= 0.93
-    # No chain of this length can measure an error below 0.0001, so such a width is cautious.
-    assert np.median(widths) <= 4 * max(np.sqrt(np.square(errors).mean()), 1e-4)
+    assert np.median(widths) <= 4 * np.sqrt(np.square(errors).mean())
 
 
-def test_marginal_errors_cover_a_mode_that_the_chains_cannot_leave():
+@pytest.mark.parametrize("kasteleyn", [families.aztec(20), families.hexagon(12)])
+def test_marginal_errors_hold_with_no_time_for_chains(kasteleyn):
+    truth = known.planar_marginals(kasteleyn).toarray()
+    result = permanent(abs(kasteleyn), Auto(seconds=1e-4), marginals=True)
+    is_open = (truth > 0.01) & (truth < 0.99)
+    errors, widths = (
+        abs(result.marginals - truth)[is_open],
+        result.marginal_error.toarray()[is_open],
+    )
+    assert result.kind == "approximation"
+    assert (errors <= widths).mean() >= 0.93
+    assert np.median(widths) <= 4 * np.sqrt(np.square(errors).mean())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_marginal_errors_cover_a_mode_that_the_chains_cannot_leave(seed):
     matrix = families.two_modes(np.random.default_rng(0), 0.0, (2,) * 60 + (6,) * 60)
-    result = permanent(matrix, Estimate(seconds=0.2, rng=0), marginals=True)
+    result = permanent(matrix, Estimate(seconds=0.2, rng=seed), marginals=True)
     is_link = (matrix > 1.5).nonzero()
     assert (np.abs(result.marginals - 0.5) <= result.marginal_error)[is_link].all()
 

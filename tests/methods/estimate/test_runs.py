@@ -21,7 +21,7 @@ from tests.methods.estimate.problems import logs_of_block, padded_block, random_
 def guide_for(block, order=None):
     padded = padded_block(block)
     beliefs = starting_beliefs(padded)
-    iterate_scaling(padded, beliefs, GUIDING, 1e-4, 4_000_000)
+    iterate_scaling(padded, beliefs, GUIDING, (1e-4, 4_000_000))
     order = row_order(padded, beliefs.of_rows) if order is None else order
     return make_guide(padded, beliefs, order, PRICES)
 

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from matperm._algorithms.scaling.padded import Padded, exact_sum, size_of
+from matperm._algorithms.scaling.parts import rows_of_part, sum_parts
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of
 from matperm._kernels.elementary import add_exactly, log
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, maximum, total
+from matperm._runtime.work import Runner
 
 # A repair fails only where it would make a belief negative. The next one avoids that entry.
 _MOST_REPAIRS = 24
@@ -21,7 +23,7 @@ _BITS_OF_ONE, _RANK_SHIFT, _RANKS = 0x3FF0000000000000, 50, 256
 
 
 @jitable
-def lower_bound(padded: Padded, beliefs: Floats) -> float:
+def lower_bound(padded: Padded, beliefs: Floats, threads: Runner | None = None) -> float:
     """Bound the scaled log permanent from any nonnegative beliefs. The result is at least 0."""
     beliefs, lacking = beliefs.copy(), np.empty(padded.n_rows + 1 + padded.n_cols, np.float64)
     violation = _violation(padded, beliefs, lacking)
@@ -33,7 +35,8 @@ def lower_bound(padded: Padded, beliefs: Floats) -> float:
         stop_if_abandoned()
         _repair(padded, beliefs, lacking)
         violation = _violation(padded, beliefs, lacking)
-    objective = _mean_field(padded, beliefs) + complement_terms(padded, beliefs)
+    objective = sum_parts(_mean_field, padded, beliefs, threads)
+    objective += sum_parts(complement_terms, padded, beliefs, threads)
     bound = objective - _allowance(padded, violation + 4 * EPSILON * beliefs.size)
     return bound if bound > 0 else 0.0
 
@@ -44,23 +47,25 @@ def _x_log_x(values: Lanes) -> Lanes:
 
 
 @hot_kernel
-def _mean_field(padded: Padded, beliefs: Floats) -> float:
+def _mean_field(padded: Padded, beliefs: Floats, part: int) -> float:
     """Return ``Σ b log(w / b)``."""
+    first, last = rows_of_part(padded, part)
     sums = lost = broadcast(0.0)
-    for entry in range(0, beliefs.size, WIDTH):
-        shares, logs = load(beliefs, entry, beliefs.size), load(padded.logs, entry, beliefs.size)
+    stop = padded.row_start[last]
+    for entry in range(padded.row_start[first], stop, WIDTH):
+        shares, logs = load(beliefs, entry, stop), load(padded.logs, entry, stop)
         sums, lost = add_exactly(sums, lost, shares * logs - _x_log_x(shares))
     return float(total(sums + lost))
 
 
 @hot_kernel
-def complement_terms(padded: Padded, beliefs: Floats) -> float:
+def complement_terms(padded: Padded, beliefs: Floats, part: int) -> float:
     """Return ``Σ (1 - b) log(1 - b)`` over the real rows."""
+    first, last = rows_of_part(padded, part)
     sums = lost = broadcast(0.0)
-    for entry in range(0, padded.pool_start, WIDTH):
-        sums, lost = add_exactly(
-            sums, lost, _x_log_x(1.0 - load(beliefs, entry, padded.pool_start))
-        )
+    stop = min(padded.row_start[last], padded.pool_start)
+    for entry in range(padded.row_start[first], stop, WIDTH):
+        sums, lost = add_exactly(sums, lost, _x_log_x(1.0 - load(beliefs, entry, stop)))
     return float(total(sums + lost))
 
 

@@ -30,7 +30,7 @@ def _bound_some(blocks: Blocks, work: Integers, marginals: Floats, ends: Floats,
         start, stop = slot_range(blocks, first)
         block = block_at(blocks, first)
         padded = pad_block(block, find_assignment(block, filled(1, False)))
-        lower, upper, spent = bracket(padded, work[first], marginals[start:stop])
+        lower, upper, spent = bracket(padded, work[first], marginals[start:stop], None)
         ends[first, 0], ends[first, 1] = lower, upper
         first, in_all = first + 1, in_all + spent
     return first

@@ -18,8 +18,10 @@ from matperm._algorithms.scaling.beliefs import (
     sweep_work,
 )
 from matperm._algorithms.scaling.padded import Padded, by_entry, size_of
+from matperm._algorithms.scaling.parts import sum_parts, threads_for
 from matperm._kernels.arrays import EPSILON, Floats
 from matperm._kernels.compile import jitable
+from matperm._runtime.work import SERIAL, Runner
 
 # A loose tolerance will do, since Sinkhorn's scaling is not the best for Soules' bound anyway.
 _SINKHORN_TOLERANCE = 1e-4
@@ -43,45 +45,54 @@ class Ends(NamedTuple):
         return Answer(inside, kind, inside - self.lower, self.upper - inside, sweeps)
 
 
-def proven_bounds(padded: Padded, work: int, marginals: Floats | None = None) -> Ends:
+def proven_bounds(
+    padded: Padded, work: int, marginals: Floats | None = None, runner: Runner = SERIAL
+) -> Ends:
     """Bound the permanent within about this much ``work``, in the units of ``sweep_work``.
 
     Another method's ``marginals``, by slot, keep the lower bound tight if the sweeps run out.
     """
-    return Ends(*bracket(padded, work, np.empty(0) if marginals is None else marginals)[:2])
+    given = np.empty(0) if marginals is None else marginals
+    return Ends(*bracket(padded, work, given, threads_for(padded, runner))[:2])
 
 
 @jitable
-def bracket(padded: Padded, work: int, marginals: Floats) -> tuple[float, float, int]:
+def bracket(
+    padded: Padded, work: int, marginals: Floats, threads: Runner | None
+) -> tuple[float, float, int]:
     """Return the two bounds, and the work that their sweeps took. ``marginals`` may be empty."""
     beliefs, sweep = starting_beliefs(padded), sweep_work(padded)
     # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
-    soules = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs.scaling)
-    left = work - iterate_scaling(padded, beliefs, SINKHORN, _SINKHORN_TOLERANCE, work // 3)
+    soules = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs.scaling, threads)
+    left = work - iterate_scaling(
+        padded, beliefs, SINKHORN, (_SINKHORN_TOLERANCE, work // 3), threads
+    )
     balanced = Scaling(beliefs.scaling.rows.copy(), beliefs.scaling.cols.copy())
-    soules = min(soules, soules_bound(padded, balanced))
+    soules = min(soules, soules_bound(padded, balanced, threads))
 
     # Beliefs that have had only a few sweeps take many repairs, and lose to given marginals.
     lower, is_unconverged = 0.0, True
     if not marginals.size or left > _FEW_SWEEPS * sweep:
-        spent = iterate_scaling(padded, beliefs, BETHE, _LOWER_TOLERANCE, left * 2 // 3)
-        lower, is_unconverged = lower_bound(padded, beliefs.of_rows), spent > left / 2
+        spent = iterate_scaling(padded, beliefs, BETHE, (_LOWER_TOLERANCE, left * 2 // 3), threads)
+        lower, is_unconverged = lower_bound(padded, beliefs.of_rows, threads), spent > left / 2
         left -= spent
     if marginals.size and is_unconverged:
-        lower = max(lower, lower_bound(padded, by_entry(padded, marginals)))
+        lower = max(lower, lower_bound(padded, by_entry(padded, marginals), threads))
 
     upper, slack = soules, padded.n_rows * math.log(2) / 2
     if lower + slack < upper:
-        left -= iterate_scaling(padded, beliefs, BETHE, _UPPER_TOLERANCE, left // 2)
-        upper = min(upper, fractional_bound(padded, beliefs, 1.0) + slack)
+        left -= iterate_scaling(padded, beliefs, BETHE, (_UPPER_TOLERANCE, left // 2), threads)
+        upper = min(upper, fractional_bound(padded, beliefs, 1.0, threads) + slack)
         # The closer beliefs also raise the lower bound, which keeps the gap near the slack.
-        lower = lower if is_unconverged else max(lower, lower_bound(padded, beliefs.of_rows))
+        lower = (
+            lower if is_unconverged else max(lower, lower_bound(padded, beliefs.of_rows, threads))
+        )
     # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
-    if lower - complement_terms(padded, beliefs.of_rows) / 2 < upper:
-        left -= iterate_scaling(padded, beliefs, HALF_BETHE, _HALF_TOLERANCE, left)
-        upper = min(upper, fractional_bound(padded, beliefs, 0.5))
+    if lower - sum_parts(complement_terms, padded, beliefs.of_rows, threads) / 2 < upper:
+        left -= iterate_scaling(padded, beliefs, HALF_BETHE, (_HALF_TOLERANCE, left), threads)
+        upper = min(upper, fractional_bound(padded, beliefs, 0.5, threads))
     if left > _LOWERING_SWEEPS * sweep and soules - lower < _LOWERING_GAIN * (upper - lower):
-        upper = min(upper, lowered_soules_bound(padded, balanced))
+        upper = min(upper, lowered_soules_bound(padded, balanced, threads))
     rounding = padded.rounding + 64 * EPSILON * (upper + padded.n_cols)
     log_scale = padded.log_scale
     return log_scale + (lower - rounding), log_scale + (upper + rounding), work - left

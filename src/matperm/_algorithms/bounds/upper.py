@@ -19,15 +19,22 @@ from matperm._algorithms.scaling.padded import (
     exact_sum,
     exponentiate,
     rounded_up,
-    scaled_logs,
-    scaled_weights,
+    scale_rows,
     taken_out,
 )
+from matperm._algorithms.scaling.parts import (
+    BATCH,
+    end_of_batch,
+    first_at_least,
+    rows_of_part,
+    sum_parts,
+)
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Records
-from matperm._kernels.compile import hot, jitable, kernel
-from matperm._kernels.containers import group_by
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
+from matperm._kernels.containers import counts_to_cursors, filled
 from matperm._kernels.elementary import log
 from matperm._kernels.lanes import WIDTH, broadcast, largest, load, maximum, pad, total, where_less
+from matperm._runtime.work import Runner
 
 # These are the steps of the descent on Soules' bound. Together they gain 2 to 10% of the gap, and
 # more steps would gain next to nothing.
@@ -35,24 +42,40 @@ _DESCENTS = (0.75, 0.45, 0.25, 0.0)
 _BUCKET = np.dtype([("count", np.int64), ("sum", float), ("top", float), ("factor", float)])
 
 
-@kernel
-def fractional_bound(padded: Padded, beliefs: Beliefs, power: float) -> float:
+@jitable
+def fractional_bound(
+    padded: Padded, beliefs: Beliefs, power: float, threads: Runner | None = None
+) -> float:
     """Bound the maximum of ``Σ b log(w / b) + power (1 - b) log(1 - b)``, b doubly stochastic.
 
     The column scales are Lagrange multipliers, which leave each row a concave problem of its own.
     The tangent plane at the row's beliefs bounds that.
     """
-    logs, terms = scaled_logs(padded, beliefs.scaling), np.zeros(2 * padded.n_rows + 1)
-    for row in range(padded.n_rows):
-        start, stop = padded.row_start[row], padded.row_start[row + 1]
-        terms[2 * row], terms[2 * row + 1] = _tangent(logs, beliefs.of_rows, start, stop, power)
-    if padded.pool_size:
-        pooled = logs[padded.pool_start :]
-        exponentiate(pooled, SAFE_FROM_ABOVE)
-        terms[-1] = padded.pool_size * math.log(exact_sum(pooled) / padded.pool_size)
     # A row's beliefs sum to 1 only to rounding, and slopes reach -log(SMALLEST).
-    rounding = 1e4 * EPSILON * logs.size
-    return rounded_up(terms) + taken_out(padded, beliefs.scaling) + rounding
+    rounding = 1e4 * EPSILON * padded.logs.size
+    of_rows = sum_parts(_tangents, padded, (beliefs, power), threads)
+    return of_rows + taken_out(padded, beliefs.scaling) + rounding
+
+
+@kernel
+def _tangents(padded: Padded, job: tuple[Beliefs, float], part: int) -> float:
+    (beliefs, power), (first, last) = job, rows_of_part(padded, part)
+    logs, terms = np.empty(BATCH + padded.n_cols), np.zeros(2 * (last - first))
+    begin = first
+    while begin < last:
+        end, offset = end_of_batch(padded, begin, last), padded.row_start[begin]
+        scale_rows(padded, beliefs.scaling, (begin, end), logs)
+        for row in range(begin, end):
+            start, stop = padded.row_start[row] - offset, padded.row_start[row + 1] - offset
+            place, size = 2 * (row - first), padded.pool_size
+            if row < padded.n_rows:
+                shares = beliefs.of_rows[offset:]
+                terms[place], terms[place + 1] = _tangent(logs, shares, start, stop, power)
+            else:
+                exponentiate(logs[start:stop], SAFE_FROM_ABOVE)
+                terms[place] = size * math.log(exact_sum(logs[start:stop]) / size)
+        begin = end
+    return rounded_up(terms)
 
 
 @hot
@@ -80,59 +103,104 @@ class _Workspace(NamedTuple):
 
 
 @jitable
-def soules_bound(padded: Padded, scaling: Scaling) -> float:
+def soules_bound(padded: Padded, scaling: Scaling, threads: Runner | None = None) -> float:
     """Take the bound by rows or, if there is no pool and it is lower, by columns."""
-    weights, no_slopes = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.empty(0)
-    bound = _log_norms(padded, padded.row_start, weights, no_slopes)
+    bound = sum_parts(_row_norms, padded, (scaling, np.zeros((padded.n_parts, 0))), threads)
     if not padded.pool_size:
-        col_start, entries = group_by(padded.cols, padded.n_cols)
-        bound = min(bound, _log_norms(padded, col_start, _reordered(weights, entries), no_slopes))
-    return bound + taken_out(padded, scaling)
+        bound = min(bound, sum_parts(_column_norms, padded, scaling, threads))
+    return _from_norms(padded, scaling, bound)
 
 
-@kernel
-def lowered_soules_bound(padded: Padded, scaling: Scaling) -> float:
+@jitable
+def lowered_soules_bound(padded: Padded, scaling: Scaling, threads: Runner | None = None) -> float:
     """The bound by rows is convex in the logs of the column scales. Move them down its slope."""
     least = math.inf
     for step in _DESCENTS:
-        weights, slopes = scaled_weights(padded, scaling, SAFE_FROM_ABOVE), np.zeros(padded.n_cols)
-        bound = _log_norms(padded, padded.row_start, weights, slopes)
-        least = min(least, bound + taken_out(padded, scaling))
-        for col in range(padded.n_cols):
-            scaling.cols[col] += step * math.log(slopes[col])
+        slopes = np.zeros((padded.n_parts, padded.n_cols if step else 0))
+        norms = sum_parts(_row_norms, padded, (scaling, slopes), threads)
+        least = min(least, _from_norms(padded, scaling, norms))
+        _descend(scaling.cols, slopes, step)
     return least
 
 
-@kernel
-def _reordered(weights: Floats, entries: Indices) -> Floats:
-    ordered = np.empty(weights.size, np.float64)
-    for place in range(weights.size):
-        ordered[place] = weights[np.uint32(entries[place])]
-    return ordered
+@hot_kernel
+def _descend(log_cols: Floats, slopes: Floats, step: float) -> None:
+    for col in range(slopes.shape[1]):
+        slope = 0.0
+        for part in range(len(slopes)):
+            slope += slopes[part, col]
+        log_cols[col] += step * math.log(slope)
+
+
+@jitable
+def _from_norms(padded: Padded, scaling: Scaling, log_norms: float) -> float:
+    rounding = 64 * EPSILON * (padded.logs.size + padded.pool_size * padded.n_cols)
+    return log_norms - math.lgamma(padded.pool_size + 1.0) + rounding + taken_out(padded, scaling)
 
 
 @kernel
-def _log_norms(padded: Padded, line_start: Indices, weights: Floats, slopes: Floats) -> float:
-    """Sum the lines' log norms. Add each column's slope to ``slopes``, unless that is empty."""
-    n_lines, longest = padded.n_rows + (padded.pool_size > 0), 0
-    for line in range(n_lines):
+def _row_norms(padded: Padded, job: tuple[Scaling, Floats], part: int) -> float:
+    """Sum the rows' log norms. Add each column's slope to the part's, unless those are empty."""
+    scaling, slopes, (first, last) = job[0], job[1][part], rows_of_part(padded, part)
+    workspace = _workspace(padded.row_start[first : last + 1])
+    weights, terms, begin = np.empty(BATCH + padded.n_cols), np.empty(last - first), first
+    while begin < last:
+        end, offset = end_of_batch(padded, begin, last), padded.row_start[begin]
+        scale_rows(padded, scaling, (begin, end), weights)
+        exponentiate(weights[: padded.row_start[end] - offset], SAFE_FROM_ABOVE)
+        for row in range(begin, end):
+            start, stop = padded.row_start[row], padded.row_start[row + 1]
+            own, cols = weights[start - offset : stop - offset], padded.cols[start:stop]
+            norm, scale = _norm(own, workspace)
+            copies = 1 if row < padded.n_rows else padded.pool_size
+            terms[row - first], share = copies * math.log(norm), copies / norm
+            for place in range(own.size if slopes.size else 0):
+                bucket = workspace.buckets[_bucket_of(own[place], scale)]
+                slopes[np.uint32(cols[place])] += bucket["factor"] * own[place] * share
+        begin = end
+    return rounded_up(terms)
+
+
+@kernel
+def _column_norms(padded: Padded, scaling: Scaling, part: int) -> float:
+    """Sum the log norms of the part's share of the columns."""
+    first, last = (
+        padded.n_cols * part // padded.n_parts,
+        padded.n_cols * (part + 1) // padded.n_parts,
+    )
+    cursor, spans = filled(last - first + 2, 0), np.empty((padded.n_rows, 2), np.int32)
+    for row in range(padded.n_rows):
+        start, stop = np.int64(padded.row_start[row]), np.int64(padded.row_start[row + 1])
+        spans[row, 0] = start = first_at_least(padded.cols, first, start, stop)
+        spans[row, 1] = stop = first_at_least(padded.cols, last, start, stop)
+        for col in padded.cols[start:stop]:
+            cursor[np.uint32(col - first + 2)] += 1
+    counts_to_cursors(cursor)
+    weights = np.empty(np.int64(cursor[-1]))
+    for row in range(padded.n_rows):
+        for entry in range(np.uint64(spans[row, 0]), np.uint64(spans[row, 1])):
+            col = np.uint32(padded.cols[entry])
+            key = np.uint32(col - first + 1)
+            weights[np.uint32(cursor[key])] = (
+                padded.logs[entry] - scaling.rows[row] - scaling.cols[col]
+            )
+            cursor[key] += 1
+    exponentiate(weights, SAFE_FROM_ABOVE)
+    workspace, terms = _workspace(cursor[:-1]), np.empty(last - first)
+    for line in range(terms.size):
+        terms[line] = math.log(_norm(weights[cursor[line] : cursor[line + 1]], workspace)[0])
+    return rounded_up(terms)
+
+
+@kernel
+def _workspace(line_start: Indices) -> _Workspace:
+    longest = 0
+    for line in range(line_start.size - 1):
         longest = max(longest, line_start[line + 1] - line_start[line])
     workspace = _Workspace(np.zeros(longest + 1), np.empty(_bucket_count(longest), _BUCKET))
     for rank in range(1, longest + 1):
         workspace.roots[rank] = math.exp(math.lgamma(rank + 1.0) / rank)
-    terms = np.empty(n_lines, np.float64)
-    for line in range(n_lines):
-        start, stop = line_start[line], line_start[line + 1]
-        norm, scale = _norm(weights[start:stop], workspace)
-        copies = 1 if line < padded.n_rows else padded.pool_size
-        terms[line] = copies * math.log(norm)
-        for entry in range(np.uint64(start), np.uint64(stop if slopes.size else start)):
-            bucket = workspace.buckets[_bucket_of(weights[entry], scale)]
-            slopes[np.uint32(padded.cols[entry])] += (
-                bucket["factor"] * weights[entry] * copies / norm
-            )
-    rounding = 64 * EPSILON * (weights.size + padded.pool_size * padded.n_cols)
-    return rounded_up(terms) - math.lgamma(padded.pool_size + 1.0) + rounding
+    return workspace
 
 
 @hot
@@ -146,7 +214,7 @@ def _bucket_of(weight: float, scale: float) -> np.uint32:
     return np.uint32(place if place < np.inf else 0.0)
 
 
-@hot
+@hot_kernel
 def _norm(weights: Floats, workspace: _Workspace) -> tuple[float, float]:
     """Bound the line's norm from above with no sorting, and return ``_bucket_of``'s scale too.
 

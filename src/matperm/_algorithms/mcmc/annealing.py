@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.mcmc.chain import (
-    STEP,
     STEPS_PER_CALL,
     STEPS_PER_ROUND,
     Chain,
@@ -140,22 +139,25 @@ def _run_pass(
 ) -> float:
     """An estimate of how much the log permanent rises along the path."""
     (held, seed), anchor, chances, is_upward = job
-    state = new_state(chain, schedule, held)._replace(anchors=_by_row(chain, anchor))
+    state, rng = new_state(chain, schedule, held, anchor), np.random.default_rng(seed)
+    draw_first_picks(chain, state, draw_seeds(rng, 1).item())
     # The first worms' lengths are known: 1 at the bottom, and the ensemble's at the top.
     steps = _STEP_SHARES * held.size
     counts = np.array([steps if is_upward else steps / lengths, steps])
     path = _Path(times if is_upward else times[::-1].copy(), anchor, chances, counts, np.zeros(1))
-    own, rng, done = schedule._replace(rates=counts[0].copy()), np.random.default_rng(seed), 0
+    # Worms that outweigh the whole memory show that the rates are out of date, as where a short
+    # pass crosses the point at which worms begin to wander through the whole block.
+    own, done = Schedule(counts[0].copy(), schedule.limits, steps * _memory(times)), 0
     while done < times.size - 1:
         stop_if_abandoned()
         done = _anneal(chain, own, state, path, (done, draw_seeds(rng, 1).item()))
     return float(path.log_weight[0] if is_upward else -path.log_weight[0])
 
 
-def _by_row(chain: Chain, held: Indices) -> Records:
-    cols, anchors = np.argsort(chain.rows[held], kind="stable"), np.empty(held.size, STEP)
-    anchors["col"], anchors["entry"] = cols, held[cols]
-    return anchors
+@hot
+def _memory(times: Floats) -> float:
+    """For how many of the times worms are remembered."""
+    return 2 + _MEMORY * times.size
 
 
 @hot_kernel
@@ -164,15 +166,14 @@ def _anneal(
 ) -> int:
     """Go on from this place in the times, with this seed. Return the place of the next pause."""
     (done, seed), times, counts = start, path.times, path.counts
-    clock = draw_first_picks(chain, state, seed)
-    pause, kept = clock + STEPS_PER_CALL, 1 - 1 / (2 + _MEMORY * times.size)
-    while done < times.size - 1 and clock < pause:
-        path.log_weight[0] += _log_ratio(state.held, path, times[done], times[done + 1])
+    clock, kept = 0, 1 - 1 / _memory(times)
+    while done < times.size - 1 and clock < STEPS_PER_CALL:
+        path.log_weight[0] += _log_ratio(state.holders, path, times[done], times[done + 1])
         done += 1
         state.anchoring[0] = 1 - times[done]
         clock = run_worms(chain, schedule, state, counts, (seed, clock))
         for kind in range(schedule.rates.size):
-            steps = _STEP_SHARES[kind] * state.held.size
+            steps = schedule.most_steps[kind] / _memory(times)
             # Lengths have a heavy tail, so one more long worm is assumed.
             longest = min(schedule.limits[kind], steps)
             schedule.rates[kind] = steps * (counts[0, kind] + 1) / (counts[1, kind] + longest)
@@ -182,13 +183,13 @@ def _anneal(
 
 
 @hot
-def _log_ratio(held: Indices, path: _Path, before: float, after: float) -> float:
+def _log_ratio(held: Records, path: _Path, before: float, after: float) -> float:
     """The change in the assignment's log weight as t moves."""
     log, above, below = 0.0, 1.0, 1.0
     for first in range(0, held.size, _FACTORS_PER_CHECK):
         for col in range(np.uint64(first), np.uint64(min(first + _FACTORS_PER_CHECK, held.size))):
             # Away from the anchor the weight is t times a constant. A branch would be mispredicted.
-            anchored = np.float64(held[col] == path.anchor[col])
+            anchored = np.float64(held[col]["entry"] == path.anchor[col])
             chance = anchored * path.chances[col] + (1 - anchored)
             above *= (1 - after) * anchored + after * chance
             below *= (1 - before) * anchored + before * chance

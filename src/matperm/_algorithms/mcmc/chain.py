@@ -12,26 +12,46 @@ long ones never close. The scaling at the Bethe optimum leaves hardly any.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matperm._algorithms.scaling.padded import Padded
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._kernels.lanes import prefetch
 from matperm._kernels.random import draw_seeds, random_bits, uniform
 
 # A round is about this many picks for each column.
 STEPS_PER_ROUND = 5
 STEPS_PER_CALL = 2**21
 
-NO_SCORES = np.empty(0)
+Scores = NDArray[np.float32]  # By entry
+NO_SCORES = np.empty(0, np.float32)
 # An assignment as each column's entry, and the seed of a walk from it.
 Start = tuple[Indices, int]
 
 # Walker's alias table: a pick falls evenly on an entry, and goes to its alias if past `keep`.
-_PICK = np.dtype(
-    [("keep", np.float32), ("alias", np.uint32), ("col", np.uint32), ("alias_col", np.uint32)]
+_PICK = np.dtype([("keep", np.uint32), ("col", np.uint32), ("alias", np.uint64)])
+_ALWAYS = 2**32 - 1
+# A choice is an entry in a word's upper half, and its column in the lower.
+HALF = np.uint64(32)
+# A column's holder has all that the next step needs, so that a step waits for memory only once.
+_HOLDER = np.dtype(
+    [
+        ("entry", np.uint32),
+        ("row", np.uint32),
+        ("next", np.uint64),  # The row's next choice
+        ("turn", np.uint64),  # How many choices it has taken from its queue
+        ("anchor", np.uint64),  # Its choice in the anchor, when annealing
+    ]
 )
-STEP = np.dtype([(name, np.uint32) for name in ("col", "entry", "row")])
+_Mover = tuple[np.uint32, np.uint64, np.uint64, np.uint64]  # A holder, less its entry
+_CACHE_LINE = 64
+# A large table is far from the cache. So each row has a queue of choices that were drawn ahead. For
+# each that is taken, a place in the table is fetched, and read only after this many more steps.
+_QUEUED, _DELAY = 4, 16
+_ORDER = np.dtype([("place", np.uint32), ("entry", np.uint32), ("bits", np.uint64)])
+_ON_ORDER = np.uint64(2**64 - 1)
 
 
 class Chain(NamedTuple):
@@ -47,6 +67,7 @@ class Schedule(NamedTuple):
 
     rates: Floats  # The mean number of worms
     limits: Integers  # Their greatest length
+    most_steps: Floats  # No worm starts once its class has taken this many
 
 
 class Tally(NamedTuple):
@@ -61,32 +82,53 @@ class Tally(NamedTuple):
 class State(NamedTuple):
     """One copy of the chain, as kernels see it."""
 
-    held: Indices  # By column: its entry
-    owner: Indices  # By column: that entry's row
-    trail: Records  # What a worm has changed
-    # By row: its next pick. It is drawn a turn ahead, so that no step waits for the table.
-    ready: Records
-    # When annealing, a row picks its entry in this assignment with the chance below. The pool's
-    # entries come last.
-    anchors: Records
-    anchoring: Floats  # One item
+    holders: Records  # By column
+    queues: NDArray[np.uint64]  # By row, ``_QUEUED`` choices
+    orders: Records  # A ring of the picks that are on their way to the queues
+    n_orders: Integers  # One item
+    trail: NDArray[np.uint64]  # The choices that a worm has replaced
+    # The pool holds many columns, and so draws its choices as it needs them. These are its anchors.
+    pool_anchors: NDArray[np.uint64]
+    anchoring: Floats  # One item: the chance that a row takes its anchor
+
+    @property
+    def held(self) -> Indices:
+        """Each column's entry."""
+        return self.holders["entry"].astype(np.int32)
 
 
 def make_chain(padded: Padded, logs: Floats) -> tuple[Chain, Floats]:
     """For picks in proportion to these log weights, which are used up; and each row's log sum."""
     picks, sums = np.empty(logs.size, _PICK), np.ones(padded.n_rows + 1)
-    _fill_aliases(padded.row_start, np.exp(logs, out=logs), picks, sums)
-    picks["col"], picks["alias_col"] = padded.cols, padded.cols[picks["alias"]]
+    _fill_aliases(padded, np.exp(logs, out=logs), picks, sums)
     return Chain(padded.row_start, padded.rows, picks), np.log(sums)
 
 
-def new_state(chain: Chain, schedule: Schedule, held: Indices) -> State:
-    trail, ready = np.empty(schedule.limits.max(), STEP), np.empty(chain.row_start.size - 1, STEP)
-    return State(held.copy(), chain.rows[held], trail, ready, np.empty(0, STEP), np.zeros(1))
+def new_state(chain: Chain, schedule: Schedule, held: Indices, anchor: Indices) -> State:
+    """Both assignments are given as each column's entry."""
+    room = np.empty(_HOLDER.itemsize * held.size + _CACHE_LINE, np.uint8)
+    holders = room[-room.ctypes.data % _CACHE_LINE :][: room.size - _CACHE_LINE].view(_HOLDER)
+    holders["entry"], holders["row"] = held, chain.rows[held]
+    choices = anchor.astype(np.uint64) << HALF | np.arange(held.size, dtype=np.uint64)
+    rows, by_row = chain.rows[anchor], np.zeros(chain.row_start.size - 1, np.uint64)
+    by_row[rows] = choices
+    holders["anchor"] = by_row[holders["row"]]
+    trail = np.empty(schedule.limits.max(), np.uint64)
+    queues, orders = np.empty(_QUEUED * by_row.size, np.uint64), np.zeros(_DELAY, _ORDER)
+    orders["place"] = queues.size - 1  # The pool never reads its queue.
+    return State(
+        holders,
+        queues,
+        orders,
+        np.zeros(1, np.int64),
+        trail,
+        choices[rows == by_row.size - 1],
+        np.zeros(1),
+    )
 
 
 def walk_from(
-    chain: Chain, schedule: Schedule, scores: Floats, rounds: int, start: Start
+    chain: Chain, schedule: Schedule, scores: Scores, rounds: int, start: Start
 ) -> tuple[Indices, Tally]:
     """Return the last assignment too. An assignment's score is the sum of its entries' scores."""
     walker = Walker(chain, schedule, start, rounds if scores.size else 0)
@@ -98,15 +140,14 @@ class Walker:
     """One copy of the chain, with room for the scores of so many rounds."""
 
     def __init__(self, chain: Chain, schedule: Schedule, start: Start, traced: int = 0) -> None:
-        self.state, self._rng = (
-            new_state(chain, schedule, start[0]),
-            np.random.default_rng(start[1]),
-        )
+        self.state = new_state(chain, schedule, start[0], start[0])
+        self._rng = np.random.default_rng(start[1])
+        draw_first_picks(chain, self.state, draw_seeds(self._rng, 1).item())
         self._chain, self._schedule = chain, schedule
         visits, counts = np.zeros(chain.picks.size, np.int32), np.zeros((2, schedule.rates.size))
         self.tally = Tally(visits, np.zeros(traced), np.zeros(1, np.int64), counts)
 
-    def walk(self, rounds: int, scores: Floats = NO_SCORES) -> None:
+    def walk(self, rounds: int, scores: Scores = NO_SCORES) -> None:
         last = self.tally.rounds[0] + rounds
         while self.tally.rounds[0] < last:
             stop_if_abandoned()
@@ -116,34 +157,33 @@ class Walker:
 
 @hot_kernel
 def _walk(
-    chain: Chain, schedule: Schedule, state: State, tally: Tally, goal: tuple[int, int, Floats]
+    chain: Chain, schedule: Schedule, state: State, tally: Tally, goal: tuple[int, int, Scores]
 ) -> None:
     """Walk toward the goal's round from its seed, until a pause is due."""
-    last, seed, scores = goal
-    clock = draw_first_picks(chain, state, seed)
-    pause = clock + STEPS_PER_CALL
-    while tally.rounds[0] < last and clock < pause:
+    (last, seed, scores), clock = goal, 0
+    while tally.rounds[0] < last and clock < STEPS_PER_CALL:
         clock = run_worms(chain, schedule, state, tally.counts, (seed, clock))
-        for entry in state.held:
-            tally.visits[np.uint32(entry)] += 1
+        for holder in state.holders:
+            tally.visits[holder["entry"]] += 1
         if scores.size:
             score = 0.0
-            for entry in state.held:
-                score += scores[np.uint32(entry)]
+            for holder in state.holders:
+                score += scores[holder["entry"]]
             tally.trace[tally.rounds[0]] = score
         tally.rounds[0] += 1
 
 
-@hot
-def draw_first_picks(chain: Chain, state: State, seed: int) -> int:
-    """Return the first counter of the seed's stream that is still unused."""
-    for row in range(state.ready.size):
-        if chain.row_start[row] < chain.row_start[row + 1]:
-            pick(chain, np.uint32(row), random_bits(seed, row), state.ready[row])
-    return int(state.ready.size)
+@hot_kernel
+def draw_first_picks(chain: Chain, state: State, seed: int) -> None:
+    for col in range(state.holders.size):
+        holder = state.holders[col]
+        row, first = holder["row"], (_QUEUED + 1) * col
+        holder["next"], holder["turn"] = pick(chain, row, random_bits(seed, first + _QUEUED)), 0
+        for turn in range(_QUEUED):
+            state.queues[_QUEUED * row + turn] = pick(chain, row, random_bits(seed, first + turn))
 
 
-@hot
+@hot_kernel
 def run_worms(
     chain: Chain, schedule: Schedule, state: State, counts: Floats, stream: tuple[int, int]
 ) -> int:
@@ -152,12 +192,14 @@ def run_worms(
     for kind in range(schedule.rates.size):
         count = int(schedule.rates[kind] + uniform(random_bits(seed, clock)))
         # Worms start at evenly spaced columns, which covers the block well and suits the cache.
-        offset, spacing = uniform(random_bits(seed, clock + 1)), state.held.size / max(count, 1)
+        offset, spacing = uniform(random_bits(seed, clock + 1)), state.holders.size / max(count, 1)
         first = clock = clock + 2
-        for worm in range(count):
-            free = min(int((worm + offset) * spacing), state.held.size - 1)
+        worm = 0
+        while worm < count and clock - first < schedule.most_steps[kind]:
+            free = min(int((worm + offset) * spacing), state.holders.size - 1)
             clock += _worm(chain, state, (free, schedule.limits[kind]), seed, clock)
-        counts[0, kind] += count
+            worm += 1
+        counts[0, kind] += worm
         counts[1, kind] += clock - first
     return clock
 
@@ -165,62 +207,115 @@ def run_worms(
 @hot
 def _worm(chain: Chain, state: State, start: tuple[int, int], seed: int, clock: int) -> int:
     """It starts at a column, with a limit. Return its length."""
-    held, owner, trail, ready, anchors, anchoring = state
+    holders, _, _, _, trail, pool_anchors, anchoring = state
     free, limit = np.uint32(start[0]), start[1]
-    row, chance, pool = np.uint32(owner[free]), anchoring[0], ready.size - 1
+    chance, pool = anchoring[0], np.uint32(chain.row_start.size - 2)
+    mover = _mover(holders[free])
     for length in range(1, limit + 1):
+        row, choice, turn, anchor = mover
         bits = random_bits(seed, clock + length - 1)
-        coin = uniform(random_bits(bits, 1)) if chance else 1.0
-        if coin < chance:
-            among_pool = int(uniform(bits) * (anchors.size - pool)) if row == pool else 0
-            anchor = anchors[np.uint32(row + among_pool)]
-            entry, col = anchor["entry"], anchor["col"]
+        is_anchored = chance > 0 and uniform(random_bits(bits, 1)) < chance
+        if row == pool and is_anchored:
+            choice = pool_anchors[np.uint32(uniform(bits) * pool_anchors.size)]
+        elif row == pool:
+            choice = pick(chain, row, bits)
+        elif is_anchored:
+            choice = anchor
         else:
-            entry, col = ready[row]["entry"], ready[row]["col"]
-            pick(chain, row, bits, ready[row])
-        step = trail[length - 1]
-        step["col"], step["entry"], step["row"] = col, held[col], owner[col]
-        held[col], owner[col], row = entry, row, np.uint32(owner[col])
+            mover = row, _take(chain, state, row, turn, bits), turn + np.uint64(1), anchor
+        col = np.uint32(choice)
+        trail[np.uint32(length - 1)] = np.uint64(holders[col]["entry"]) << HALF | np.uint64(col)
+        mover = _displace(holders[col], mover, choice)
         if col == free:
             return length
     for index in range(limit - 1, -1, -1):
-        step = trail[index]
-        held[step["col"]], owner[step["col"]] = step["entry"], step["row"]
+        choice = trail[np.uint32(index)]
+        mover = _displace(holders[np.uint32(choice)], mover, choice)
+    _displace(holders[free], mover, np.uint64(holders[free]["entry"]) << HALF)
     return limit
 
 
 @hot
-def pick(chain: Chain, row: np.uint32, bits: np.uint64, step: np.void) -> None:
-    """An entry of the row, and its column. Each half of ``bits`` makes one of the two choices."""
-    half, start = np.uint64(32), np.uint64(chain.row_start[row])
-    degree = np.uint64(chain.row_start[row + np.uint32(1)]) - start
-    entry = np.uint32(start + ((bits >> half) * degree >> half))
+def _mover(holder: np.void) -> _Mover:
+    return holder["row"], holder["next"], holder["turn"], holder["anchor"]
+
+
+@hot
+def _displace(holder: np.void, mover: _Mover, choice: np.uint64) -> _Mover:
+    """Give a column to the row that chose it, and return the row that had it."""
+    displaced = _mover(holder)
+    holder["entry"], holder["row"] = choice >> HALF, mover[0]
+    holder["next"], holder["turn"], holder["anchor"] = mover[1], mover[2], mover[3]
+    return displaced
+
+
+@hot
+def _take(
+    chain: Chain, state: State, row: np.uint32, turn: np.uint64, bits: np.uint64
+) -> np.uint64:
+    """Take a choice from the row's queue and order another, in place of the oldest order."""
+    place = np.uint32(np.uint64(_QUEUED) * row + turn % np.uint64(_QUEUED))
+    choice, entry = state.queues[place], _entry_of(chain, row, bits)
+    if choice == _ON_ORDER:
+        return _choose(chain, entry, bits)
+    prefetch(chain.picks, entry)
+    order = state.orders[np.uint32(state.n_orders[0] & (_DELAY - 1))]
+    state.queues[order["place"]] = _choose(chain, np.uint64(order["entry"]), order["bits"])
+    order["place"], order["entry"], order["bits"] = place, entry, bits
+    state.queues[place] = _ON_ORDER
+    state.n_orders[0] += 1
+    return np.uint64(choice)
+
+
+@hot
+def pick(chain: Chain, row: np.uint32, bits: np.uint64) -> np.uint64:
+    """A choice of the row's. Half of ``bits`` picks an entry, and half decides on its alias."""
+    return _choose(chain, _entry_of(chain, row, bits), bits)
+
+
+@hot
+def _entry_of(chain: Chain, row: np.uint32, bits: np.uint64) -> np.uint64:
+    start = np.uint64(chain.row_start[row])
+    degree = np.uint64(chain.row_start[np.uint32(row + np.uint32(1))]) - start
+    return start + ((bits >> HALF) * degree >> HALF)
+
+
+@hot
+def _choose(chain: Chain, entry: np.uint64, bits: np.uint64) -> np.uint64:
     pick = chain.picks[entry]
     # All ones or all zeros: a branch here would be mispredicted half the time.
-    kept = np.uint32(-np.int64(np.uint32(bits) * 2.0**-32 < pick["keep"]))
-    step["entry"] = pick["alias"] ^ (pick["alias"] ^ entry) & kept
-    step["col"] = pick["alias_col"] ^ (pick["alias_col"] ^ pick["col"]) & kept
+    kept = np.uint64(-np.int64(np.uint32(bits) < pick["keep"]))
+    own = entry << HALF | np.uint64(pick["col"])
+    return np.uint64(pick["alias"] ^ (pick["alias"] ^ own) & kept)
 
 
 @hot_kernel
-def _fill_aliases(row_start: Indices, weights: Floats, picks: Records, sums: Floats) -> None:
+def _fill_aliases(padded: Padded, weights: Floats, picks: Records, sums: Floats) -> None:
     """Each light entry is topped up to the row's mean from a heavy one, which may turn light."""
-    for row in range(row_start.size - 1):
-        start, stop = row_start[row], row_start[row + 1]
+    for row in range(padded.n_rows + 1):
+        start, stop = padded.row_start[row], padded.row_start[row + 1]
         mean = 0.0
         for entry in range(start, stop):
-            mean += weights[entry] / (stop - start)
-            picks[entry]["keep"], picks[entry]["alias"] = 1, entry
+            mean += weights[entry]
+            pick = picks[entry]
+            pick["keep"], pick["col"] = _ALWAYS, padded.cols[entry]
+            pick["alias"] = _choice_of(padded, entry)
         if start < stop:
-            sums[row] = mean * (stop - start)
+            sums[row], mean = mean, mean / (stop - start)
         heavy = start
         for entry in range(start, stop):
             light = entry
-            while light <= entry and weights[light] < mean and picks[light]["alias"] == light:
+            while light <= entry and weights[light] < mean and picks[light]["keep"] == _ALWAYS:
                 while heavy < stop and weights[heavy] < mean:
                     heavy += 1
                 if heavy == stop:
                     break
-                picks[light]["keep"], picks[light]["alias"] = weights[light] / mean, heavy
+                picks[light]["keep"] = min(weights[light] / mean * 2.0**32 + 0.5, _ALWAYS - 1)
+                picks[light]["alias"] = _choice_of(padded, heavy)
                 weights[heavy] -= mean - weights[light]
                 light = heavy
+
+
+@hot
+def _choice_of(padded: Padded, entry: int) -> np.uint64:
+    return np.uint64(entry) << HALF | np.uint64(padded.cols[entry])

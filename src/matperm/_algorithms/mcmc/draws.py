@@ -18,7 +18,6 @@ from matperm._algorithms.mcmc.ensemble import (
     rounds_through,
 )
 from matperm._kernels.arrays import Indices, Integers
-from matperm._problem.blocks import FREE, Block
 
 _STEPS_PER_CHUNK, _FEWEST_DRAWS_PER_CHUNK = 2**25, 8
 # Successive draws fail if an entry's correlation passes the first figure by the second's standard
@@ -27,14 +26,14 @@ _CORRELATION, _SIGNIFICANT = 0.05, 6.0
 
 
 def draw(ensemble: Ensemble, size: int, most_rounds: float) -> Indices | None:
-    """``[draw, column]``: the padded row that holds it. None if the draws cannot be trusted.
+    """``[draw, column]``: its entry. None if the draws cannot be trusted.
 
     ``most_rounds`` limits the burn-in, and with it how far apart the draws may have to be.
     """
     is_mixed, spacing = ensemble.burn_in(most_rounds, size), ensemble.spacing
     while is_mixed and (spacing == ensemble.spacing or rounds_through(spacing) <= most_rounds):
         if (held := _independent_draws(ensemble, size, spacing)) is not None:
-            return ensemble.chain.rows[held]
+            return held
         spacing *= 4
     return None
 
@@ -59,7 +58,7 @@ def _independent_draws(ensemble: Ensemble, size: int, spacing: int) -> Indices |
 def _draw(chain: Chain, schedule: Schedule, spacing: int, chunk: tuple[Start, int]) -> Indices:
     start, count = chunk
     walker = Walker(chain, schedule, start)
-    held = np.empty((count, walker.state.held.size), np.int32)
+    held = np.empty((count, start[0].size), np.int32)
     for draw in held:
         walker.walk(spacing)
         draw[:] = walker.state.held
@@ -74,13 +73,3 @@ def _are_correlated(seen: Integers, repeated: Integers, size: int, pairs: int) -
     noise = math.sqrt(pairs) * variances + 1
     expected = pairs * (shares**2 + _CORRELATION * variances)
     return bool((repeated > expected + _SIGNIFICANT * noise).any())
-
-
-def columns_of(block: Block, owners: Indices) -> Indices:
-    """``[draw, row]``: a column of the block, or FREE. Padded rows are its shorter side."""
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    if n_cols < n_rows:
-        return np.where(owners[:, :n_rows] < n_cols, owners[:, :n_rows], FREE)
-    columns = np.full((len(owners), n_rows + 1), FREE, np.int32)
-    np.put_along_axis(columns, owners[:, :n_cols], np.arange(n_cols), axis=1)
-    return columns[:, :n_rows]

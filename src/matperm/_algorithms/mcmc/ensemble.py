@@ -18,14 +18,16 @@ from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.chain import (
     NO_SCORES,
     STEPS_PER_ROUND,
+    Chain,
     Schedule,
+    Scores,
     Start,
     Tally,
     make_chain,
     walk_from,
 )
 from matperm._algorithms.scaling.beliefs import NEAR_BETHE
-from matperm._algorithms.scaling.padded import Padded, by_entry, scaled_logs
+from matperm._algorithms.scaling.padded import Padded, scaled_logs
 from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.random import draw_seeds
 from matperm._problem.blocks import Block, slot_count
@@ -65,7 +67,7 @@ class Ensemble:
         window: The rounds of the last window.
         separation: How far apart the copies' mean scores were in it, in standard deviations.
         spacing: The rounds after which a copy has forgotten its slowest entry.
-        extremes: By entry, its least and greatest frequency among the copies in it.
+        extremes: By entry, the fewest and the most of its rounds in which a copy held it.
         lengths: The mean length of a worm of each class in it.
         rounds: The work done so far by all copies together.
     """
@@ -74,17 +76,15 @@ class Ensemble:
         self, opened: OpenBlock, scaling_work: int, rng: np.random.Generator, runner: Runner
     ) -> None:
         block, padded, self.rng, self.runner = opened.block, opened.padded, rng, runner
-        beliefs, self.scaling_work = opened.scale(NEAR_BETHE, _TOLERANCE, scaling_work)
-        self.chain, log_sums = make_chain(padded, scaled_logs(padded, beliefs.scaling))
-        self.scaling = Scaling(beliefs.scaling.rows + log_sums, beliefs.scaling.cols.copy())
+        self.chain, self.scaling, self.scaling_work = _scaled_chain(opened, scaling_work)
         self.states, self.rounds, self.is_mixed = [padded.best] * (COPIES // 2), 0.0, False
         self.spacing, self.separation = SHORTEST_WINDOW, math.inf
         self._n_cols, self._scores = padded.n_cols, NO_SCORES
         # Lengths have a heavy tail, so each mean length counts one more worm of this length.
         self.lengths = self._prior = np.minimum(self._limits(_FIRST_WINDOW), 2.0 * padded.n_cols)
         self._walk(_FIRST_WINDOW)
-        self.early, tallies = self.states, self._walk(2 * _FIRST_WINDOW)
-        frequencies = np.mean([tally.visits for tally in tallies], axis=0) / self.window
+        self.early = self.states
+        frequencies = self._frequencies(2 * _FIRST_WINDOW)
         distant = _distant_start(block, padded, frequencies)
         # An assignment's score then says which of the two starts it is nearer to.
         frequencies[distant] -= 1
@@ -106,7 +106,7 @@ class Ensemble:
             traces = np.array([tally.trace for tally in tallies])
             self.separation, self.extremes = _separation(traces), _extremes(tallies)
             # Two copies that differ widely in one entry show a mode of a few entries.
-            widest = float((self.extremes[1] - self.extremes[0]).max())
+            widest = int((self.extremes[1] - self.extremes[0]).max()) / self.window
             are_alike = widest <= _FREQUENCY_RANGE and self.separation <= 1
             self.is_mixed = are_alike and self.window >= SHORTEST_WINDOW
             if self.is_mixed:
@@ -123,7 +123,13 @@ class Ensemble:
     @property
     def schedule(self) -> Schedule:
         steps = _STEP_SHARES * STEPS_PER_ROUND * self._n_cols
-        return Schedule(steps / self.lengths, self._limits(self.window))
+        return Schedule(
+            steps / self.lengths, self._limits(self.window), np.full(steps.size, np.inf)
+        )
+
+    def _frequencies(self, window: int) -> Scores:
+        visits = [tally.visits for tally in self._walk(window)]
+        return np.divide(functools.reduce(np.add, visits), len(visits) * window, dtype=np.float32)
 
     def _limits(self, window: int) -> Integers:
         longest = min(STEPS_PER_ROUND * window * self._n_cols, _MOST_TRAIL)
@@ -141,15 +147,25 @@ class Ensemble:
         return tallies
 
 
+def _scaled_chain(opened: OpenBlock, work: int) -> tuple[Chain, Scaling, int]:
+    """The table of picks, the scaling under which they are chances, and the work of finding it."""
+    beliefs, done = opened.scale(NEAR_BETHE, _TOLERANCE, work)
+    scaling = beliefs.scaling
+    # The beliefs are as large as the table, and nothing after a chain goes on from them.
+    del beliefs
+    opened.forget_scaling()
+    chain, log_sums = make_chain(opened.padded, scaled_logs(opened.padded, scaling))
+    return chain, Scaling(scaling.rows + log_sums, scaling.cols), done
+
+
 def rounds_through(window: int) -> int:
     """About the work of a burn-in whose last window is this long."""
     return 2 * COPIES * window + 2 * _FIRST_WINDOW
 
 
-def _extremes(tallies: Sequence[Tally]) -> tuple[Floats, Floats]:
-    visits, rounds = [tally.visits for tally in tallies], int(tallies[0].rounds[0])
-    least, most = functools.reduce(np.minimum, visits), functools.reduce(np.maximum, visits)
-    return least / rounds, most / rounds
+def _extremes(tallies: Sequence[Tally]) -> tuple[Indices, Indices]:
+    visits = [tally.visits for tally in tallies]
+    return functools.reduce(np.minimum, visits), functools.reduce(np.maximum, visits)
 
 
 def _separation(traces: Floats) -> float:
@@ -165,25 +181,26 @@ def _folding_time(traces: Floats) -> int:
     return int(np.argmax(covariances <= covariances[0] / math.e + _ROUNDING))
 
 
-def _distant_start(block: Block, padded: Padded, frequencies: Floats) -> Indices:
+def _distant_start(block: Block, padded: Padded, frequencies: Scores) -> Indices:
     n_entries, n_rows = block.logs.size, block.row_unmatched.size
-    most_gain = padded.n_cols * -math.log(_LEAST_FREQUENCY)
     # The chain lacks the negligible pairs, so each must cost more than all the others can gain.
-    kept = most_gain - np.log(frequencies + _LEAST_FREQUENCY)
-    gains = padded.by_slot(kept, slot_count(block)) - most_gain
-    of_entries, of_rows, of_cols = np.split(gains, [n_entries, n_entries + n_rows])
-    tilted = block._replace(
-        logs=block.logs + of_entries,
-        row_unmatched=block.row_unmatched + of_rows,
-        col_unmatched=block.col_unmatched + of_cols,
-    )
+    logs = np.full(slot_count(block) + 1, padded.n_cols * math.log(_LEAST_FREQUENCY))
+    logs[padded.slots] = -np.log(frequencies + _LEAST_FREQUENCY)
+    of_entries, of_rows, of_cols = np.split(logs[:-1], [n_entries, n_entries + n_rows])
+    of_entries += block.logs
+    of_rows += block.row_unmatched
+    of_cols += block.col_unmatched
+    tilted = block._replace(logs=of_entries, row_unmatched=of_rows, col_unmatched=of_cols)
     col_of_row = best_assignment(tilted).col_of_row
     is_chosen = np.concatenate((
         np.repeat(col_of_row, np.diff(block.row_start)) == block.cols,
         col_of_row < 0,
         np.bincount(col_of_row + 1, minlength=of_cols.size + 1)[1:] == 0,
+        [False],
     ))  # fmt: skip
-    entries = np.flatnonzero(by_entry(padded, is_chosen.astype(np.float64)))
+    entries = np.flatnonzero(is_chosen[padded.slots])
     held = np.empty(padded.n_cols, np.int32)
+    # The pool takes the spare columns that no row has. Its entries in them have no slots.
+    held[padded.cols[padded.pool_start :]] = np.arange(padded.pool_start, padded.logs.size)
     held[padded.cols[entries]] = entries
     return held

@@ -6,7 +6,6 @@ a geometric one they are far off. Several chains show which case this is.
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.chain import NO_SCORES, walk_from
 from matperm._algorithms.mcmc.ensemble import Ensemble
+from matperm._algorithms.scaling.padded import NO_SLOT
 from matperm._kernels.arrays import Floats
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import Block, slot_count
@@ -21,10 +21,9 @@ from matperm._problem.blocks import Block, slot_count
 WALKS = 8
 # Student's 97.5% point for the degrees of freedom that a smoothed variance has.
 _QUANTILE = 2.2
-# With these, the rules for errors hold about 95% of the entries on lattices, where they err most.
+# With these, the rules for errors hold about 95% of the entries on the benchmark families.
 _ERROR_FACTOR, _LEAST_SPREAD = 2.0, 1e-3
-# A small loop correction, as on dense blocks, leaves less of itself undone than a large one.
-_CORRECTIONS, _CORRECTED_FACTORS = (0.005, 0.02), (0.7, 4.0)
+_PER_ROOT_MOVE, _PER_SHORT_LOOP, _MOST_FACTOR = 1.5, 120.0, 3.2
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
 # Smaller marginals are tilted less, or they would reach 0 first and so limit the whole tilt.
@@ -33,21 +32,7 @@ _LOWEST_LOG, _LEAST_DIAGONAL = -30.0, 1e-9
 _LINE_SUM_ERROR = 1e-8
 # On a large sharp block the iterations run out, and this much residual is then let pass. The line
 # sums move by it times the tilt, which is a few hundredths.
-_MOST_ITERATIONS, _MOST_RESIDUAL = 400, 1e-2
-
-
-class Guess(NamedTuple):
-    """The marginals ``base + share * gap``, on the way from one method's to a better one's."""
-
-    base: Floats
-    gap: Floats
-    share: float
-    error: Floats  # 95% half-widths, by what is usual for such marginals
-    is_converged: bool = True
-
-    @property
-    def marginals(self) -> Floats:
-        return self.base + self.share * self.gap
+_FEWEST_ITERATIONS, MOST_ITERATIONS, _MOST_RESIDUAL = 20, 400, 1e-2
 
 
 class Marginals(NamedTuple):
@@ -57,14 +42,34 @@ class Marginals(NamedTuple):
     error: Floats  # 95% half-widths
 
 
-def frequencies(opened: OpenBlock, ensemble: Ensemble, rounds: int) -> Iterator[Floats]:
-    """By slot, in each of several further walks of this many rounds."""
+class Frequencies(NamedTuple):
+    """What several walks saw."""
+
+    mean: Floats  # By slot
+    variances: Floats  # Of that mean
+    mean_logs: list[float]  # Each walk's mean log weight
+
+    def as_marginals(self) -> Marginals:
+        return Marginals(self.mean, _QUANTILE * np.sqrt(_smoothed(self.variances, self.mean)))
+
+
+def frequencies(opened: OpenBlock, ensemble: Ensemble, rounds: int) -> Frequencies:
+    """From several further walks of this many rounds."""
+    padded, n_slots = opened.padded, slot_count(opened.block)
     task = functools.partial(walk_from, ensemble.chain, ensemble.schedule, NO_SCORES, rounds)
+    sums, squares, mean_logs = np.zeros(padded.logs.size), np.zeros(padded.logs.size), []
     for _, tally in ensemble.runner.map(task, ensemble.starts(WALKS), "marginals"):
-        yield opened.padded.by_slot(tally.visits / rounds, slot_count(opened.block))
+        sums += tally.visits
+        squares += np.square(tally.visits, dtype=np.float64)
+        mean_logs.append(float((padded.logs.clip(_LOWEST_LOG) * tally.visits).sum()) / rounds)
+    squares -= np.square(sums) / WALKS
+    squares /= WALKS * (WALKS - 1) * rounds**2
+    sums /= WALKS * rounds
+    sums = padded.by_slot(sums, n_slots)
+    return Frequencies(sums, padded.by_slot(squares.clip(0, out=squares), n_slots), mean_logs)
 
 
-def concentrations(block: Block, marginals: Floats) -> Floats:
+def _concentrations(block: Block, marginals: Floats) -> Floats:
     """By slot, the larger sum of squares of its row and its column. Flat lines have little."""
     squares, degrees = np.square(marginals[: block.logs.size]), np.diff(block.row_start)
     by_row, by_col = (
@@ -78,61 +83,59 @@ def concentrations(block: Block, marginals: Floats) -> Floats:
 def usual_error(block: Block, marginals: Floats) -> Floats:
     """Half-widths for a Bethe method's marginals, which err by loops of likely entries."""
     spread = np.sqrt((marginals * (1 - marginals)).clip(0) + _LEAST_SPREAD)
-    return np.asarray(_ERROR_FACTOR * concentrations(block, marginals) ** 2 * spread)
+    return np.asarray(_ERROR_FACTOR * _concentrations(block, marginals) ** 2 * spread)
 
 
-def corrected_error(block: Block, marginals: Floats, correction: Floats) -> Floats:
-    """Half-widths for loop-corrected marginals. What is left is in proportion to what was moved."""
-    spread, squares = (marginals * (1 - marginals)).clip(0), np.square(correction)
-    overall = squares.sum() / max(spread.sum(), 1e-300)
-    factor = np.interp(math.sqrt(overall), _CORRECTIONS, _CORRECTED_FACTORS)
-    sizes = (squares + overall * spread) / 2
-    return np.asarray(factor * np.sqrt(concentrations(block, marginals) * sizes))
+def corrected_error(marginals: Floats, moves: Floats, log_gain: float) -> Floats:
+    """Half-widths for marginals that the loop correction has moved, as it raised the log value.
 
-
-def widened(opened: OpenBlock, guess: Guess, ensemble: Ensemble) -> Marginals:
-    """For chains that have not mixed. Any copy may be the one in the right mode."""
-    values, slots = guess.marginals, guess.base.size
-    least, most = (opened.padded.by_slot(end, slots) for end in ensemble.extremes)
-    return Marginals(values, np.maximum(guess.error, np.maximum(most - values, values - least)))
-
-
-def stuck_error(opened: OpenBlock, ensemble: Ensemble) -> Floats:
-    """By slot: 1 where some copy always held the entry and another never did, and 0 elsewhere."""
-    least, most = ensemble.extremes
-    return opened.padded.by_slot(np.floor(most - least), slot_count(opened.block))
-
-
-def blend(opened: OpenBlock, samples: Iterable[Floats], first: Guess, is_mixed: bool) -> Marginals:
-    """Correct the first guess along its gap, in sharpness, and toward the samples' mean.
-
-    The first two rest on sums over the whole block. The last rests on each entry, and so needs
-    chains that are mixed in each. Every part has the right line sums, so the result has too.
+    What is left is in proportion to what was moved. Its share is small where the correction is, and
+    large where short loops add more to the value than long ones could, as on a lattice.
     """
-    base, gap, share = first[:3]
-    mean, squares, shares = np.zeros_like(gap), np.zeros_like(gap), []
-    # The mean log weight is what users' own means are most like, such as a particle's square move.
-    logs, mean_logs = opened.padded.by_slot(opened.padded.logs.clip(_LOWEST_LOG), gap.size), []
-    for count, sample in enumerate(samples, 1):
-        mean_logs.append((sample * logs).sum())
-        squares += (sample - mean) ** 2 * ((count - 1) / count)
-        mean += (sample - mean) / count
-        shares.append(((sample - base) * gap).sum() / max(np.square(gap).sum(), 1e-100))
-    variances = np.divide(squares, len(shares) * (len(shares) - 1), out=squares)
-    if not first.is_converged:
-        return Marginals(mean, _QUANTILE * np.sqrt(_smoothed(variances, mean)))
-    margin = _margin(shares)
-    if margin < 1:
-        share = np.clip(np.clip(share, np.mean(shares) - margin, np.mean(shares) + margin), 0, 1)
-    guess = base + share * gap
-    rise, margin = float(np.mean(mean_logs) - (guess * logs).sum()), _margin(mean_logs)
-    if abs(rise) > margin:
-        guess = tilted(opened.block, guess, logs, rise * (1 - (margin / rise) ** 2))
-    return _shrunk(Marginals(guess, first.error), mean, variances, is_mixed)
+    spread, squares = (marginals * (1 - marginals)).clip(0), np.square(moves)
+    n_free = max(float(spread.sum()), 1e-300)
+    overall = squares.sum() / n_free
+    # On a flat block, Stirling's formula gives the whole gain.
+    of_short_loops = max(log_gain - math.log1p(2 * math.pi * n_free / math.e) / 2, 0.0)
+    of_value = (abs(log_gain) + _PER_SHORT_LOOP * of_short_loops) / n_free
+    factor = min(_PER_ROOT_MOVE * overall**0.25 + of_value, _MOST_FACTOR)
+    return np.asarray(factor * np.sqrt((squares + overall * spread) / 2))
 
 
-def _shrunk(guess: Marginals, mean: Floats, variances: Floats, is_mixed: bool) -> Marginals:
-    """James and Stein's shrinkage. The error mixes the mean's noise and the guess's bias."""
+def widened(opened: OpenBlock, guess: Marginals, ensemble: Ensemble, slow: float) -> Marginals:
+    """For chains that have not mixed. Any copy may be the one in the right mode.
+
+    This concerns the entries whose frequencies differ between the copies by ``slow`` or more.
+    """
+    (least, most), padded, window = ensemble.extremes, opened.padded, ensemble.window
+    entries = np.flatnonzero((most - least >= slow * window) & (padded.slots != NO_SLOT))
+    slots, error = padded.slots[entries], guess.error.copy()
+    for visits in (least, most):
+        error[slots] = np.maximum(error[slots], abs(visits[entries] / window - guess.values[slots]))
+    return guess._replace(error=error)
+
+
+def sharpened(opened: OpenBlock, guess: Marginals, seen: Frequencies, work: int) -> Marginals:
+    """Match the chains' mean log weight, as far as it differs by more than its noise.
+
+    That is what users' own means are most like, such as a particle's square move. It is a sum over
+    the whole block, and so needs no chains that have mixed in each entry.
+    """
+    logs = opened.padded.by_slot(opened.padded.logs.clip(_LOWEST_LOG), guess.values.size)
+    rise = float(np.mean(seen.mean_logs) - (guess.values * logs).sum())
+    margin = _SIGNIFICANT * float(np.std(seen.mean_logs, ddof=1)) / math.sqrt(WALKS)
+    if abs(rise) <= margin:
+        return guess
+    rise *= 1 - (margin / rise) ** 2
+    return guess._replace(values=tilted(opened.block, guess.values, logs, rise, work))
+
+
+def shrunk(guess: Marginals, seen: Frequencies, is_mixed: bool) -> Marginals:
+    """James and Stein's shrinkage. The error mixes the mean's noise and the guess's bias.
+
+    Both the guess and the mean have the right line sums, so the result has too.
+    """
+    mean, variances, _ = seen
     moves = np.square(mean - guess.values)
     # Rival entries' noises are tied, which doubles the spread of the distance.
     chance = 2 * math.sqrt(2 * np.square(variances).sum())
@@ -143,11 +146,14 @@ def _shrunk(guess: Marginals, mean: Floats, variances: Floats, is_mixed: bool) -
     biases = variances * (most_bias / max(variances.sum(), 1e-300))
     if distance <= noise:
         # The chains cannot see the bias, and so what is usual for the guess says more.
-        biases = np.minimum(biases, np.square(guess.error / _QUANTILE))
+        np.minimum(biases, np.square(guess.error / _QUANTILE), out=biases)
     # A few entries have most of the bias, and those show it one by one.
-    biases += (moves - _SIGNIFICANT**2 * variances).clip(0)
-    error = _QUANTILE * np.sqrt(share**2 * variances + (1 - share) ** 2 * biases)
-    return Marginals(guess.values + share * (mean - guess.values), error)
+    moves -= _SIGNIFICANT**2 * variances
+    biases += moves.clip(0, out=moves)
+    biases *= (1 - share) ** 2
+    biases += np.multiply(variances, share**2, out=variances)
+    values = np.add(guess.values, share * (mean - guess.values), out=moves)
+    return Marginals(values, _QUANTILE * np.sqrt(biases, out=biases))
 
 
 def _smoothed(variances: Floats, mean: Floats) -> Floats:
@@ -157,28 +163,28 @@ def _smoothed(variances: Floats, mean: Floats) -> Floats:
     return np.asarray((variances + pooled * (shape + pooled)) / 2)
 
 
-def _margin(by_chain: list[float]) -> float:
-    """How far from a guess the chains' mean must be to count."""
-    return _SIGNIFICANT * float(np.std(by_chain, ddof=1)) / math.sqrt(len(by_chain))
-
-
-def tilted(block: Block, marginals: Floats, logs: Floats, rise: float) -> Floats:
+def tilted(block: Block, marginals: Floats, logs: Floats, rise: float, work: int) -> Floats:
     """Raise ``Σ marginals * logs`` by ``rise``, or as nearly as keeps them all nonnegative.
 
     On wide geometric input the Bethe marginals err a little the same way everywhere. No single
-    entry shows it, but a mean under them does, such as a particle's square move.
+    entry shows it, but a mean under them does, such as a particle's square move. ``work``
+    counts one for each slot in each iteration. The logs are used up.
     """
-    shares = marginals / (marginals + _SMALL_MARGINAL)
-    centred = _centred(block, marginals * shares, logs)
-    spread = (marginals * shares * centred**2).sum()
+    weights = marginals**2 / (marginals + _SMALL_MARGINAL)
+    if not _centre(
+        block, weights, logs, min(max(work // logs.size, _FEWEST_ITERATIONS), MOST_ITERATIONS)
+    ):
+        return marginals
+    spread = (weights * logs**2).sum()
     if not spread > _LINE_SUM_ERROR:
         return marginals
-    factors = shares * centred * (rise / spread)
+    factors = np.multiply(logs, marginals / (marginals + _SMALL_MARGINAL), out=logs)
+    factors *= rise / spread
     return np.asarray(marginals * (1 + factors / max(1.0, -factors.min().item())).clip(0))
 
 
-def _centred(block: Block, marginals: Floats, logs: Floats) -> Floats:
-    """The logs, less the row and column terms that make each line's mean 0; or else zeros."""
+def _centre(block: Block, marginals: Floats, logs: Floats, iterations: int) -> bool:
+    """Take out the row and column terms that make each line's mean log 0, if they are found."""
     from scipy import sparse
     from scipy.sparse.linalg import LinearOperator, cg
 
@@ -191,7 +197,7 @@ def _centred(block: Block, marginals: Floats, logs: Floats) -> Floats:
         return pairs, of_rows + pairs.sum(axis=1), of_cols + pairs.sum(axis=0)
 
     pairs, row_sums, col_sums = by_line(marginals)
-    _, row_means, col_means = by_line(marginals * logs)
+    row_means, col_means = by_line(marginals * logs)[1:]
     turned = pairs.T
 
     # The row terms follow from the column terms, which leaves a Laplacian system for those.
@@ -207,11 +213,15 @@ def _centred(block: Block, marginals: Floats, logs: Floats) -> Floats:
         wanted,
         rtol=0,
         atol=_LINE_SUM_ERROR,
-        maxiter=_MOST_ITERATIONS,
+        maxiter=iterations,
         M=sparse.diags_array(1 / diagonal),
     )
     if not np.abs(laplacian(cols) - wanted).max() < _MOST_RESIDUAL:
-        return np.zeros_like(logs)
+        return False
     rows = (row_means - pairs @ cols) / row_sums
-    of_entries = np.repeat(rows, np.diff(block.row_start)) + cols[block.cols]
-    return np.asarray(logs - np.concatenate((of_entries, rows, cols)))
+    of_entries, of_rows, of_cols = np.split(logs, cuts)
+    of_entries -= np.repeat(rows, np.diff(block.row_start))
+    of_entries -= cols[block.cols]
+    of_rows -= rows
+    of_cols -= cols
+    return True

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.assignment.best import Scaling
-from matperm._algorithms.scaling.padded import NO_SLOT, Padded, scaled_weights
+from matperm._algorithms.scaling.padded import NO_SLOT, Padded, exponentiate, scale_rows
+from matperm._algorithms.scaling.parts import end_of_batch, rows_of_part, sum_parts
 from matperm._kernels.arrays import Floats, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.elementary import clamped, exp, log
@@ -31,6 +32,7 @@ from matperm._kernels.lanes import (
     where_less,
 )
 from matperm._problem.blocks import are_adjacent, at_cols
+from matperm._runtime.work import Runner
 
 # The unit of work is one entry in one sweep. A column costs this many, by timings made by hand.
 _WORK_PER_COLUMN = 12
@@ -97,12 +99,12 @@ class _Momentum(NamedTuple):
 
 
 class _Sweep(NamedTuple):
-    padded: Padded
     beliefs: Beliefs
     discount: Discount
     weights: Floats
     rows: _Sums
     cols: _Sums
+    by_part: Floats  # ``[part, 2, column]``: the top and the rest of each part's offers
     momentum: _Momentum
 
 
@@ -119,22 +121,32 @@ def sweep_work(padded: Padded) -> int:
 
 @jitable
 def iterate_scaling(
-    padded: Padded, beliefs: Beliefs, discount: Discount, tolerance: float, work: int
+    padded: Padded,
+    beliefs: Beliefs,
+    discount: Discount,
+    limits: tuple[float, int],
+    threads: Runner | None = None,
 ) -> int:
-    """Sweep until each row and its columns disagree by ``tolerance`` on average.
+    """Sweep until each row and its columns disagree by a tolerance on average.
 
-    Stop within a few sweeps of this much ``work`` in any case, and return the work done.
+    The limits are that tolerance, and the work within a few sweeps of which to stop in any case.
+    Return the work done.
     """
     rows, cols = _new_sums(padded.n_rows + (padded.pool_size > 0)), _new_sums(padded.n_cols)
-    weights, cost = scaled_weights(padded, beliefs.scaling, _LOG_RANGE), sweep_work(padded)
-    sweep = _Sweep(
-        padded, beliefs, discount, weights, rows, cols, _no_momentum(beliefs.scaling.cols)
-    )
-    allowed = min(_FEWEST_SWEEPS + max(work, 0) // cost, _MOST_SWEEPS)
+    weights, by_part = np.empty(padded.logs.size), np.zeros((padded.n_parts, 2, padded.n_cols))
+    momentum = _no_momentum(beliefs.scaling.cols)
+    sweep = _Sweep(beliefs, discount, weights, rows, cols, by_part, momentum)
+    sum_parts(_begin_part, padded, sweep, threads)
+    tolerance, cost = limits[0] * padded.n_rows, sweep_work(padded)
+    allowed = min(_FEWEST_SWEEPS + max(limits[1], 0) // cost, _MOST_SWEEPS)
     stride = 1 + WORK_PER_CALL // cost
     for first in range(0, allowed, stride):
         stop_if_abandoned()
-        needed = _sweep_until(sweep, tolerance * padded.n_rows, first, min(first + stride, allowed))
+        counts = first + 1, min(first + stride, allowed) + 1
+        if threads is None:
+            needed = _sweep_alone(padded, sweep, tolerance, counts)
+        else:
+            needed = _sweep_until(padded, sweep, tolerance, counts, threads)
         if needed:
             return needed * cost
     return allowed * cost
@@ -146,22 +158,69 @@ def _new_sums(n_lines: int) -> _Sums:
 
 
 @hot_kernel
-def _sweep_until(sweep: _Sweep, tolerance: float, first: int, last: int) -> int:
-    """Return how many sweeps it took in all, or 0 if these were not enough."""
-    padded, scaling = sweep.padded, sweep.beliefs.scaling
-    for count in range(first + 1, last + 1):
-        _sum_columns(padded, sweep.beliefs.offers, sweep.cols)
-        _normalise(sweep.cols, scaling.cols, padded.n_cols, 1)
-        if count > 1 and padded.slots[-1] == NO_SLOT:
-            _balance_unassigned(sweep)
-        if count % _SWEEPS_PER_EXTRAPOLATION == 0:
-            _extrapolate(sweep.momentum, scaling.cols, sweep.cols.factor)
-        _update_rows(sweep)
-        _normalise(sweep.rows, scaling.rows, padded.n_rows, padded.pool_size)
-        disagreement = sweep.momentum.restart[0]["disagreement"] = _update_columns(sweep)
+def _sweep_alone(padded: Padded, sweep: _Sweep, tolerance: float, counts: tuple[int, int]) -> int:
+    return _sweep_until(padded, sweep, tolerance, counts, None)
+
+
+@hot
+def _sweep_until(
+    padded: Padded, sweep: _Sweep, tolerance: float, counts: tuple[int, int], threads: Runner | None
+) -> int:
+    """Return how many sweeps it took in all, or 0 if this range of them was not enough."""
+    for count in range(counts[0], counts[1]):
+        _scale_columns(padded, sweep, count)
+        disagreement = sum_parts(_sweep_part, padded, sweep, threads)
+        sweep.momentum.restart[0]["disagreement"] = disagreement
         if disagreement <= tolerance:
             return count
     return 0
+
+
+@hot_kernel
+def _begin_part(padded: Padded, sweep: _Sweep, part: int) -> float:
+    rows = rows_of_part(padded, part)
+    weights = sweep.weights[padded.row_start[rows[0]] : padded.row_start[rows[1]]]
+    scale_rows(padded, sweep.beliefs.scaling, rows, weights)
+    exponentiate(weights, _LOG_RANGE)
+    _sum_columns(padded, sweep.beliefs.offers, rows, sweep.by_part[part])
+    return 0.0
+
+
+@hot_kernel
+def _scale_columns(padded: Padded, sweep: _Sweep, count: int) -> None:
+    """Add up the parts' sums and clear them, and find each column's next factor."""
+    cols, log_cols, n_cols = sweep.cols, sweep.beliefs.scaling.cols, padded.n_cols
+    for col in range(0, n_cols, WIDTH):
+        top = rest = broadcast(0.0)
+        for part in range(padded.n_parts):
+            tops, rests = sweep.by_part[part, 0], sweep.by_part[part, 1]
+            own = load(tops, col, n_cols)
+            rest += load(rests, col, n_cols) + where_less(top, own, top, own)
+            top = maximum(top, own)
+            store(0.0, tops, col, n_cols)
+            store(0.0, rests, col, n_cols)
+        store(top, cols.top, col, n_cols)
+        # Before the first sweep the columns have no beliefs, and each sum counts as 1.
+        store(where_less(0.0, top, rest, 1.0), cols.rest, col, n_cols)
+    _normalise(cols, log_cols, (0, n_cols), (n_cols, 1))
+    if count > 1 and padded.slots[-1] == NO_SLOT:
+        _balance_unassigned(padded, sweep)
+    if count % _SWEEPS_PER_EXTRAPOLATION == 0:
+        _extrapolate(sweep.momentum, log_cols, cols.factor)
+
+
+@hot_kernel
+def _sweep_part(padded: Padded, sweep: _Sweep, part: int) -> float:
+    """Return how far its rows and their columns disagreed."""
+    (first, last), disagreement = rows_of_part(padded, part), 0.0
+    while first < last:
+        rows = first, end_of_batch(padded, first, last)
+        _update_rows(padded, sweep, rows)
+        _normalise(sweep.rows, sweep.beliefs.scaling.rows, rows, (padded.n_rows, padded.pool_size))
+        disagreement += _update_columns(padded, sweep, rows)
+        _sum_columns(padded, sweep.beliefs.offers, rows, sweep.by_part[part])
+        first = rows[1]
+    return disagreement
 
 
 @hot
@@ -171,10 +230,10 @@ def _discount(own: Lanes, top: Lanes, rest: Lanes, discount: Discount) -> Lanes:
 
 
 @hot
-def _update_rows(sweep: _Sweep) -> None:
+def _update_rows(padded: Padded, sweep: _Sweep, batch: tuple[int, int]) -> None:
     """Normalise the columns' beliefs, and find the rows' unnormalised ones from them."""
-    padded, (of_rows, of_cols, _), discount, weights, rows, cols, _ = sweep
-    for row in range(rows.top.size):
+    (of_rows, of_cols, _), discount, weights, rows, cols, _, _ = sweep
+    for row in range(batch[0], batch[1]):
         start, stop = padded.row_start[row], padded.row_start[row + 1]
         rule = discount if row < padded.n_rows else Discount(0.0, False)
         tops = rests = broadcast(0.0)
@@ -194,11 +253,11 @@ def _update_rows(sweep: _Sweep) -> None:
 
 
 @hot
-def _update_columns(sweep: _Sweep) -> float:
+def _update_columns(padded: Padded, sweep: _Sweep, batch: tuple[int, int]) -> float:
     """Normalise the rows' beliefs, and renew the columns'. Return how far the two disagreed."""
-    padded, (of_rows, of_cols, _), discount, weights, rows, _, _ = sweep
+    (of_rows, of_cols, _), discount, weights, rows, _, _, _ = sweep
     disagreement = broadcast(0.0)
-    for row in range(rows.top.size):
+    for row in range(batch[0], batch[1]):
         stop, factor = padded.row_start[row + 1], rows.factor[row]
         rule = discount if row < padded.n_rows else Discount(0.0, False)
         top, rest = broadcast(rows.top[row]), broadcast(rows.rest[row])
@@ -211,47 +270,45 @@ def _update_columns(sweep: _Sweep) -> float:
     return float(total(disagreement))
 
 
-@hot
-def _sum_columns(padded: Padded, of_cols: Floats, cols: _Sums) -> None:
-    n_cols = padded.n_cols
-    for col in range(n_cols):
-        cols.top[col] = cols.rest[col] = 0.0
-    for row in range(padded.n_rows + 1):
+@hot_kernel
+def _sum_columns(padded: Padded, of_cols: Floats, batch: tuple[int, int], sums: Floats) -> None:
+    tops, rests = sums[0], sums[1]
+    for row in range(batch[0], batch[1]):
         stop = padded.row_start[row + 1]
         for first in range(padded.row_start[row], stop, WIDTH):
             if first + WIDTH <= stop and are_adjacent(padded.cols, first, stop):
                 col, of_col = padded.cols[first], load(of_cols, first)
-                top = load(cols.top, col)
-                store(load(cols.rest, col) + where_less(top, of_col, top, of_col), cols.rest, col)
-                store(maximum(top, of_col), cols.top, col)
+                top = load(tops, col)
+                store(load(rests, col) + where_less(top, of_col, top, of_col), rests, col)
+                store(maximum(top, of_col), tops, col)
                 continue
             for entry in range(np.uint64(first), np.uint64(min(first + WIDTH, stop))):
-                line = np.uint32(padded.cols[entry])
-                cols.rest[line] += min(cols.top[line], of_cols[entry])
-                cols.top[line] = max(cols.top[line], of_cols[entry])
-    # Before the first sweep the columns have no beliefs, and each sum counts as 1.
-    for col in range(n_cols):
-        cols.rest[col] += cols.top[col] == 0
+                line, offer = np.uint32(padded.cols[entry]), of_cols[entry]
+                held = tops[line]
+                tops[line] = held if held > offer else offer
+                rests[line] += held if held < offer else offer
 
 
 @hot
-def _normalise(sums: _Sums, log_scales: Floats, pool: int, pool_size: int) -> None:
-    """Find the factor that makes each line sum to 1, and the line ``pool``, if any, to its size."""
-    n_lines = sums.top.size
-    for line in range(0, n_lines, WIDTH):
-        whole = load(sums.top, line, n_lines) + load(sums.rest, line, n_lines)
-        factor = pad(broadcast(1.0), pool_size, line, pool) / whole
-        store(factor, sums.factor, line, n_lines)
-        store(load(log_scales, line, n_lines) - log(factor), log_scales, line, n_lines)
+def _normalise(
+    sums: _Sums, log_scales: Floats, lines: tuple[int, int], pool: tuple[int, int]
+) -> None:
+    """Find the factor that makes each line sum to 1. The pool is a line, and what it sums to."""
+    stop = lines[1]
+    for line in range(lines[0], stop, WIDTH):
+        whole = load(sums.top, line, stop) + load(sums.rest, line, stop)
+        factor = pad(broadcast(1.0), pool[1], line, pool[0]) / whole
+        store(factor, sums.factor, line, stop)
+        store(load(log_scales, line, stop) - log(factor), log_scales, line, stop)
 
 
 @hot
-def _balance_unassigned(sweep: _Sweep) -> None:
+def _balance_unassigned(padded: Padded, sweep: _Sweep) -> None:
     """Scale the spare columns all together, so that as many rows are unassigned as must be.
 
     Where few are, sweeps take long to find that one factor. This is half of Newton's step.
     """
-    padded, (beliefs, _, scaling), factor = sweep.padded, sweep.beliefs, sweep.cols.factor
+    (beliefs, _, scaling), factor = sweep.beliefs, sweep.cols.factor
     first_spare, excess, slope = padded.n_cols, 0.0, 1e-300
     for entry in range(padded.pool_start, beliefs.size):
         if padded.slots[entry] == NO_SLOT:

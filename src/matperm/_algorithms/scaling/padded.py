@@ -4,14 +4,18 @@ The rows are the block's shorter side. A row that may stay unassigned gets a spa
 unmatched weight. Identical dummy rows then make the matrix square. They are stored as one row, the
 *pool*, which takes unassigned columns at their unmatched weights, and unused spare
 columns at weight 1. docs/bounds.md shows why this keeps the permanent.
+
+A large sparse block's lines are then renumbered, so only the slots lead back to the block.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matperm._algorithms.assignment.best import Assignment, Scaling
+from matperm._algorithms.scaling.parts import count_parts
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import filled
@@ -28,7 +32,7 @@ from matperm._kernels.lanes import (
     total,
     where_less,
 )
-from matperm._problem.blocks import FREE, Block, at_cols, count_finite
+from matperm._problem.blocks import FREE, Block, at_cols, count_finite, rows_of_entries
 
 # The slot of the pool's entries in spare columns, which the block does not have.
 NO_SLOT = -1
@@ -53,11 +57,23 @@ class Padded(NamedTuple):
     n_cols: int
     pool_size: int  # The number of dummy rows
     pool_start: int  # The pool's first entry
+    n_parts: int  # Passes over the entries take the rows in this many parts
 
-    def by_slot(self, by_entry: Floats, n_slots: int) -> Floats:
+    def by_slot(self, by_entry: NDArray[Any], n_slots: int) -> Floats:
         values = np.zeros(n_slots + 1)
         values[self.slots] = by_entry
         return values[:NO_SLOT]
+
+    def columns(self, block: Block, entries: Indices) -> Indices:
+        """``[draw, row]``: a column of the block, or FREE, from each draw's entries."""
+        n_rows, n_pairs = block.row_unmatched.size, block.logs.size
+        # The other slots all go to one more row, which is cut off.
+        rows = np.append(rows_of_entries(block), np.int32(n_rows))
+        slots = np.where(self.slots == NO_SLOT, n_pairs, self.slots.clip(max=n_pairs))
+        row_of, col_of = rows[slots], np.append(block.cols, np.int32(FREE))[slots]
+        columns = np.full((len(entries), n_rows + 1), FREE, np.int32)
+        np.put_along_axis(columns, row_of[entries], col_of[entries], axis=1)
+        return columns[:, :n_rows]
 
 
 class _Entries(NamedTuple):
@@ -106,7 +122,7 @@ def pad_block(block: Block, assignment: Assignment) -> Padded:
     rounding = n_cols * correction + 8 * EPSILON * (size_of(of_rows) + size_of(of_cols) + n_cols)
     return Padded(
         row_start, rows[:size], cols[:size], logs[:size], slots[:size], best,
-        log_scale, rounding, n_rows, n_cols, n_cols - n_rows, pool_start,
+        log_scale, rounding, n_rows, n_cols, n_cols - n_rows, pool_start, count_parts(size, n_cols),
     )  # fmt: skip
 
 
@@ -246,27 +262,22 @@ def log_factor(padded: Padded, scaling: Scaling) -> float:
     return float(padded.log_scale + (of_rows + scaling.cols.sum()))
 
 
-@jitable
 def scaled_logs(padded: Padded, scaling: Scaling) -> Floats:
     logs = np.empty(padded.logs.size, np.float64)
-    _subtract(padded, scaling, logs)
+    scale_rows(padded, scaling, (0, padded.n_rows + 1), logs)
     return logs
 
 
 @hot_kernel
-def _subtract(padded: Padded, scaling: Scaling, logs: Floats) -> None:
-    for row in range(padded.n_rows + 1):
+def scale_rows(padded: Padded, scaling: Scaling, rows: tuple[int, int], logs: Floats) -> None:
+    """Write the scaled logs of this range of rows, from the start of ``logs`` on."""
+    offset = padded.row_start[rows[0]]
+    for row in range(rows[0], rows[1]):
         start, stop = padded.row_start[row], padded.row_start[row + 1]
         for entry in range(start, stop, WIDTH):
             by_row = load(padded.logs, entry, stop) - scaling.rows[row]
-            store(by_row - at_cols(scaling.cols, padded.cols, entry, stop), logs, entry, stop)
-
-
-@jitable
-def scaled_weights(padded: Padded, scaling: Scaling, log_range: tuple[float, float]) -> Floats:
-    weights = scaled_logs(padded, scaling)
-    exponentiate(weights, log_range)
-    return weights
+            scaled = by_row - at_cols(scaling.cols, padded.cols, entry, stop)
+            store(scaled, logs, entry - offset, stop - offset)
 
 
 @hot_kernel

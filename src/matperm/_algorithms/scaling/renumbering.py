@@ -1,0 +1,69 @@
+"""New numbers for a large sparse block's lines, under which neighbours lie close in memory."""
+
+import numpy as np
+
+from matperm._algorithms.scaling.padded import NO_SLOT, Padded
+from matperm._kernels.arrays import Indices
+from matperm._kernels.compile import hot_kernel
+from matperm._kernels.containers import group_by
+from matperm._kernels.interrupts import stop_if_abandoned
+
+# What a sweep or a chain keeps for this many columns fits in a core's own cache.
+_CACHED_COLUMNS = 2048
+# Rows that have more than this share of the columns in their span gain nothing.
+_DENSE = 1 / 8
+_UNSEEN = -1
+
+
+def renumbered(padded: Padded) -> Padded:
+    """In breadth-first order (Cuthill and McKee), unless the lines are close enough already.
+
+    The pool stays the last row, and the spare columns stay the last columns.
+    """
+    if padded.n_cols < _CACHED_COLUMNS:
+        return padded
+    n_real = padded.n_cols - np.count_nonzero(padded.slots[padded.pool_start :] == NO_SLOT)
+    # A row's spare column is its last, and says nothing of where its others lie.
+    lasts = padded.row_start[1:-1] - 1
+    lasts -= padded.cols[lasts] >= n_real
+    span = np.mean(padded.cols[lasts] - padded.cols[padded.row_start[:-2]])
+    if span < _CACHED_COLUMNS or _DENSE * span < padded.pool_start / padded.n_rows:
+        return padded
+    by_col = group_by(padded.cols, padded.n_cols)
+    stop_if_abandoned()
+    arrays = "row_start", "rows", "cols", "logs", "slots", "best"
+    new = padded._replace(**{name: np.empty_like(getattr(padded, name)) for name in arrays})
+    _search(padded, by_col, int(n_real), new, np.full((4, padded.n_cols + 1), _UNSEEN, np.int32))
+    return new
+
+
+@hot_kernel
+def _search(
+    old: Padded, by_col: tuple[Indices, Indices], n_real: int, new: Padded, room: Indices
+) -> None:
+    """Each column adds its entries to their rows in its turn, so those stay in ascending order."""
+    (col_start, entries), pool = by_col, old.n_rows
+    queue, is_queued, new_row, cursor = room[0], room[1], room[2], room[3]
+    new.row_start[0], new.row_start[pool + 1] = 0, old.logs.size
+    new_row[pool], cursor[pool] = pool, old.pool_start
+    n_rows = n_queued = root = 0
+    for turn in range(old.n_cols):
+        if turn == n_queued:
+            while is_queued[root] != _UNSEEN:
+                root += 1
+            queue[turn], is_queued[root], n_queued = root, True, n_queued + 1
+        col = queue[turn]
+        for entry in entries[col_start[col] : col_start[col + 1]]:
+            row = old.rows[entry]
+            if new_row[row] == _UNSEEN:
+                start, stop = old.row_start[row], old.row_start[row + 1]
+                new_row[row], cursor[row] = n_rows, new.row_start[n_rows]
+                new.row_start[n_rows + 1], n_rows = cursor[row] + (stop - start), n_rows + 1
+                for other in old.cols[start:stop]:
+                    if is_queued[other] == _UNSEEN and other < n_real:
+                        queue[n_queued], is_queued[other], n_queued = other, True, n_queued + 1
+            place, cursor[row] = cursor[row], cursor[row] + 1
+            new.rows[place], new.cols[place] = new_row[row], turn
+            new.logs[place], new.slots[place] = old.logs[entry], old.slots[entry]
+            if old.best[col] == entry:
+                new.best[turn] = place
