@@ -34,7 +34,7 @@ from matperm._planning.methods import Auto, Bethe, Estimate
 from matperm._problem.blocks import block_at, square_up
 from matperm._problem.problem import problem_of
 from matperm._problem.split import find_blocks
-from matperm._problem.weights import Weights, WeightsLike
+from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.work import SERIAL, Runner
 
 
@@ -83,7 +83,7 @@ def _band(size: int, reach: int) -> Floats:
 
 
 def _opened(weights: WeightsLike) -> OpenBlock:
-    return OpenBlock(find_blocks(problem_of(Weights(weights))), 0)
+    return OpenBlock(find_blocks(problem_of(as_weights(weights))), 0)
 
 
 def _bethe() -> None:

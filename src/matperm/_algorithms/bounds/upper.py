@@ -170,9 +170,9 @@ def _column_norms(padded: Padded, scaling: Scaling, part: int) -> float:
     )
     cursor, spans = filled(last - first + 2, 0), np.empty((padded.n_rows, 2), np.int32)
     for row in range(padded.n_rows):
-        start, stop = np.int64(padded.row_start[row]), np.int64(padded.row_start[row + 1])
-        spans[row, 0] = start = first_at_least(padded.cols, first, start, stop)
-        spans[row, 1] = stop = first_at_least(padded.cols, last, start, stop)
+        start = first_at_least(padded.cols, first, padded.row_start[row], padded.row_start[row + 1])
+        stop = first_at_least(padded.cols, last, start, padded.row_start[row + 1])
+        spans[row, 0], spans[row, 1] = start, stop
         for col in padded.cols[start:stop]:
             cursor[np.uint32(col - first + 2)] += 1
     counts_to_cursors(cursor)

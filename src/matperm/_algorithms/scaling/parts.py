@@ -57,7 +57,7 @@ def first_at_least(rising: Indices, value: int, start: int, stop: int) -> int:
 def rows_of_part(padded: Parted, part: int) -> tuple[int, int]:
     """Its first row, and the next part's. Parts have about equally many entries."""
     row_start, n_parts = padded.row_start, padded.n_parts
-    n_rows, n_entries = row_start.size - 1, np.int64(row_start[-1])
+    n_rows, n_entries = row_start.size - 1, int(np.int64(row_start[-1]))
     first = first_at_least(row_start, n_entries * part // n_parts, 0, n_rows)
     return first, first_at_least(row_start, n_entries * (part + 1) // n_parts, first, n_rows)
 
@@ -65,7 +65,7 @@ def rows_of_part(padded: Parted, part: int) -> tuple[int, int]:
 @hot
 def end_of_batch(padded: Parted, first: int, last: int) -> int:
     """The rows from ``first`` up to this one stay in the fastest cache from loop to loop."""
-    goal = np.int64(padded.row_start[first]) + BATCH
+    goal = int(np.int64(padded.row_start[first])) + BATCH
     return first_at_least(padded.row_start, goal, first + 1, min(last, first + BATCH))
 
 
