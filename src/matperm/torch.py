@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
@@ -244,7 +245,9 @@ def _solve(method: str, order: int, logs: list[Tensor]) -> list[Tensor]:
     wide = torch.promote_types(logs[0].dtype, torch.float32)
     arrays = [part.to(wide).numpy(force=True) for part in logs]
     outputs = solve(as_method(_methods.get(method, method)), order, arrays)
-    return [torch.from_numpy(output).to(logs[0]).contiguous() for output in outputs]
+    with np.errstate(over="ignore"):
+        outputs = [np.asarray(output, arrays[0].dtype, "C") for output in outputs]
+    return [torch.from_numpy(output).to(logs[0]) for output in outputs]
 
 
 def _fake_solve(method: str, order: int, logs: list[Tensor]) -> list[Tensor]:
