@@ -23,6 +23,7 @@ from matperm._problem.split import BadEntry
 from matperm._problem.weights import Matrix, Weights
 from matperm._runtime.work import Workers, runner_for
 
+_TYPES = {"f": np.float64, "c": np.complex128, "u": np.uint64}
 # Each part of a result may round by half of this as it leaves its scaled form.
 _SMALLEST_STEP = math.ulp(0.0)
 
@@ -104,10 +105,11 @@ def _entries(a: Any) -> tuple[NDArray[Any], tuple[Axis, ...]]:
         kind = (
             "c" if any(isinstance(entry, complex | np.complexfloating) for entry in a.flat) else "f"
         )
+    if a.dtype == (wanted := _TYPES.get(kind, np.int64)):
+        return a, axes
     try:
         with np.errstate(over="raise", under="raise"):
-            kinds = {"f": np.float64, "c": np.complex128, "u": np.uint64}
-            return a.astype(kinds.get(kind, np.int64), copy=False), axes
+            return a.astype(wanted), axes
     except (OverflowError, FloatingPointError):
         raise WeightsError("an entry lies outside a float's range; scale the matrix") from None
 
@@ -134,13 +136,13 @@ def _repeats(given: Any, count: int, axis: Axis, name: str) -> Integers:
 def _stack_shape(a: NDArray[Any], rows: Integers, cols: Integers) -> tuple[int, ...]:
     shapes = a.shape[:-2], rows.shape[:-1], cols.shape[:-1]
     try:
-        shape = np.broadcast_shapes(*shapes)
+        shape = np.broadcast_shapes(*shapes) if shapes[1] or shapes[2] else shapes[0]
     except ValueError:
         cause = "the stacks of matrices, row repeats and column repeats do not broadcast"
         raise WeightsError(f"{cause}: they have shapes {shapes}") from None
     totals = rows.sum(axis=-1), cols.sum(axis=-1)
-    if (is_unequal := np.broadcast_to(totals[0] != totals[1], shape)).any():
-        member = int(is_unequal.argmax())
+    if np.count_nonzero(is_unequal := totals[0] != totals[1]) and math.prod(shape):
+        member = int(np.broadcast_to(is_unequal, shape).argmax())
         m, n = (np.broadcast_to(total, shape).flat[member] for total in totals)
         raise WeightsError(
             f"{index_name(shape, member)}there are {m} rows and {n} columns, counting any repeats, "
@@ -165,27 +167,28 @@ def _groups(a: NDArray[Any], rows: Integers, cols: Integers, shape: tuple[int, .
         places = np.split(kinds.argsort(kind="stable"), np.bincount(kinds).cumsum()[:-1])
         alike = [(k, stack[np.unravel_index(k, shape)], rows[k[0]], cols[k[0]]) for k in places]
     for members, matrices, by_row, by_col in alike:
-        if not (by_row.all() and by_col.all()):
+        repeats = tuple(filter(None, by_row.tolist())), tuple(filter(None, by_col.tolist()))
+        if tuple(map(len, repeats)) != matrices.shape[1:]:
             matrices = matrices[:, by_row > 0][:, :, by_col > 0]
         if matrices.size:
-            repeats = tuple(by_row[by_row > 0].tolist()), tuple(by_col[by_col > 0].tolist())
             groups.append(Group(members, Batch(matrices, *repeats).turned()))
     return groups
 
 
 def _unscaled(found: Values, shape: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
     with np.errstate(over="ignore", under="ignore"):
-        values, errors = (shifted(part, -found.exponents) for part in found[:2])
-        sizes, scaled = np.abs(values), np.abs(found.values)
+        exponents = -found.exponents.astype(np.intc)
+        values, errors = shifted(found.values, exponents), shifted(found.errors, exponents)
+        sizes = np.abs(values)
+        (places,) = ((sizes + errors == np.inf) | (sizes < sys.float_info.min)).nonzero()
+    if places.size:
         # A sum that has cancelled to its error is as good as 0, however small that is.
-        is_outside = (sizes + errors == np.inf) | (
-            (sizes < sys.float_info.min) & (scaled > found.errors)
-        )
-    if is_outside.any():
-        member = int(is_outside.argmax())
-        log = math.log(scaled[member] + found.errors[member]) + found.exponents[member] * math.log(
-            2
-        )
+        is_large = sizes[places] / 2 + errors[places] / 2 > 1
+        places = places[is_large | (np.abs(found.values[places]) > found.errors[places])]
+    if places.size:
+        member = int(places[0])
+        log = math.log(abs(found.values[member]) + found.errors[member])
+        log += found.exponents[member] * math.log(2)
         raise OverflowError(
             f"{index_name(shape, member)}a magnitude of up to {format_value(log, 3)} does not fit "
             "in a float; dividing the matrix by c divides its permanent by c to the number of rows"

@@ -40,14 +40,16 @@ class _Limit:
     """The work of a call so far, against its limit."""
 
     def __init__(self, seconds: float, runner: Runner) -> None:
-        self._allowed, self._slots, self._total = seconds, runner.slots, 0.0
+        self._allowed, self._runner, self._total = seconds, runner, 0.0
 
     def add(self, batches: Iterable[Batch], member: int) -> float:
         """Return their time on one core."""
         own = 0.0
         for batch in batches:
             own += seconds_of(batch.work)
-            total, n = (self._total + own) / self._slots, sum(batch.rows)
+            total, n = self._total + own, sum(batch.rows)
+            if total > self._allowed or not batch.is_in_reach:
+                total /= self._runner.slots
             if n > MOST_LINES:
                 cause = f"a block has {n:,} rows with their repeats, past the limit of {MOST_LINES}"
                 raise BlockError(member, BudgetError(cause))
@@ -84,7 +86,11 @@ def solve(groups: Sequence[Group], found: Values, seconds: float, runner: Runner
             add_splits(group, range(group.members.size))
     outcomes = _run_all(_run_batch, [group.batch for group in small], costs[True], runner)
     for group, outcome in zip(small, outcomes, strict=True):
-        _put(found, group.members, outcome)
+        _put(
+            found,
+            slice(None) if group.members.size == found.values.size else group.members,
+            outcome,
+        )
         if group.batch.kind != MODULAR:
             add_splits(group, _doubtful(group.batch, outcome))
     outcomes = _run_all(_run_pieces, [split.pieces for split in splits], costs[False], runner)
@@ -93,7 +99,7 @@ def solve(groups: Sequence[Group], found: Values, seconds: float, runner: Runner
 
 
 def _run_all(task: Any, jobs: list[Any], costs: list[float], runner: Runner) -> list[Any]:
-    if len(jobs) < 2 * runner.slots:
+    if len(jobs) < 2 or len(jobs) < 2 * runner.slots:
         return [task(job, runner) for job in jobs]
     return side_by_side(task, jobs, costs, runner)
 
@@ -119,7 +125,7 @@ def _run_pieces(pieces: list[Batch] | None, runner: Runner) -> Sequence[Any]:
 def _doubtful(batch: Batch, found: Any) -> list[int]:
     """The members whose errors are large, perhaps for want of splitting or scaling."""
     usual = min(_USUAL_ERROR * _USUAL_GROWTH ** sum(batch.rows), 1e-8)
-    places = np.flatnonzero(~(found.errors <= usual * np.abs(found.values)))
+    (places,) = (~(found.errors <= usual * np.abs(found.values))).nonzero()
     if not places.size:
         return []
     with np.errstate(over="ignore", invalid="ignore"):

@@ -32,6 +32,7 @@ from matperm._problem.blocks import Block, count_finite, slot_count
 # the magnitudes that went into them, which bounds their rounding.
 _LARGE, _SMALL, _MAGNITUDE = range(3)
 NO_SLOT = -1
+_MEMBERS_AHEAD = 32
 _TOLERANCE = 2e-3
 # Sinkhorn's scaling gives up after this many updates of an entry, or this many rounds.
 _MOST_UPDATES, _MOST_ROUNDS = 300_000_000, 20_000
@@ -80,6 +81,16 @@ def aligned(size: int) -> Floats:
 
 def aligned_rows(count: int, length: int) -> Floats:
     return aligned(count * length)[: count * length].reshape(count, length)
+
+
+@hot
+def prefetch(stack: Floats, member: int, unused: Floats) -> None:
+    """Now and then, stream the next members into the cache. Read singly, each waits for memory."""
+    if member % _MEMBERS_AHEAD == 1:
+        ahead, seen = stack[member : member + _MEMBERS_AHEAD], broadcast(0.0)
+        for start in range(0, ahead.size - WIDTH, WIDTH):
+            seen = maximum(seen, load(ahead, start))
+        store(seen, unused, 0)  # The compiler would otherwise drop the loads.
 
 
 @jitable

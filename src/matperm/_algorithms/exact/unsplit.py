@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from matperm._algorithms.answers import Answers
-from matperm._algorithms.exact.dense import Shape, aligned, collect, padded, spread
+from matperm._algorithms.exact.dense import Shape, aligned, collect, padded, prefetch, spread
 from matperm._algorithms.exact.glynn import square
 from matperm._algorithms.exact.quick import (
     NEVER_CHEAP,
@@ -23,7 +23,7 @@ from matperm._algorithms.exact.quick import (
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot, hot_kernel, kernel
 from matperm._kernels.elementary import exp
-from matperm._kernels.lanes import WIDTH, broadcast, load, maximum, pad, store, total, where_less
+from matperm._kernels.lanes import WIDTH, broadcast, load, pad, store, total, where_less
 from matperm._problem.blocks import Block
 from matperm._problem.problem import Problem
 from matperm._runtime.work import Runner
@@ -33,7 +33,6 @@ _MODERATE = 1e60
 _LOG_MODERATE = math.log(_MODERATE)
 # This many of Glynn's multiplications take about twice as long as waking a thread.
 _SHORTEST_PART = 7e5
-_AHEAD = 32
 _NO_SUMS = np.empty(0)
 
 
@@ -117,8 +116,7 @@ def _solve_each(
         for col in range(problem.n_cols if row else 0):
             block.cols[(row - 1) * problem.n_cols + col] = col
     for member in range(len(problem.values)):
-        if member % _AHEAD == 1:
-            _prefetch(problem.values[member : member + _AHEAD], room.snapped)
+        prefetch(problem.values, member, room.snapped)
         if not _read(problem, member, weights):
             continue
         spread(block, shape, dense, 0.0)
@@ -127,15 +125,6 @@ def _solve_each(
             if answers.marginals.size:
                 collect(block, shape, dense, answers.marginals[member])
     return count
-
-
-@hot
-def _prefetch(values: Floats, unused: Floats) -> None:
-    """Bring values to the cache in one stream. Read one at a time, members wait for memory."""
-    seen = broadcast(0.0)
-    for start in range(0, values.size - WIDTH, WIDTH):
-        seen = maximum(seen, load(values, start))
-    store(seen, unused, 0)  # The compiler would otherwise drop the loads.
 
 
 @hot_kernel

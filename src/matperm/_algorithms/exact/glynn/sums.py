@@ -6,7 +6,7 @@ terms at any width, since the last rows' signs tell the chunks apart.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from typing import NamedTuple, Self
 
@@ -155,7 +155,7 @@ def add_up(
         done, running = checkpoint.recall(key := whole.key, running)
         running = _minors_at_width(running, whole.shape, WIDTH)
     for count, share in enumerate(_shares(whole, done, runner), done + 1):
-        running = _add_share(running, share)
+        running = add_share(running, share)
         if checkpoint:
             is_native = whole.width == WIDTH
             stored = running if is_native else _minors_at_width(running, whole.shape, whole.width)
@@ -186,7 +186,7 @@ def _shares(whole: SquareSum | PartialSum, first: int, runner: Runner) -> Iterat
     return runner._replace(workers=1).map(whole.share, chunks, "exact")
 
 
-def _add_share(running: Floats, share: Floats) -> Floats:
+def add_share(running: Iterable[Floats], share: Floats) -> Floats:
     """One step of Kahan's sum. The rows are the total, and what rounding has added to it."""
     total, excess = running
     term = share - excess

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact.dense import aligned
+from matperm._algorithms.exact.dense import aligned, prefetch
 from matperm._algorithms.exact.glynn.signs import Running, nothing_yet
 from matperm._algorithms.exact.modular import multiply, reduce
 from matperm._algorithms.exact.signed.walk import (
@@ -50,6 +50,7 @@ _ROUNDER_BITS = int(np.array(ROUNDER).view(np.int64))
 
 # The real and the imaginary part. Outside the complex field the second is not used.
 Number = tuple[Lanes, Lanes]
+Quad = tuple[Number, Number, Number, Number]
 
 
 class Room(NamedTuple):
@@ -57,7 +58,7 @@ class Room(NamedTuple):
 
     entries: Floats  # [row, line]
     high: Floats  # [high pattern, line]: the high rows' signed sums
-    low: Floats  # [place in a line, pattern of a tile]: the low rows'
+    low: Floats  # [float of a row, coarse or fine, pattern of a tile]: the low rows'
     scales: Floats  # By float of a row
     weights: Floats  # By high pattern
     digits: Integers  # By row
@@ -68,9 +69,10 @@ class Room(NamedTuple):
 
 def new_room(walk: Walk, width: int) -> Room:
     stride, n_rows = walk.col_repeats.size, walk.radices.size
-    lines = (aligned(2 * stride * size) for size in (n_rows, HIGH_AT_ONCE + 1, TILE, 1))
-    entries, high, low, scales = lines
-    weights, digits = np.empty(HIGH_AT_ONCE), np.empty(n_rows, np.int64)
+    entries = aligned(2 * stride * (n_rows + TILE + 1 + HIGH_AT_ONCE + 1))
+    low = entries[2 * stride * n_rows :]
+    scales, high = low[2 * stride * TILE :], low[2 * stride * (TILE + 1) :]
+    weights, digits = np.empty(HIGH_AT_ONCE + 1), np.empty(n_rows, np.int64)
     rounder = 3 * EPSILON * 2 ** (walk.n_lines.bit_length() - 1)
     return Room(entries, high, low, scales, weights, digits, stride, width, rounder)
 
@@ -152,18 +154,21 @@ def _add_row(room: Room, row: int, times: float, source: int, target: int) -> No
 
 
 @hot
-def _list_high(walk: Walk, room: Room, first: int, count: int) -> None:
+def _list_high(walk: Walk, room: Room, first: int, count: int, has_weights: bool) -> None:
     digits, n_low = room.digits, walk.low.shape[1] - 1
-    for at in range(0, 2 * room.stride, WIDTH):
+    for at in range(0, 4 * room.stride, WIDTH):  # With no high rows, nothing else writes line 1.
         store(broadcast(0.0), room.high, at)
     for row in range(n_low, digits.size):
-        digits[row], first = first % walk.radices[row], first // walk.radices[row]
+        first, digits[row] = divmod(first, walk.radices[row]) if first else (0, 0)
         _add_row(room, row, walk.row_repeats[row] - 2 * digits[row], 0, 0)
+    room.weights[count] = 0.0  # Patterns are summed in pairs, so an odd count takes one more.
     for pattern in range(count):
-        weight, source = broadcast(1.0), pattern
-        for row in range(n_low, digits.size):
-            weight = _scaled(weight, broadcast(walk.weights[row, digits[row]]), walk.field)
-        room.weights[pattern] = largest(weight)
+        if not has_weights:
+            weight = broadcast(1.0)
+            for row in range(n_low, digits.size):
+                weight = _scaled(weight, broadcast(walk.weights[row, digits[row]]), walk.field)
+            room.weights[pattern] = largest(weight)
+        source = pattern
         for row in range(n_low, digits.size):
             step = 1 if digits[row] + 1 < walk.radices[row] else -digits[row]
             _add_row(room, row, -2.0 * step, source, pattern + 1)
@@ -174,79 +179,84 @@ def _list_high(walk: Walk, room: Room, first: int, count: int) -> None:
 
 @hot
 def _list_low(walk: Walk, room: Room, tile: int) -> None:
-    n_low = walk.low.shape[1] - 1
-    for coarse in range(room.width):
-        fine = coarse + room.stride
+    """Floats go in pairs. A row of odd length has a zero after it."""
+    n_low, entries = walk.low.shape[1] - 1, room.entries
+    for first in range(0, room.width, 2):
         a = b = c = d = e = f = g = h = broadcast(0.0)
         for row in range(n_low):
-            at, line = (tile * (n_low + 1) + row) * TILE, 2 * row * room.stride
-            x, y = room.entries[np.uint64(line + coarse)], room.entries[np.uint64(line + fine)]
-            p, q = load(walk.low, at), load(walk.low, at + WIDTH)
-            r, s = load(walk.low, at + 2 * WIDTH), load(walk.low, at + 3 * WIDTH)
-            a, b, c, d = a + p * x, b + q * x, c + r * x, d + s * x
-            e, f, g, h = e + p * y, f + q * y, g + r * y, h + s * y
-        for k in range(4):
-            store((a, b, c, d)[k], room.low, coarse * TILE + k * WIDTH)
-            store((e, f, g, h)[k], room.low, fine * TILE + k * WIDTH)
+            at, coarse = (tile * (n_low + 1) + row) * TILE, 2 * row * room.stride + first
+            p, q, fine = load(walk.low, at), load(walk.low, at + WIDTH), coarse + room.stride
+            w, x = entries[np.uint64(coarse)], entries[np.uint64(fine)]
+            y, z = entries[np.uint64(coarse + 1)], entries[np.uint64(fine + 1)]
+            a, b, c, d = a + p * w, b + q * w, c + p * x, d + q * x
+            e, f, g, h = e + p * y, f + q * y, g + p * z, h + q * z
+        for k in range(8):
+            store((a, b, c, d, e, f, g, h)[k], room.low, 2 * first * TILE + k * WIDTH)
 
 
 @hot
-def _part(room: Room, line: int, at: int, k: int) -> Lanes:
-    return load(room.low, at * TILE + k * WIDTH) + room.high[np.uint64(line + at)]
+def _parts(room: Room, line: int, at: int, k: int) -> tuple[Lanes, Lanes]:
+    """The coarse and the fine part of one float's signed sum, in a tile's k-th vector."""
+    low, high = 2 * at * TILE + k * WIDTH, line + at
+    coarse = load(room.low, low) + room.high[np.uint64(high)]
+    return coarse, load(room.low, low + TILE) + room.high[np.uint64(high + room.stride)]
 
 
 @hot
 def _column(room: Room, line: int, at: int, k: int, field: Field) -> Number:
-    """A column's signed sum, in a tile's k-th vector."""
-    real = _part(room, line, at, k)
+    coarse, fine = _parts(room, line, at, k)
     if field.kind == MODULAR:
-        return reduce(real, field.prime, field.inverse), real
+        return reduce(coarse, field.prime, field.inverse), coarse
     # The prime is 1 here. This hands one addition to the multiplying units, which have less to do.
-    real += _part(room, line, at + room.stride, k) * field.prime
+    real = coarse + fine * field.prime
     if field.kind == REAL:
         return real, real
-    return real, _part(room, line, at + 1, k) + _part(room, line, at + 1 + room.stride, k)
+    coarse, fine = _parts(room, line, at + 1, k)
+    return real, coarse + fine
 
 
 @hot
-def _terms(walk: Walk, room: Room, tile: int, pattern: int, field: Field) -> tuple[Number, ...]:
-    """A tile's terms for one high pattern, without that pattern's weight."""
-    a = b = c = d = broadcast(1.0), broadcast(0.0)
-    line, first = 2 * room.stride * pattern, 0
-    for stop in walk.stops:
-        if first:
-            a, b = _times(a, a, field), _times(b, b, field)
-            c, d = _times(c, c, field), _times(d, d, field)
-        for index in range(first, stop):
-            at = walk.factors[np.uint64(index)]
-            a = _times(a, _column(room, line, at, 0, field), field)
-            b = _times(b, _column(room, line, at, 1, field), field)
-            c = _times(c, _column(room, line, at, 2, field), field)
-            d = _times(d, _column(room, line, at, 3, field), field)
-        first = stop
-    at = ((tile + 1) * walk.low.shape[1] - 1) * TILE
-    p, q = load(walk.low, at), load(walk.low, at + WIDTH)
-    r, s = load(walk.low, at + 2 * WIDTH), load(walk.low, at + 3 * WIDTH)
-    return (
-        (_scaled(a[0], p, field), a[1] * p),
-        (_scaled(b[0], q, field), b[1] * q),
-        (_scaled(c[0], r, field), c[1] * r),
-        (_scaled(d[0], s, field), d[1] * s),
-    )
+def _columns(room: Room, pattern: int, at: int, field: Field) -> Quad:
+    """A column's signed sums in a tile, for a high pattern and the next. They share their loads."""
+    line, after = 2 * room.stride * pattern, 2 * room.stride * (pattern + 1)
+    a, b = _column(room, line, at, 0, field), _column(room, line, at, 1, field)
+    return a, b, _column(room, after, at, 0, field), _column(room, after, at, 1, field)
+
+
+@hot
+def _each_times(p: Quad, q: Quad, field: Field) -> Quad:
+    a, b = _times(p[0], q[0], field), _times(p[1], q[1], field)
+    return a, b, _times(p[2], q[2], field), _times(p[3], q[3], field)
+
+
+@hot
+def _products(walk: Walk, room: Room, pattern: int, field: Field) -> Quad:
+    """A tile's terms for two high patterns, without their weights."""
+    products, index = _columns(room, pattern, walk.factors[0], field), 1
+    for bit in range(walk.stops.size):
+        if bit:
+            products = _each_times(products, products, field)
+        while index < walk.stops[bit]:
+            factors = _columns(room, pattern, walk.factors[np.uint64(index)], field)
+            products, index = _each_times(products, factors, field), index + 1
+    return products
 
 
 @hot
 def _add(
-    running: Running, terms: tuple[Number, ...], part: int, weight: float, field: Field
+    running: Running, products: Quad, part: int, weights: tuple[Lanes, ...], field: Field
 ) -> Running:
-    a, b, c, d = terms[0][part], terms[1][part], terms[2][part], terms[3][part]
-    term = _scaled((a + b) + (c + d), broadcast(weight), field)
+    """The weights are those of the tile's two vectors, and then of the two high patterns."""
+    p, q, first, second = weights
+    a, b = _scaled(products[0][part], p, field), _scaled(products[1][part], q, field)
+    c, d = _scaled(products[2][part], p, field), _scaled(products[3][part], q, field)
+    term = _scaled(a + b, first, field) + _scaled(c + d, second, field)
     if field.kind == MODULAR:
         value = reduce(running.value + term, field.prime, field.inverse)
         return Running(value, running.lost, running.size)
     value, lost = add_exactly(running.value, running.lost, term)
-    size = (magnitude(a) + magnitude(b)) + (magnitude(c) + magnitude(d))
-    return Running(value, lost, running.size + size * abs(weight))
+    size = running.size + (magnitude(a) + magnitude(b)) * magnitude(first)
+    return Running(value, lost, size + (magnitude(c) + magnitude(d)) * magnitude(second))
 
 
 @hot
@@ -254,11 +264,14 @@ def _add_tile(
     walk: Walk, room: Room, span: tuple[int, int], sums: tuple[Running, Running], field: Field
 ) -> tuple[Running, Running]:
     (tile, count), (real, imaginary) = span, sums
-    for pattern in range(count):
-        terms, weight = _terms(walk, room, tile, pattern, field), room.weights[pattern]
-        real = _add(real, terms, 0, weight, field)
+    at = ((tile + 1) * walk.low.shape[1] - 1) * TILE
+    for pattern in range(0, count, 2):
+        products, high = _products(walk, room, pattern, field), room.weights[pattern:]
+        p, q = load(walk.low, at), load(walk.low, at + WIDTH)
+        weights = p, q, broadcast(high[0]), broadcast(high[1])
+        real = _add(real, products, 0, weights, field)
         if field.kind == COMPLEX:
-            imaginary = _add(imaginary, terms, 1, weight, field)
+            imaginary = _add(imaginary, products, 1, weights, field)
     return real, imaginary
 
 
@@ -269,12 +282,13 @@ def sum_patterns(
     """For each matrix, sum the terms of this range of high patterns."""
     kind, prime, inverse = walk.field
     for member in range(len(matrices)):
+        prefetch(matrices, member, room.low)
         out[member, EXPONENT] = _find_scales(matrices[member], walk, room)
         dropped, sums = _split(matrices[member], walk, room), (nothing_yet(), nothing_yet())
         out[member, DROPPED] = _effect_of_dropping(dropped, walk, room) if dropped > 0 else 0.0
         for first in range(highs[0], highs[1], HIGH_AT_ONCE):
             count = min(HIGH_AT_ONCE, highs[1] - first)
-            _list_high(walk, room, first, count)
+            _list_high(walk, room, first, count, member > 0 and count == highs[1] - highs[0])
             for tile in range(len(walk.low)):
                 _list_low(walk, room, tile)
                 # With the kind a constant, the compiler takes its tests out of the inner loop.

@@ -68,6 +68,8 @@ def _exponents(opened: OpenBlock) -> tuple[Integers, Integers]:
 
 def shifted(values: NDArray[Any], exponents: NDArray[Any]) -> NDArray[Any]:
     """Real or complex values over powers of two."""
-    parts = np.ascontiguousarray(values)[..., None].view(np.float64)
-    scaled: NDArray[Any] = np.ldexp(parts, -exponents.astype(np.intc)[..., None])
-    return scaled.view(values.dtype)[..., 0]
+    scaled, doublings = np.empty(values.shape, values.dtype), -exponents.astype(np.intc)
+    np.ldexp(values.real, doublings, out=scaled.real)
+    if values.dtype.kind == "c":
+        np.ldexp(values.imag, doublings, out=scaled.imag)
+    return scaled

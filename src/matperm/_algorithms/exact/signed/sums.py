@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.exact import modular
+from matperm._algorithms.exact.glynn.sums import add_share
 from matperm._algorithms.exact.signed import kernel
 from matperm._algorithms.exact.signed.kernel import DROPPED, EXPONENT, SIZE
 from matperm._algorithms.exact.signed.walk import (
@@ -28,8 +29,8 @@ from matperm._runtime.work import Runner
 
 # Chunks are long enough to hide a thread's overhead, and short enough for Ctrl-C. The lengths are
 # in multiplications of vectors.
-_USUAL_CHUNKS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 32, 7e5, 1e8
-_OPERATIONS = {REAL: "real", COMPLEX: "complex", MODULAR: "modular"}
+_USUAL_CHUNKS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 32, 3e5, 1e8
+_OPERATIONS = {REAL: "real", COMPLEX: "complex"}
 # This covers all that can underflow in a sum whose terms are less than 1.
 _UNDERFLOW = 2.0**-1000
 # Patterns are numbered in 64 bits.
@@ -58,6 +59,8 @@ class Batch(NamedTuple):
 
     def turned(self) -> "Batch":
         """With the signs on the side that has fewer patterns."""
+        if self.rows == self.cols:
+            return self
         rows, cols = (sum(math.log(times + 1) for times in sorted(side)) for side in self[1:3])
         if rows <= cols:
             return self
@@ -66,8 +69,11 @@ class Batch(NamedTuple):
     @property
     def work(self) -> Work:
         each = layout(self.rows, self.cols)[0] if sum(self.rows) <= MOST_LINES else math.inf
-        passes = len(self.matrices) * (self._prime_count if self.kind == MODULAR else 1)
-        return {f"{_OPERATIONS[self.kind]} multiplication": passes * each}
+        if self.kind != MODULAR:
+            return {f"{_OPERATIONS[self.kind]} multiplication": len(self.matrices) * each}
+        work = modular.conversion_work(self.matrices, n_primes := self._prime_count)
+        work["modular multiplication"] += len(self.matrices) * n_primes * each
+        return work | {"residue pass": 4 * n_primes}
 
     @property
     def is_in_reach(self) -> bool:
@@ -94,19 +100,18 @@ class Batch(NamedTuple):
     def floats(self, runner: Runner) -> Values:
         """An error is not finite if the matrix is not, or if a column's sum overflows."""
         walk = walk_of(self.rows, self.cols, self.kind)
-        floats = np.require(self.matrices, requirements=("C", "A")).view(np.float64)
+        floats = np.require(self.matrices, requirements="CA").view(np.float64)
         shares = iter(self._shares(floats, walk, runner))
         sums, excess = next(shares), np.zeros(1)
-        for share in shares:  # This is Kahan's sum.
-            old, term = sums[:, :DROPPED], share[:, :DROPPED] - excess
-            new = old + term
-            excess, old[:] = (new - old) - term, new
+        for share in shares:
+            sums[:, :DROPPED], excess = add_share((sums[:, :DROPPED], excess), share[:, :DROPPED])
         # In units of EPSILON / 2: a factor rounds by 1, and its product by √5 (Brent, Percival and
         # Zimmermann). A row's weight rounds by 2 with its product, and the sums by 12 in all.
         roundings = 1.7 * walk.n_lines + len(self.rows) + 8
+        exponents = sums[:, EXPONENT] + self.exponent
         errors = EPSILON * roundings * sums[:, SIZE] + 2 * sums[:, DROPPED] + _UNDERFLOW
-        values = sums[:, 0] + 1j * sums[:, 1] if self.kind == COMPLEX else sums[:, 0]
-        return Values(values, errors + 0 * sums[:, EXPONENT], sums[:, EXPONENT] + self.exponent)
+        values = sums[:, :SIZE].view(np.complex128) if self.kind == COMPLEX else sums
+        return Values(values[:, 0], errors + 0 * exponents, exponents)
 
     def _shares(self, floats: Floats, walk: Walk, runner: Runner) -> Iterable[Floats]:
         """Parts that add up to the kernel's output for the whole stack."""
@@ -119,7 +124,8 @@ class Batch(NamedTuple):
                 (floats[first : first + step], 0, n_high) for first in range(0, members, step)
             ]
             return [np.concatenate(list(runner.map(task, stacks, "stack")))]
-        count = min(math.ceil(members * each / length), n_high)
+        # A power of two shares evenly among most numbers of threads.
+        count = min(1 << round(math.log2(members * each / length)), n_high)
         ranges = ((floats, n_high * k // count, n_high * (k + 1) // count) for k in range(count))
         return runner.map(task, ranges, "exact", count)
 

@@ -22,12 +22,12 @@ from matperm._kernels.lanes import WIDTH
 Repeats = tuple[int, ...]
 
 REAL, COMPLEX, MODULAR = range(3)
-TILE = 4 * WIDTH
+TILE = 2 * WIDTH
 # With no more lines, repeats included, signed sums of residues are exact.
 MOST_LINES = 256
 # A tile is laid out once for this many high patterns, whose sums then fit the second cache.
 HIGH_AT_ONCE = 256
-_MOST_LOW = 4096
+_MOST_LOW = 1024
 # These are the costs, in multiplications of vectors, of adding one row to a column's sums in a
 # tile, of one high pattern for each column, and of reading an entry. They were timed.
 _LOW_ROW, _HIGH_PATTERN, _ENTRY = 0.8, 2.0, 1.5
@@ -53,7 +53,7 @@ class Walk(NamedTuple):
 
 
 def _halved_row(rows: Repeats) -> int:
-    return min(range(len(rows)), key=lambda row: (rows[row] // 2 + 1) / (rows[row] + 1))
+    return min(reversed(range(len(rows))), key=lambda row: (rows[row] // 2 + 1) / (rows[row] + 1))
 
 
 def _radices(rows: Repeats) -> list[int]:
@@ -68,9 +68,9 @@ def layout(rows: Repeats, cols: Repeats) -> tuple[float, int]:
     factors = sum(times.bit_count() for times in cols) + max(cols).bit_length()
 
     def work(n_low: int) -> float:
-        vectors, n_high = 4 * math.ceil(counts[n_low - 1] / TILE), counts[-1] // counts[n_low - 1]
+        vectors, n_high = 2 * math.ceil(counts[n_low - 1] / TILE), counts[-1] // counts[n_low - 1]
         tables = _LOW_ROW * vectors * n_low * -(-n_high // HIGH_AT_ONCE) + _HIGH_PATTERN * n_high
-        return vectors * n_high * factors + len(cols) * (tables + _ENTRY * len(rows))
+        return vectors * (n_high + n_high % 2) * factors + len(cols) * (tables + _ENTRY * len(rows))
 
     return min((work(k), k) for k, count in enumerate(counts, 1) if count <= _MOST_LOW)
 
