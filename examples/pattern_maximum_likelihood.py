@@ -16,36 +16,29 @@ SHAPES = {
 }
 
 
-def plug_in(counts):
-    return np.sort(counts)[::-1] / counts.sum()
-
-
 def pattern_maximum_likelihood(counts, method="bethe"):
-    """The sorted probabilities under which these counts, in any order, are likeliest.
+    """For each row of counts, the sorted probabilities under which it is likeliest in any order.
 
-    ``counts`` has a zero for each unseen symbol. The likelihood is the permanent of
-    ``p[i] ** counts[j]``, and each EM step gives ``p[i]`` its expected count.
+    A row is in falling order, with a zero for each unseen symbol. Its likelihood is the permanent
+    of ``p[i] ** counts[j]``, and each EM step gives ``p[i]`` its expected count.
     """
-    seen = counts[counts > 0]
     # Equal probabilities would stay equal, so start with all of them different.
-    p = plug_in(counts + 0.5) * np.linspace(1.2, 0.8, counts.size)
-    p /= p.sum()
-    last = -np.inf
+    p, last = (counts + 0.5) * np.linspace(1.2, 0.8, counts.shape[1]), -np.inf
     while True:
-        weights = matperm.Weights(np.outer(np.log(p), seen), log=True)
+        p /= p.sum(axis=1, keepdims=True)
+        logs = [np.outer(np.log(one), row[row > 0]) for one, row in zip(p, counts, strict=True)]
+        weights = matperm.Weights.stack(matperm.Weights(each, log=True) for each in logs)
         result = matperm.permanent(weights, method, marginals=True)
-        if result.log_value - last < 1e-3:
-            return np.sort(p)[::-1]
-        p, last = result.marginals @ seen / seen.sum(), result.log_value
+        if np.mean(result.log_value - last) < 1e-3:
+            return -np.sort(-p)
+        p = np.einsum("sij,sj->si", result.marginals, counts[:, : weights.shape[-1]])
+        last = result.log_value
 
 
 def estimates(p, samples, rng):
     """For each estimator, one row of sorted probabilities for each sample."""
-    counts = rng.multinomial(DRAWS, p, samples)
-    return {
-        "plug-in": np.array([plug_in(row) for row in counts]),
-        "pattern ML": np.array([pattern_maximum_likelihood(row) for row in counts]),
-    }
+    counts = -np.sort(-rng.multinomial(DRAWS, p, samples))
+    return {"plug-in": counts / DRAWS, "pattern ML": pattern_maximum_likelihood(counts)}
 
 
 def main(picture):

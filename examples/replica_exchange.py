@@ -1,7 +1,6 @@
 """Infinite-swap replica exchange: where each path would be after endless swap moves."""
 
 import argparse
-import timeit
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,10 +12,6 @@ def staircase(n, rng):
     """Path i's weight in ensemble j: positive up to the last interface that it crosses, then 0."""
     reach = np.sort(np.minimum(np.arange(n) + 1 + rng.geometric(0.15, n), n))
     return np.where(np.arange(n) < reach[:, None], rng.integers(1, 100, (n, n)), 0)
-
-
-def swap_probabilities(weights):
-    return matperm.permanent(weights, "exact", marginals=True).marginals
 
 
 def after_swaps(weights, swaps, rng):
@@ -37,23 +32,18 @@ def after_swaps(weights, swaps, rng):
 def main(picture):
     rng = np.random.default_rng(0)
     weights = staircase(30, rng)
-    exact = swap_probabilities(weights)  # The first call compiles, so time a second.
-    seconds = timeit.timeit(lambda: swap_probabilities(weights), number=1)
-    print(f"exact 30×30 swap probabilities in {seconds:.2g} s")
+    exact = matperm.permanent(weights, "exact", marginals=True).marginals
     swaps = [10**power for power in range(2, 7)]
     errors = [np.abs(after_swaps(weights, count, rng) - exact).max() for count in swaps]
     for count, error in zip(swaps, errors, strict=True):
         print(f"{count:>9,} swap moves: largest error {error:.3f}")
-    figure, panels = plt.subplots(1, 3, figsize=(10.5, 3.2), layout="constrained")
-    for axes, title, values in [
-        (panels[0], "Weights", weights),
-        (panels[1], "Swap probabilities", exact),
-    ]:
+    figure, (*maps, last) = plt.subplots(1, 3, figsize=(10.5, 3.2), layout="constrained")
+    shown = {"Weights": weights, "Swap probabilities": exact}
+    for axes, (title, values) in zip(maps, shown.items(), strict=True):
         figure.colorbar(axes.imshow(np.ma.masked_where(weights == 0, values)), ax=axes)
         axes.set(title=title, xlabel="ensemble", ylabel="path")
-    panels[2].loglog(swaps, errors, "o-")
-    panels[2].set(title="Finite swapping", xlabel="swap moves")
-    panels[2].set(ylabel="largest error in a probability")
+    last.loglog(swaps, errors, "o-")
+    last.set(title="Finite swapping", xlabel="swap moves", ylabel="largest error in a probability")
     figure.savefig(picture)
     print(f"Wrote {picture}")
 

@@ -8,8 +8,6 @@ from scipy.stats import rankdata, zscore
 
 import matperm
 
-DRAWS = 1999
-
 
 def survey(n, trend, rng):
     """Values that rise by ``trend`` with distance, seen through a window that rises with it too."""
@@ -20,38 +18,27 @@ def survey(n, trend, rng):
     return y[seen], lower[seen], upper[seen]
 
 
-def observable_shuffles(y, lower, upper, draws, rng):
-    """Uniform draws from the permutations that leave every value inside its new window."""
-    observable = (lower[:, None] <= y) & (y <= upper[:, None])
-    if not observable.diagonal().all():
-        raise ValueError(f"object {observable.diagonal().argmin()} lies outside its own window")
-    return matperm.sample(observable, draws, matperm.Auto(seconds=2), rng=rng).columns
-
-
-def correlations(y, covariate, shuffles):
-    """Spearman's correlation as observed, and under each shuffle of y."""
-    ranks, other = zscore(rankdata(y)), zscore(rankdata(covariate))
-    return ranks @ other / y.size, ranks[shuffles] @ other / y.size
-
-
 def p_value(observed, null):
     """Two-sided. The observed order counts as one more draw."""
     tail = min((null >= observed).sum(), (null <= observed).sum())
     return min(1.0, 2 * (tail + 1) / (null.size + 1))
 
 
-def compare(y, lower, upper, rng, draws=DRAWS):
-    """For each kind of shuffle, the correlation of y with ``lower``, and its null draws."""
-    shuffles = {
-        "any shuffle": rng.permuted(np.tile(np.arange(y.size), (draws, 1)), axis=1),
-        "observable shuffles": observable_shuffles(y, lower, upper, draws, rng),
-    }
-    return {name: correlations(y, lower, orders) for name, orders in shuffles.items()}
+def compare(y, lower, upper, rng, draws=1999):
+    """For each kind of shuffle, Spearman's correlation of y with ``lower``, and its null draws."""
+    observable = (lower[:, None] <= y) & (y <= upper[:, None])
+    if not observable.diagonal().all():
+        raise ValueError(f"object {observable.diagonal().argmin()} lies outside its own window")
+    anyhow = rng.permuted(np.tile(np.arange(y.size), (draws, 1)), axis=1)
+    # These are uniform among the permutations that leave every value inside its new window.
+    inside = matperm.sample(observable, draws, matperm.Auto(seconds=2), rng=rng).columns
+    ranks, other = zscore(rankdata(y)), zscore(rankdata(lower)) / y.size
+    shuffles = {"any shuffle": anyhow, "observable shuffles": inside}
+    return {name: (ranks @ other, ranks[orders] @ other) for name, orders in shuffles.items()}
 
 
 def report(title, data, panels, rng):
-    y, lower, upper = data
-    left, right = panels
+    (y, lower, upper), (left, right) = data, panels
     order = np.argsort(lower)
     left.vlines(np.arange(y.size), lower[order], upper[order], color="0.85", linewidth=1)
     left.plot(y[order], ".", color="black", markersize=4)

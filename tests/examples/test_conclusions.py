@@ -25,7 +25,7 @@ def rng():
 
 
 def test_the_permanent_recovers_diffusion_where_the_best_matching_does_not(rng):
-    shares = particle_tracking.recovered_shares(500, 0.8, rng)
+    shares = particle_tracking.recovered_shares(*particle_tracking.scene(500, 0.8, rng))
     assert shares["best matching"] < 0.6
     assert shares["auto"] == pytest.approx(1, abs=0.2)
     assert shares["auto"] < shares["modified_bethe"] < shares["bethe"] < 1.5
@@ -44,9 +44,8 @@ def test_the_error_bar_comes_from_the_curvature_of_the_likelihood(rng):
 
 
 def test_the_loop_correction_removes_the_bias_at_small_steps(rng):
-    shares = particle_tracking.recovered_shares(
-        2000, 0.3, rng, ["modified_bethe", "loop_corrected"]
-    )
+    frames = particle_tracking.scene(2000, 0.3, rng)
+    shares = particle_tracking.recovered_shares(*frames, ["modified_bethe", "loop_corrected"])
     assert shares["modified_bethe"] < 0.975 < shares["loop_corrected"] < 1.025
 
 
@@ -120,8 +119,7 @@ def test_truncation_explains_most_of_the_quasars_correlation(outside_data, rng):
 
 def test_swap_moves_approach_the_swap_probabilities(rng):
     weights = replica_exchange.staircase(7, rng)
-    exact = replica_exchange.swap_probabilities(weights)
-    np.testing.assert_allclose(exact, enumerate_weights(weights).marginals, atol=1e-12)
+    exact = enumerate_weights(weights).marginals
     np.testing.assert_allclose(
         replica_exchange.after_swaps(weights, 300_000, rng), exact, atol=0.02
     )
@@ -135,7 +133,8 @@ def test_a_staircase_of_30_has_its_closed_form(rng):
         expected[path] = free * reach / (reach.sum() - path)
         free -= expected[path]
     weights = allowed * np.outer(*rng.uniform(1, 10, (2, 30)))
-    np.testing.assert_allclose(replica_exchange.swap_probabilities(weights), expected, atol=1e-9)
+    found = matperm.permanent(weights, "exact", marginals=True).marginals
+    np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
 def test_photons_bunch_and_their_probabilities_sum_to_one(rng):
