@@ -23,6 +23,8 @@ from matperm._problem.weights import Weights, WeightsLike, as_weights
 from matperm._runtime.work import Workers, runner_for
 
 _LARGEST_WHOLE_FLOAT = 2**53
+_as_ints = np.frompyfunc(int, 1, 1)
+_GOAL = Goal(COUNT)
 
 
 def count(
@@ -54,9 +56,9 @@ def count(
     runner = runner_for(workers, progress)
     if weights.log:
         raise WeightsError("count needs whole numbers, not log weights; use permanent")
-    execute(counts := _Counts(weights, new_call(method, problem_of(weights), Goal(COUNT), runner)))
+    execute(counts := _Counts(weights, new_call(method, problem_of(weights), _GOAL, runner)))
     totals = _totals(counts.blocks, counts.factors.tolist(), counts.integers)
-    return totals.reshape(weights.shape[:-2])[()]
+    return totals.reshape(weights.matrix.shape[:-2])[()]
 
 
 class _Counts(Outcomes):
@@ -64,7 +66,7 @@ class _Counts(Outcomes):
         self.blocks = split(self.call.problem)
         self.integers = _integers(self.weights, self.call.problem)
         self.factors = count_quickly(self.blocks, self.integers)
-        return list(np.flatnonzero(self.factors == 0).tolist())
+        return list((self.factors == 0).nonzero()[0].tolist())
 
     def open(self, indices: Sequence[int]) -> list[OpenBlock]:
         blocks = super().open(indices)
@@ -92,33 +94,30 @@ def _integers(weights: Weights, problem: Problem) -> NDArray[Any]:
     """``[member, position]``, as 64-bit or Python ints. The weights are finite and nonnegative."""
     matrix, (members, stored) = weights.matrix, problem.values.shape
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data[:stored]
-    sizes = {"entry": stored, "unmatched_rows": problem.n_rows, "unmatched_cols": problem.n_cols}
-    parts = []
-    for (name, size), part in zip(
-        sizes.items(), (values, weights.unmatched_rows, weights.unmatched_cols), strict=True
-    ):
-        part = np.ones((members, size), bool) if part is None else part.reshape(members, size)
-        if not (is_whole := _is_whole(part)).all():
-            member, place = divmod(int(is_whole.argmin()), size)
-            pair = (
-                tuple(int(axis[0]) for axis in problem.pair_at(np.array([place])))
-                if name == "entry"
-                else None
-            )
-            raise WeightsError(
-                f"{member_name(weights, member)}{name}{f' {pair}' if pair else f'[{place}]'} is "
-                f"{part[member, place]}; count needs whole numbers, and those above 2^53 as ints; "
-                "for other weights use permanent"
-            )
+    parts = [("entry", values, 0, stored)]
+    if weights.unmatched_rows is not None and weights.unmatched_cols is not None:
+        parts.append(("unmatched_rows", weights.unmatched_rows, stored, problem.n_rows))
         parts.append(
-            np.frompyfunc(int, 1, 1)(part) if part.dtype == object else part.astype(np.uint64)
+            ("unmatched_cols", weights.unmatched_cols, stored + problem.n_rows, problem.n_cols)
         )
-    return np.hstack(parts)
+    kind = object if any(part.dtype == object for _, part, _, _ in parts) else np.uint64
+    integers = np.empty((members, stored + problem.n_rows + problem.n_cols), kind)
+    integers[:, stored:] = 1
+    for name, given, first, size in parts:
+        part = given.reshape(members, size)
+        if part.dtype.kind not in "biu" and not (is_whole := _is_whole(part)).all():
+            member, place = divmod(int(is_whole.argmin()), size)
+            pair = tuple(int(axis[0]) for axis in problem.pair_at(np.array([place])))
+            where = f" {pair}" if name == "entry" else f"[{place}]"
+            raise WeightsError(
+                f"{member_name(weights, member)}{name}{where} is {part[member, place]}; count "
+                "needs whole numbers, and those above 2^53 as ints; for other weights use permanent"
+            )
+        integers[:, first : first + size] = _as_ints(part) if kind is object else part
+    return integers
 
 
 def _is_whole(values: NDArray[Any]) -> NDArray[np.bool_]:
-    if values.dtype.kind in "biu":
-        return np.ones(values.shape, bool)
     if values.dtype.kind == "f":
         return np.asarray(
             (values == np.floor(values)) & (values <= np.longdouble(_LARGEST_WHOLE_FLOAT))

@@ -70,7 +70,7 @@ def permanent(  # noqa: PLR0913
         raise infeasible_error(weights, int(records["log_value"].argmin()))
     result = Result()
     fields = vars(result)
-    fields["kind"], fields["method"], fields["confidence"] = _trust(type(method), kinds)
+    fields["kind"], fields["method"], fields["confidence"] = _trust(method.kind, method.name, kinds)
     fields["log_value"], fields["sweeps"] = log_value, sweeps
     fields["log_interval"] = fields["confidence"] and (log_value - below, log_value + above)
     if blocks:
@@ -96,12 +96,12 @@ def permanent(  # noqa: PLR0913
 
 
 @functools.cache
-def _trust(method: type[Method], kinds: int) -> tuple[str, str, float | None]:
-    """A result's kind, method and confidence, from the kinds of its blocks."""
-    if method.kind == "approximation":
-        return method.kind, method.name, None
-    kind, ran = kind_and_method(kinds, method.kind or "exact")
-    return method.kind or kind, ran, 0.95 if kinds & _ESTIMATED else 1.0
+def _trust(own_kind: str | None, name: str, kinds: int) -> tuple[str, str, float | None]:
+    """A result's kind, method and confidence, from its method's kind and name and its blocks'."""
+    if own_kind == "approximation":
+        return own_kind, name, None
+    kind, ran = kind_and_method(kinds, own_kind or "exact")
+    return own_kind or kind, ran, 0.95 if kinds & _ESTIMATED else 1.0
 
 
 def _described_blocks(values: Values) -> Any:

@@ -40,7 +40,8 @@ def dry_call(method: Method, problem: Problem, goal: Goal) -> Call:
 
 def quick_pass(call: Call) -> QuickPass:
     """For values and marginals."""
-    return _pass_maker(type(call.method), call.goal.name)(call)
+    rules: type = type(call.method)
+    return _pass_maker(rules, call.goal.name)(call)
 
 
 @functools.cache

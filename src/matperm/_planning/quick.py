@@ -90,7 +90,8 @@ def _call_estimates(records: Records) -> None:
 def exact_pass(call: Call) -> ExactPass:
     method, problem, goal, _, _ = call
     size = len(problem.values) or 1, min(problem.n_rows, problem.n_cols)
-    return _exact_pass(type(method), getattr(method, "seconds", None), goal.name, size)
+    rules: type = type(method)
+    return _exact_pass(rules, getattr(method, "seconds", None), goal.name, size)
 
 
 # A small call would notice the making of its pass.

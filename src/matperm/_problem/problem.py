@@ -36,7 +36,7 @@ class Problem(NamedTuple):
 
     def members(self, chosen: slice | Integers) -> "Problem":
         values, unmatched = self.values[chosen], self.unmatched
-        values.setflags(False)
+        values.setflags(write=False)
         unmatched = unmatched[chosen] if unmatched.size else unmatched
         return self._replace(values=values, unmatched=unmatched)
 
@@ -72,7 +72,7 @@ def problem_of(weights: Weights) -> Problem:
     if values.dtype is not _DOUBLE or unmatched.dtype is not _DOUBLE:
         values, unmatched, log = _as_doubles(values, unmatched, log)
     values = np.ascontiguousarray(values)
-    values.setflags(False)  # This forbids writing.
+    values.setflags(False)  # type: ignore[call-arg]  # Naming ``write`` would slow a small call.
     return Problem(values, np.ascontiguousarray(unmatched), row_start, cols, n_rows, n_cols, log)
 
 

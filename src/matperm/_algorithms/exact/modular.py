@@ -88,7 +88,7 @@ def with_inverses(moduli: Sequence[int]) -> Floats:
 def residues(integers: NDArray[Any], moduli: Sequence[int]) -> Floats:
     """``[..., modulus]``: the least nonnegative residues of 64-bit or Python's ints."""
     if integers.dtype != object:
-        return (integers[..., None] % np.array(moduli, integers.dtype)).astype(np.float64)
+        return np.asarray(integers[..., None] % np.array(moduli, integers.dtype), np.float64)
     sizes = [abs(integer).bit_length() // 32 + 1 for integer in integers.flat]
     parts = (
         x.to_bytes(4 * n, "big", signed=True) for x, n in zip(integers.flat, sizes, strict=True)
@@ -100,7 +100,7 @@ def residues(integers: NDArray[Any], moduli: Sequence[int]) -> Floats:
     found = aligned_rows(integers.size, field.shape[1])
     found[:] = 0.0
     _reduce_words(words, starts, field, found)
-    return np.mod(found, field[0])[:, : len(moduli)].reshape(*integers.shape, len(moduli))
+    return np.mod(found, field[0], out=found)[:, : len(moduli)].reshape(*integers.shape, -1)
 
 
 @hot_kernel

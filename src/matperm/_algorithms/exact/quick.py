@@ -1,5 +1,6 @@
 """Many small blocks in one compiled loop, each by Glynn's formula or by subsets."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -287,15 +288,29 @@ def count_cheap_blocks(
     for first in range(0, blocks.spans.size, _BLOCKS_PER_SLICE):
         last = min(first + _BLOCKS_PER_SLICE, blocks.spans.size)
         solve_cheap_blocks(blocks, answers, first, last, allowance)
-    logs, errors, is_solved = (answers.records[name] for name in ("log_value", "above", "kind"))
-    values = np.exp(np.minimum(logs, 40))
-    is_sure = (is_solved != 0) & (values * (errors + 1e-14) < 0.25)
-    counts: NDArray[Any] = (np.rint(values) * is_sure).astype(np.int64).astype(object)
-    if integers.dtype != object and (unsure := np.flatnonzero((is_solved != 0) & ~is_sure)).size:
+    n_unsure = _read_off(answers.records, sure := np.zeros(blocks.spans.size, np.int64))
+    counts: NDArray[Any] = sure.astype(object)
+    if n_unsure and integers.dtype != object:
+        logs = answers.records["log_value"]
+        unsure = np.flatnonzero((answers.records["kind"] != 0) & (sure == 0))
         for indices in np.array_split(unsure, unsure.size // _BLOCKS_PER_SLICE + 1):
             n_primes = modular.prime_count(logs[indices].max())
             counts[indices] = _by_residues(blocks, integers, indices, n_primes, residue_updates)
     return counts
+
+
+@hot_kernel
+def _read_off(records: Records, counts: Integers) -> int:
+    """Write the counts that their floats determine, and return how many floats do not."""
+    n_unsure = 0
+    for index in range(records.size):
+        record = records[index]
+        value = math.exp(min(record["log_value"], 40.0))
+        if record["kind"] and value * (record["above"] + 1e-14) < 0.25:
+            counts[index] = int(value + 0.5)
+        elif record["kind"]:
+            n_unsure += 1
+    return n_unsure
 
 
 def _by_residues(

@@ -160,7 +160,7 @@ class SquareGlynn(_Glynn):
         for whole in self._residue_sums():
             total = add_residues(whole, runner, self.goal.checkpoint)
             residues[whole.prime] = total * pow(repeats, -1, whole.prime) % whole.prime
-        return modular.reconstruct(list(residues.values()), list(residues))
+        return int(modular.reconstruct(list(residues.values()), list(residues)))
 
     def draw(self, runner: Runner, allowance: Allowance) -> Indices | None:
         """Each row in turn takes its column by the minors of what is left."""

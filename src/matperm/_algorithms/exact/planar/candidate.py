@@ -36,11 +36,12 @@ _BYTES_PER_CHUNK_OF_DRAWS = 2e8
 def planar_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
     """The work is that of a square lattice, which has about the longest separators."""
     block, n = opened.block, opened.block.row_unmatched.size
-    if not signs.may_be_planar(block):
+    work = {"planar setup": 1.0, "planar entry": block.logs.size}
+    if not (probe.affords(work) and signs.may_be_planar(block)):
         return None
     lengths = np.diff(block.row_start).astype(float)
     dense = _UPDATES_PER_CUBE * float(np.sum(lengths**3))
-    work = {"planar setup": 1, "planar entry": block.logs.size, "planar update": n**1.5 + dense}
+    work["planar update"] = n**1.5 + dense
     if not (probe.affords(work) and signs.is_planar(block)):
         return None
     size = (_FILL * n * math.log2(n) + float(lengths @ lengths)) * _BYTES_PER_FILL

@@ -69,7 +69,7 @@ def count(opened: OpenBlock, runner: Runner) -> int:
         )
         found |= {prime: int(r) for prime, r in zip(primes, residues, strict=True) if r}
         tried += len(primes)
-    return modular.reconstruct(list(found.values()), list(found))
+    return int(modular.reconstruct(list(found.values()), list(found)))
 
 
 def _analyse(rows: Indices, cols: Indices, size: int) -> _Pattern:

@@ -100,7 +100,7 @@ class Batch(NamedTuple):
     def floats(self, runner: Runner) -> Values:
         """An error is not finite if the matrix is not, or if a column's sum overflows."""
         walk = walk_of(self.rows, self.cols, self.kind)
-        floats = np.require(self.matrices, requirements="CA").view(np.float64)
+        floats = np.require(self.matrices, requirements=("C", "A")).view(np.float64)
         shares = iter(self._shares(floats, walk, runner))
         sums, excess = next(shares), np.zeros(1)
         for share in shares:

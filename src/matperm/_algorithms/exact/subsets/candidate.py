@@ -88,7 +88,7 @@ class Subsets(Candidate):
             residues.fill_first(tally)
             _over_rows(tally.shape, functools.partial(residues.add_rows, tally), 1, runner)
             found += tally.layer[(tally.is_reached.size - 1) * WIDTH :][:WIDTH].tolist()
-        return modular.reconstruct(found, primes)
+        return int(modular.reconstruct(found, primes))
 
 
 def _forward(opened: OpenBlock, goal: Goal, runner: Runner) -> Layers | None:

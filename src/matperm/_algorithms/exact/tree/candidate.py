@@ -185,7 +185,7 @@ class TreeCandidate(Candidate):
                 run = run.again(residue_leaves(run.graph, self.opened.integers, batch))
             residues += residues_of(run.graph, run.finish(runner, limit), batch)
             limit -= run.spent
-        return modular.reconstruct(residues, primes)
+        return int(modular.reconstruct(residues, primes))
 
 
 class TreeRun:
@@ -198,13 +198,12 @@ class TreeRun:
         self.leaves, self.keep = leaves, keep
         facts = tree.outline.facts
         self._expected = np.zeros(tree.order.size + 2)  # The work before each instruction
-        np.cumsum(facts["work"][tree.order], out=self._expected[1:-1])
+        facts["work"][tree.order].cumsum(out=self._expected[1:-1])
         self._expected[-1] = self._expected[-2]
         self._states, self._gates = expected_size(tree, keep)
         self._tree_bytes = _BYTES_PER_NODE * facts.size + 8 * facts["width"].sum()
         self._parts = instructions.masks.shape[1] + leaves.values.shape[1]
-        self.tables = self._new_tables(0, 0)
-        self._resize(min(self._states, 2.0**18), min(self._gates, 2.0**20))
+        self.tables = self._new_tables(min(self._states, 2.0**18), min(self._gates, 2.0**20))
 
     def again(self, leaves: Leaves) -> "TreeRun":
         """A new run of the same tree with other values, which overwrites these tables."""
@@ -212,7 +211,8 @@ class TreeRun:
         other.leaves, other.tables = leaves, self.tables._replace(cursor=np.zeros(1, CURSOR))
         return other
 
-    def _new_tables(self, states: int, gates: int) -> Tables:
+    def _new_tables(self, least_states: float, least_gates: float) -> Tables:
+        states, gates = int(least_states) + 64, int(least_gates + 64) * self.keep
         n_leaves = self.graph.most.size
         return Tables(
             np.zeros(1, CURSOR),
@@ -229,7 +229,7 @@ class TreeRun:
 
     def _resize(self, states: float, gates: float) -> None:
         old = self.tables
-        new = self._new_tables(int(states) + 64, int(gates + 64) if self.keep else 0)
+        new = self._new_tables(states, gates)
         now = old.cursor[0]
         for name, used in (("keys", now["top"]), ("values", now["top"]), ("gates", now["gates"])):
             for first in range(0, used, _GATES_PER_SLICE):
@@ -296,9 +296,11 @@ class TreeRun:
 
     def finish(self, runner: Runner, limit: float) -> Floats:
         """Return the total's parts."""
+        if self.is_done:
+            return self._total
         # Only the memory that is touched counts, so ample room costs less than growing does.
         room = min(2 * self._states, machine.usable_bytes() / 4 / _table_bytes(1, 0, self._parts))
-        if not self.is_done and 2 * len(self.tables.keys) < room < _MOST_STATES:
+        if 2 * len(self.tables.keys) < room < _MOST_STATES:
             self._resize(room, len(self.tables.gates))
         slices = int((self.forecast()[0] - self.spent) / search.WORK_PER_CALL) + 1
         for _ in Runner(1, runner.progress).map(

@@ -268,6 +268,8 @@ def first_guess(block: Block, twin: Indices) -> Tree | None:
 
 def improve(tree: Tree, allowance: float) -> tuple[Tree, float]:
     """Anneal for longer and longer, while that may pay. Return the best tree and the work spent."""
+    if _SEARCH_SHARE * tree.work < _FEWEST_SWEEPS * _WORK_PER_SWAP * tree.graph.most.size:
+        return tree, 0.0
     widths = tree.outline.facts["width"]
     spacing, mean_width = max(_ROOM, int(widths.max())), widths.mean()
     sweep_work = _WORK_PER_SWAP * (1 + mean_width / 8) * tree.graph.most.size
