@@ -16,6 +16,7 @@ from matperm._algorithms.answers import (
     open_indices,
     put_answer,
 )
+from matperm._algorithms.exact.quick import Plain
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes
@@ -123,7 +124,7 @@ class Values(Outcomes):
         if finished and members is None:
             return finished
         late = _new_totals(self.call.problem, self.blocks.members.size, self.call.goal.marginals)
-        _combine(self.blocks, answers or self.answers, late)
+        _combine(self.blocks[:], (answers or self.answers)[:], late[:])
         return late if members is None or finished is None else _merged(finished, members, late)
 
 
@@ -174,7 +175,7 @@ def _solve(
         members = np.arange(count) if members is None else members
         return totals, _Unfinished(members, blocks, answers)
     late = totals if members is None else _new_totals(piece, members.size, marginals)
-    _combine(blocks, answers, late)
+    _combine(blocks[:], answers[:], late[:])
     return late if members is None else _merged(totals, members, late), None
 
 
@@ -218,8 +219,9 @@ def _merged(totals: Answers, members: Integers, part: Answers) -> Answers:
 
 
 @hot_kernel
-def _combine(blocks: Blocks, answers: Answers, totals: Answers) -> None:
-    index = 0
+def _combine(plain_blocks: Plain, plain_answers: Plain, plain_totals: Plain) -> None:
+    blocks, answers = Blocks(*plain_blocks), Answers(*plain_answers)
+    totals, index = Answers(*plain_totals), 0
     for member in range(blocks.members.size):
         total, record = totals.records[member], blocks.members[member]
         log_value, lost, size = record["offset"], 0.0, abs(record["offset"])

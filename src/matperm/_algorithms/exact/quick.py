@@ -34,6 +34,9 @@ from matperm._problem.blocks import Block, Blocks, block_at
 _ROUGH, _CLOSE, _ROUNDS = 0.5, 0.02, 400
 # A block whose shorter side is this long is beyond any allowance, by either algorithm.
 NEVER_CHEAP = 32
+# A named tuple's fields alone. Numba reads each name to find a call's types, which takes ten times
+# as long as the rest of the call. So the kernels of a small call name their arguments themselves.
+Plain = tuple[Any, ...]
 WHOLE = 0, 1  # The only part of one
 # Counts return to Python after this many blocks, so that Ctrl-C is heard.
 _BLOCKS_PER_SLICE = 500
@@ -122,7 +125,7 @@ def solve_cheap_blocks(
     """
     # A first call on large blocks should not wait to compile a kernel that has nothing to do.
     if blocks.logs.size < NEVER_CHEAP**2 or _has_short_side(blocks.spans[first:last]):
-        _solve_cheap_blocks(blocks, answers, first, last, allowance)
+        _solve_cheap_blocks(blocks[:], answers[:], first, last, allowance[:])
 
 
 def _has_short_side(spans: Records) -> bool:
@@ -131,8 +134,10 @@ def _has_short_side(spans: Records) -> bool:
 
 @kernel
 def _solve_cheap_blocks(
-    blocks: Blocks, answers: Answers, first: int, last: int, allowance: BlockAllowance
+    plain_blocks: Plain, plain_answers: Plain, first: int, last: int, prices: Plain
 ) -> None:
+    blocks, answers = Blocks(*plain_blocks), Answers(*plain_answers)
+    allowance = BlockAllowance(*prices)
     marginals = answers.marginals.size > 0
     n_rows = stride = layers_size = 0
     while first < last:

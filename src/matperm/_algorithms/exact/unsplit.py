@@ -15,6 +15,7 @@ from matperm._algorithms.exact.quick import (
     NEVER_CHEAP,
     WHOLE,
     BlockAllowance,
+    Plain,
     Room,
     needs,
     new_room,
@@ -46,26 +47,22 @@ def solve_positive_members(
     values, _, _, _, n_rows, n_cols, _ = problem
     if not values.shape[1] == n_rows * n_cols > 1 or n_rows >= NEVER_CHEAP <= n_cols:
         return 0
-    if (count := _solve_members(problem, answers, allowance, _NO_SUMS, WHOLE)) >= 0:
+    job = problem[:], answers[:], allowance[:]
+    if (count := _solve_members(job, _NO_SUMS, WHOLE)) >= 0:
         return count
     n, n_parts = max(n_rows, n_cols), -count
     sums = np.zeros((n_parts, 2 + n * padded(n)))
     runner.together(
-        lambda part: _solve_members(problem, answers, allowance, sums[part], (part, n_parts)),
+        lambda part: _solve_members(job, sums[part], (part, n_parts)),
         range(n_parts),
     )
-    return _solve_members(problem, answers, allowance, sums.sum(axis=0), (n_parts, n_parts))
+    return _solve_members(job, sums.sum(axis=0), (n_parts, n_parts))
 
 
 @kernel
-def _solve_members(
-    problem: Problem,
-    answers: Answers,
-    allowance: BlockAllowance,
-    sums: Floats,
-    part: tuple[int, int],
-) -> int:
+def _solve_members(job: tuple[Plain, Plain, Plain], sums: Floats, part: tuple[int, int]) -> int:
     """If a lone member's sum is worth sharing among threads, return minus its number of parts."""
+    problem, answers, allowance = Problem(*job[0]), Answers(*job[1]), BlockAllowance(*job[2])
     n_rows, n_cols, stored = problem.n_rows, problem.n_cols, problem.values.shape[1]
     pattern, weights = np.empty(n_rows + 1 + stored, np.int32), aligned(stored + n_rows + n_cols)
     rows, cols = weights[stored : stored + n_rows], weights[stored + n_rows :][:n_cols]
@@ -75,10 +72,11 @@ def _solve_members(
     shape, is_square, needed = needs(block, marginals, allowance)
     if not shape.n_rows:
         return 0
-    if is_square and len(problem.values) == 1 and not sums.size:
-        n_parts = _part_count(shape, marginals)
-        if n_parts > 1 and _read(problem, 0, weights):
-            return -n_parts
+    if len(problem.values) == 1 and not sums.size:
+        if not _read(problem, 0, weights):
+            return 0
+        if is_square and _part_count(shape, marginals) > 1:
+            return -_part_count(shape, marginals)
     _fill_unmatched(block, is_partial, 1.0, 0.0)
     room = new_room(shape, needed, marginals, sums, part)
     return _solve_each(problem, answers, (block, weights), (shape, is_square), room)
