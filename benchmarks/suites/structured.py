@@ -1,21 +1,20 @@
 """Planar blocks, few forbidden pairs, and signed entries.
 
 Complex matrices are corners of a random unitary. They are timed against each installed peer
-(thewalrus, qc-permanent and piquasso), and the fastest is shown. Every library runs with its
-default threads.
+(thewalrus, qc-permanent, piquasso and exqalibur), and the fastest is shown. Every library runs with
+its default threads.
 """
 
 import functools
-import importlib.util
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.stats import unitary_group
 
 from benchmarks import families, known
-from benchmarks.suites.exact import at_most, within
-from benchmarks.timing import Row, best_time, duration, speedup
+from benchmarks.suites.exact import against_fastest, at_most, within
+from benchmarks.timing import Row, best_time, duration
 from matperm import count, permanent, plan, sample, signed_permanent
 from matperm._algorithms.exact.planar.signs import is_planar
 
@@ -54,31 +53,11 @@ def rook_rows() -> Iterator[Row]:
     yield within("the marginals of those ménages", lambda: permanent(matrix, marginals=True), None)
 
 
-def _peers(repeats: int) -> Iterator[tuple[str, Callable[[np.ndarray], object]]]:
-    if importlib.util.find_spec("piquasso"):
-        from piquasso._math.permanent import permanent as with_repeats
-
-        yield "piquasso", lambda a: with_repeats(a, *np.full((2, len(a)), repeats, np.int32))
-    for name, module, function in (
-        ("thewalrus", "thewalrus", "perm"),
-        ("qc-permanent", "permanent", "glynn"),
-    ):
-        if repeats == 1 and importlib.util.find_spec(module):
-            yield name, getattr(importlib.import_module(module), function)
-
-
 def _against_peers(work: str, stack: np.ndarray, repeats: int, target: float) -> Row:
-    lines, few, times = [repeats] * stack.shape[-1], stack[:5000], {}
+    lines = [repeats] * stack.shape[-1]
     call = functools.partial(signed_permanent, stack, row_repeats=lines, col_repeats=lines)
     call()
-    ours = best_time(call) / len(stack)
-    for name, peer in _peers(repeats):
-        peer(np.eye(5, dtype=complex))
-        times[name] = best_time(lambda peer=peer: list(map(peer, few)), 0.1) / len(few)
-    if not times:
-        return Row(work, f"{duration(ours)}; no peer is installed")
-    fastest = min(times, key=times.__getitem__)
-    return speedup(work, ours, times[fastest], fastest, target)
+    return against_fastest(work, best_time(call) / len(stack), stack[:5000], target, repeats)
 
 
 def signed_rows() -> Iterator[Row]:

@@ -164,6 +164,7 @@ def _signed() -> None:
 def _counts() -> None:
     for weights in (_dense(13, 13), _dense(21, 21), _dense(14, 40), _band(60, 2)):
         count(np.ceil(9 * weights), workers=1)
+    count([[10**30, 1], [1, 2]], workers=1)
 
 
 def _best() -> None:
