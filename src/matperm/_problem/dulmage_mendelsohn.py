@@ -13,7 +13,16 @@ from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, root_of
 from matperm._kernels.lanes import prefetch
-from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_range, square_up
+from matperm._problem.blocks import (
+    FREE,
+    Block,
+    Blocks,
+    block_at,
+    count_finite,
+    entries_of,
+    slot_range,
+    square_up,
+)
 from matperm._problem.matching import match_rows
 
 # The block number of a line that has the same partner, or none, in every assignment.
@@ -74,35 +83,59 @@ def _strong_components(
 def decompose(blocks: Blocks, index: int, keep_diagonal: bool, abandoned: Indices) -> int:
     """Replace the last span, a whole member, by its blocks; return how many there are."""
     block = block_at(blocks, index)
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    square = square_up(block)
-    size = square.row_start.size - 1
-    owner = filled(size, FREE)
-    if match_rows(square.row_start, square.cols, owner, abandoned):
+    size = block.row_unmatched.size + block.col_unmatched.size
+    group = filled(size, NO_PARENT)  # Rows, then columns
+    if count_finite(block.row_unmatched) + count_finite(block.col_unmatched) == size:
+        _group_connected(block, group)
+    elif not _group_strongly_connected(block, group, abandoned):
         blocks.members[blocks.spans[index]["member"]]["feasible"] = False
         return 0
-    label = _strong_components(square.row_start, square.cols, owner, abandoned)
-    if abandoned[0]:
-        return 0
-    group = filled(n_rows + n_cols, 0)  # Rows, then columns
-    of_row = np.empty(size, np.int32)
-    for col in range(size):
-        of_row[owner[col]] = label[col]
-    for row in range(n_rows):
-        group[row] = of_row[row]
-        if size > n_rows and of_row[row] != label[n_cols + row]:
-            block.row_unmatched[row] = -np.inf
-    for col in range(n_cols):
-        group[n_rows + col] = label[col]
-        if size > n_rows and of_row[n_rows + col] != label[col]:
-            block.col_unmatched[col] = -np.inf
-    choices = filled(size, 0)
     if _is_one_group(group) and block.logs.size > 1:
         return 1
+    choices = filled(size, 0)
     _drop_unusable_entries(block, group, choices)
     if keep_diagonal:
         _merge_along_diagonal(group, choices)
     return _pack(blocks, index, group, choices)
+
+
+@hot
+def _group_connected(block: Block, group: Indices) -> None:
+    """If every line is optional then every entry is usable, and no matching is needed."""
+    n_rows = block.row_unmatched.size
+    for row in range(n_rows):
+        root = row
+        for entry in entries_of(block.row_start, row):
+            other = root_of(group, n_rows + block.cols[entry])
+            if other != root:
+                # The earlier line stays the root, so the next loop can label in one step.
+                group[max(root, other)] = min(root, other)
+                root = min(root, other)
+    for line in range(group.size):
+        group[line] = line if group[line] == NO_PARENT else group[group[line]]
+
+
+@jitable
+def _group_strongly_connected(block: Block, group: Indices, abandoned: Indices) -> bool:
+    """Also forbid the unmatched weights that no assignment uses. Return False if there is none."""
+    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
+    square = square_up(block)
+    size = square.row_start.size - 1
+    owner, of_row = filled(size, FREE), np.empty(size, np.int32)
+    if match_rows(square.row_start, square.cols, owner, abandoned):
+        return False
+    of_col = _strong_components(square.row_start, square.cols, owner, abandoned)
+    for col in range(size):
+        of_row[owner[col]] = of_col[col]
+    for row in range(n_rows):
+        group[row] = of_row[row]
+        if size > n_rows and of_row[row] != of_col[n_cols + row]:
+            block.row_unmatched[row] = -np.inf
+    for col in range(n_cols):
+        group[n_rows + col] = of_col[col]
+        if size > n_rows and of_row[n_rows + col] != of_col[col]:
+            block.col_unmatched[col] = -np.inf
+    return not abandoned[0]
 
 
 @hot

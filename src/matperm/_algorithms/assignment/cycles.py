@@ -55,6 +55,7 @@ class Limits(NamedTuple):
     length: float  # Only shorter cycles are wanted.
     cost: float  # No wanted assignment has a costlier choice.
     from_hub: float  # No path from the hub to the root is shorter.
+    last_arc: float  # No arc into the root is shorter.
 
 
 @jitable
@@ -75,7 +76,7 @@ def new_graph(block: Block) -> tuple[Residual, Search]:
     )
     search = Search(
         new_heap(places),
-        filled(places, 0),
+        filled(places + 1, 0),
         filled(places, 0),
         filled(places, 0),
         np.empty(places, np.float64),
@@ -118,14 +119,34 @@ def start_at_best(graph: Residual, block: Block, best: Assignment, row_at: Indic
 
 @hot
 def take(graph: Residual, place: int, col: int, cost: float) -> None:
-    graph.col[place], graph.paid[place] = col, cost
+    graph.col[np.uint32(place)], graph.paid[np.uint32(place)] = col, cost
     if col < graph.holder.size - 1:
-        graph.holder[col], graph.holder_paid[col] = place, cost
+        graph.holder[np.uint32(col)], graph.holder_paid[np.uint32(col)] = place, cost
 
 
 @hot
 def release(graph: Residual, col: int) -> None:
-    graph.holder[col], graph.holder_paid[col] = HUB, graph.free_cost[col]
+    at = np.uint32(col)
+    graph.holder[at], graph.holder_paid[at] = HUB, graph.free_cost[at]
+
+
+@hot
+def cheapest_arcs(graph: Residual, root: int, cheapest_in: Floats) -> tuple[float, float]:
+    """The cheapest arcs out of the root and into it, among the places below it.
+
+    Call it for each place in turn, from 1 up. ``cheapest_in`` starts infinite, and gathers the arcs
+    of the places so far.
+    """
+    potential, own, at = graph.potential, graph.col[np.uint32(root)], np.uint32(root)
+    from_hub = graph.free_cost[np.uint32(own)] - graph.paid[at] + potential[at] - potential[HUB]
+    out, into, base = np.inf, min(cheapest_in[at], from_hub), potential[at]
+    for step in range(np.uint64(graph.first[at]), np.uint64(graph.past[at])):
+        col = np.uint32(graph.choices[step])
+        to = np.uint32(graph.holder[col])
+        cost = graph.costs[step] - graph.holder_paid[col] + potential[to] - base
+        cheapest_in[to] = min(cheapest_in[to], cost)
+        out = min(out, cost if (to < root) & (col != own) else np.inf)
+    return max(out, 0.0), max(into, 0.0)
 
 
 @hot
@@ -139,9 +160,12 @@ def shortest_cycle(graph: Residual, search: Search, root: int, limits: Limits) -
     place, reached, length = root, 0.0, limits.length
     n_queued = n_touched = 0
     while True:
-        base = reached - potential[place]
+        base, own = reached - potential[np.uint32(place)], graph.col[np.uint32(place)]
         if place != HUB:
-            step, stop = np.int64(graph.first[place]), np.int64(graph.past[place])
+            step, stop = (
+                np.int64(graph.first[np.uint32(place)]),
+                np.int64(graph.past[np.uint32(place)]),
+            )
         else:
             step, stop = np.int64(0), np.int64(top if reached + limits.from_hub < length else 0)
         while step < stop:
@@ -159,29 +183,30 @@ def shortest_cycle(graph: Residual, search: Search, root: int, limits: Limits) -
                 through = base + cost - graph.holder_paid[np.uint32(col)]
             step += 1
             through = max(reached, through + potential[np.uint32(to)])
-            if not ((through < min(length, distance[np.uint32(to)])) & (to <= top)):
+            room = length if to == target else length - limits.last_arc
+            if not ((through < min(room, distance[np.uint32(to)])) & (to <= top)):
                 continue
-            if col == graph.col[place] or (place == target and graph.barred_for[col] == place):
+            if col == own or (place == target and graph.barred_for[np.uint32(col)] == place):
                 continue
-            search.came_from[to], search.via_col[to], search.via_cost[to] = place, col, cost
+            at = np.uint32(to)
+            search.came_from[at], search.via_col[at], search.via_cost[at] = place, col, cost
             if to == target:
                 length = through
             elif to != root:
-                if distance[to] == np.inf:
-                    search.touched[n_touched] = to
-                    n_touched += 1
-                n_queued = push(heap, n_queued, to, through)
-        if n_queued == 0 or distance[heap.items[0]] >= length:
+                search.touched[np.uint32(n_touched)] = to
+                n_touched += distance[at] == np.inf
+                n_queued = push(heap, n_queued, int(np.int64(at)), through)
+        if n_queued == 0 or distance[np.uint32(heap.items[0])] >= length - limits.last_arc:
             return length, n_touched
         place = pop(heap, n_queued)
         n_queued -= 1
-        reached = distance[place]
+        reached = distance[np.uint32(place)]
 
 
 @hot
 def forget(search: Search, n_touched: int) -> None:
     for index in range(n_touched):
-        search.heap.key[search.touched[index]] = np.inf
+        search.heap.key[np.uint32(search.touched[index])] = np.inf
 
 
 @hot

@@ -16,6 +16,7 @@ from matperm._algorithms.assignment.cycles import (
     Limits,
     Residual,
     Search,
+    cheapest_arcs,
     follow_cycle,
     forget,
     new_graph,
@@ -70,6 +71,7 @@ class _Murty(NamedTuple):
     search: Search
     queue: _Queue
     from_hub: Floats  # Each place's distance from the hub, under the best assignment
+    cheapest_in: Floats  # For ``cheapest_arcs``
 
 
 @jitable
@@ -126,7 +128,7 @@ def _rank_below(
         filled(2, 0),
         np.empty(1, np.float64),
     )
-    murty = _Murty(graph, search, queue, np.empty(places, np.float64))
+    murty = _Murty(graph, search, queue, np.empty(places), np.empty(places))
     queue.cutoff[0] = cutoff
     # In a random order searches stay short, even on a long ring.
     for place in range(places):
@@ -167,7 +169,11 @@ def _branch(murty: _Murty, parent: int, gap: float, place: int) -> float:
     """
     queue = murty.queue
     cutoff, waiting, worst = queue.cutoff[0], queue.waiting, queue.worst
-    limits = Limits(cutoff - gap, _just_above(cutoff), 0.0 if parent else murty.from_hub[place])
+    out, into = cheapest_arcs(murty.graph, place, murty.cheapest_in)
+    if not out + into < cutoff - gap:
+        return np.inf
+    from_hub = into if parent else murty.from_hub[place]
+    limits = Limits(cutoff - gap, _just_above(cutoff), from_hub, into)
     length, n_touched = shortest_cycle(murty.graph, murty.search, place, limits)
     forget(murty.search, n_touched)
     if not (length < limits.length and gap + length < cutoff):
@@ -189,9 +195,10 @@ def _branch(murty: _Murty, parent: int, gap: float, place: int) -> float:
 def _find_short_cycles(murty: _Murty, shortest: Floats, abandoned: Indices) -> None:
     """Write for each place the length of the shortest cycle that it is seen in."""
     search, cutoff = murty.search, murty.queue.cutoff
-    _, n_touched = shortest_cycle(murty.graph, search, HUB, Limits(cutoff[0], cutoff[0], 0.0))
+    _, n_touched = shortest_cycle(murty.graph, search, HUB, Limits(cutoff[0], cutoff[0], 0.0, 0.0))
     for place in range(murty.from_hub.size):
         murty.from_hub[place], shortest[place] = search.heap.key[place], np.inf
+        murty.cheapest_in[place] = np.inf
     forget(search, n_touched)
     for root in range(1, murty.from_hub.size):
         if abandoned[0] or cutoff[0] == 0:
@@ -244,7 +251,7 @@ def _enumerate(murty: _Murty, tree: _Tree, ranked: Ranked, abandoned: Indices) -
     while True:
         ranked.gaps[found], tree.parent[found], tree.pivot[found] = gap, parent, pivot
         for place in range(extent + 1):
-            at = found * places + place
+            at, murty.cheapest_in[place] = np.uint64(found * places + place), np.inf
             ranked.cols[at], tree.paid[at] = graph.col[place], graph.paid[place]
             tree.potential[at] = graph.potential[place]
         extent = ranked.cols[found * places] = extent if found else 0
@@ -253,7 +260,7 @@ def _enumerate(murty: _Murty, tree: _Tree, ranked: Ranked, abandoned: Indices) -
                 break
             _branch(murty, found, gap, place)
         for choice in range(graph.first[pivot], graph.past[pivot]):
-            graph.barred_for[graph.choices[choice]] = HUB
+            graph.barred_for[np.uint32(graph.choices[np.uint32(choice)])] = HUB
         found += 1
         if queue.lengths[0] == 0 or abandoned[0]:
             return found
@@ -264,7 +271,7 @@ def _enumerate(murty: _Murty, tree: _Tree, ranked: Ranked, abandoned: Indices) -
         _restore(graph, tree, ranked, parent, extent)
         extent = max(pivot, ranked.cols[parent * places])
         _bar_earlier_cols(graph, tree, ranked, parent, pivot)
-        limits = Limits(_just_above(gap) - ranked.gaps[parent], np.inf, 0.0)
+        limits = Limits(_just_above(gap) - ranked.gaps[parent], np.inf, 0.0, 0.0)
         length, n_touched = shortest_cycle(graph, murty.search, pivot, limits)
         follow_cycle(graph, murty.search, pivot, length, n_touched)
         forget(murty.search, n_touched)
@@ -279,7 +286,7 @@ def _restore(graph: Residual, tree: _Tree, ranked: Ranked, index: int, present_e
         release(graph, graph.col[place])
     graph.potential[HUB] = tree.potential[start]
     for place in range(1, max(extent, present_extent) + 1):
-        at = start + place if place <= extent else place
+        at = np.uint64(start + place if place <= extent else place)
         take(graph, place, ranked.cols[at], tree.paid[at])
         graph.potential[place] = tree.potential[at]
 

@@ -180,7 +180,7 @@ def _write_block(
 ) -> None:
     """``ranks`` points into this block's merged list, and is left pointing into the one before."""
     span = blocks.spans[index]
-    first, places = span["row"], span["n_rows"] + 1
+    first, places, n_cols = span["row"], span["n_rows"] + 1, span["n_cols"]
     best, row_at = local[0, first : first + span["n_rows"]], merges.row_at[first:]
     for rank in range(1, ranks.size):
         cols = local[rank, first:]
@@ -189,5 +189,5 @@ def _write_block(
         if merges.counts[index] > 1:
             stored = merges.cols[ranks.size * first + merges.own[index, ranks[rank]] * places :]
             for place in range(1, stored[0] + 1):
-                cols[row_at[place]] = stored[place] if stored[place] < span["n_cols"] else FREE
+                cols[np.uint32(row_at[place])] = stored[place] if stored[place] < n_cols else FREE
             ranks[rank] = merges.earlier[index, ranks[rank]]
