@@ -39,7 +39,7 @@ from matperm._algorithms.smc.population import run as run_population
 from matperm._planning import table
 from matperm._planning.estimation import GUIDING
 from matperm._planning.forecast import forecast
-from matperm._planning.machine import SECONDS_PER, seconds_of
+from matperm._planning.machine import SECONDS_PER, seconds_of, slowdown
 from matperm._planning.smc_costs import PRICES
 from matperm._problem.blocks import slot_count, slot_logs
 from matperm._problem.weights import WeightsLike
@@ -118,6 +118,11 @@ def newton(weights: WeightsLike) -> Trial:
     return run, {"newton edge": run().newton_work}
 
 
+def slow_run(weights: WeightsLike) -> Trial:
+    run = functools.partial(answer_by, MODIFIED, block := opened(weights))
+    return run, {"slowly swept slot": run().sweeps * slot_count(block.block)}
+
+
 def correction(stack: np.ndarray) -> Trial:
     members, n, _ = stack.shape
     slots = members * n * (n + 2)
@@ -156,13 +161,21 @@ def chain(weights: WeightsLike, rounds: int) -> Trial:
     copies = Ensemble(opened(weights), 4_000_000, np.random.default_rng(0), SERIAL)
     start = copies.starts(1)[0]
     walk = functools.partial(walk_from, copies.chain, copies.schedule, NO_SCORES, rounds, start)
-    return walk, {"chain walk": 1, "chain step": float(walk()[1].counts[1].sum())}
+    return walk, {
+        "chain walk": 1,
+        "chain walk slot": copies.chain.picks.size,
+        "chain step": float(walk()[1].counts[1].sum()),
+    }
 
 
 def assigning(weights: WeightsLike) -> Trial:
     source = opened(weights)
-    work = {"assigned slot": slot_count(source.block), "assigned row": source.padded.n_rows}
-    return lambda: OpenBlock(source.source, source.index).padded, work
+    slots = slot_count(source.block)
+    work = {
+        "assigned slot": slots * slowdown(slots),
+        "assigned row": source.padded.n_rows * slowdown(slots),
+    }
+    return lambda: opened(weights).padded, work
 
 
 def chain_table(weights: WeightsLike) -> Trial:
@@ -221,6 +234,7 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "scaling update": lambda: scaling(particles(2000, 1.0)),
     "corrected slot": lambda: correction(uniform(256, 20, 20)),
     "front multiplication": lambda: correction(uniform(1, 400, 400)),
+    "slowly swept slot": lambda: slow_run(particles(10_000, 0.3)),
     "newton edge": lambda: newton(particles(1000, 0.45)),
     "smc setup": lambda: smc_setup(uniform(20, 20)),
     "smc setup slot": lambda: smc_setup(uniform(400, 400)),
@@ -236,6 +250,7 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "tilted slot": lambda: tilting(particles(10_000, 0.45)),
     "rejection pick": lambda: exact("rejection", uniform(40, 2000), Goal(DRAWS, 50_000)),
     "chain walk": lambda: chain(uniform(10, 10), 1),
+    "chain walk slot": lambda: chain(uniform(500, 500), 1),
     "chain step": lambda: chain(uniform(30, 30), 10_000),
 }
 

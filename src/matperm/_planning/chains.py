@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.chain import STEPS_PER_ROUND
 from matperm._algorithms.mcmc.ensemble import COPIES, Ensemble
+from matperm._algorithms.scaling.renumbering import mean_span
 from matperm._planning import machine
 from matperm._problem.blocks import Block, slot_count
 
@@ -11,13 +13,24 @@ from matperm._problem.blocks import Block, slot_count
 SCALING_SHARE = 1 / 8
 # The first copies walk two windows, and all of them walk at least two more.
 _FEWEST_WALKS = 3 * COPIES
-# A smaller table stays in the cache. The share is from timings on a board of 100,000 rows.
-_FEWEST_ENTRIES_TO_MISS, _LEAST_SHARE_IN_USE = 20_000, 1 / 16
+# The cache holds this many columns however they are scattered.
+_FEW_COLUMNS = 30_000
 
 
 def assignment_seconds(block: Block) -> float:
-    lines = max(block.row_unmatched.size, block.col_unmatched.size)
-    return machine.seconds_of({"assigned slot": slot_count(block), "assigned row": lines})
+    slots, lines = slot_count(block), max(block.row_unmatched.size, block.col_unmatched.size)
+    work = {"assigned slot": slots, "assigned row": lines}
+    return machine.seconds_of(work) * machine.slowdown(slots)
+
+
+def sweeps_allowed(block: Block, seconds: float) -> int:
+    """The scaling's work in this time."""
+    seconds /= machine.sweep_slowdown(slot_count(block))
+    return machine.whole_allowance("scaling update", seconds)
+
+
+def sweeps_seconds(block: Block, work: int) -> float:
+    return machine.seconds_of({"scaling update": work}) * machine.sweep_slowdown(slot_count(block))
 
 
 def padded_cols(block: Block) -> int:
@@ -25,27 +38,30 @@ def padded_cols(block: Block) -> int:
     return long.size + int(np.count_nonzero(short > -np.inf))
 
 
-def _entries_in_use(block: Block) -> float:
-    """A worm stays in one part of the table if each row's columns lie close together."""
-    if block.logs.size < _FEWEST_ENTRIES_TO_MISS:
-        return block.logs.size
-    widths = block.cols[block.row_start[1:] - 1] - block.cols[block.row_start[:-1]]
-    share = 2 * float(widths.mean()) / block.col_unmatched.size
-    return block.logs.size * min(max(share, _LEAST_SHARE_IN_USE), 1.0)
+def round_seconds(opened: OpenBlock, is_annealing: bool = False) -> float:
+    """A worm stays among few columns if each row's lie close together, once they are renumbered."""
+    n_cols = in_use = padded_cols(opened.block)
+    if n_cols > _FEW_COLUMNS:
+        in_use = min(n_cols, round(4 * mean_span(opened.padded)))
+    step = machine.chain_step_seconds(opened.block.logs.size, in_use)
+    return STEPS_PER_ROUND * n_cols * (step + machine.SECONDS_PER["annealing step"] * is_annealing)
 
 
-def round_seconds(block: Block, is_annealing: bool = False) -> float:
-    step = machine.chain_step_seconds(_entries_in_use(block), padded_cols(block))
-    step += machine.SECONDS_PER["annealing step"] * is_annealing
-    return STEPS_PER_ROUND * padded_cols(block) * step
+def walk_seconds(block: Block) -> float:
+    """To start a walk, and to read its tally."""
+    slots = slot_count(block)
+    work = {"chain walk": 1, "chain walk slot": slots * machine.slowdown(slots)}
+    return machine.seconds_of(work | {"chain step": STEPS_PER_ROUND * padded_cols(block)})
 
 
-def ensemble_setup_seconds(block: Block) -> float:
-    """Its table and its distant start, without the scaling."""
-    work = {"chain table slot": slot_count(block), "chain walk": _FEWEST_WALKS}
-    return machine.seconds_of(work) + assignment_seconds(block)
+def ensemble_setup_seconds(block: Block, walks: int = _FEWEST_WALKS) -> float:
+    """Its table, its distant start and the starts of its walks, without the scaling."""
+    slots = slot_count(block)
+    table = machine.seconds_of({"chain table slot": slots}) * machine.slowdown(slots)
+    return table + assignment_seconds(block) + walks * walk_seconds(block)
 
 
-def spent_on(ensemble: Ensemble, block: Block) -> float:
-    scaling = machine.seconds_of({"scaling update": ensemble.scaling_work})
-    return ensemble_setup_seconds(block) + scaling + ensemble.rounds * round_seconds(block)
+def spent_on(ensemble: Ensemble, opened: OpenBlock) -> float:
+    setup = ensemble_setup_seconds(opened.block, ensemble.walks)
+    scaling = sweeps_seconds(opened.block, ensemble.scaling_work)
+    return setup + scaling + ensemble.rounds * round_seconds(opened)

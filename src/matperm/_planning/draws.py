@@ -13,10 +13,9 @@ from matperm._errors import BudgetError, option
 from matperm._kernels.arrays import Indices
 from matperm._planning.batches import side_by_side
 from matperm._planning.budget import shares_of
-from matperm._planning.chains import round_seconds
-from matperm._planning.machine import whole_allowance
+from matperm._planning.chains import round_seconds, sweeps_allowed
 from matperm._planning.steps import BlockError, Cost, Share, Step
-from matperm._problem.blocks import Blocks, block_at
+from matperm._problem.blocks import Blocks
 from matperm._runtime.work import Runner
 
 # Draws have no cheaper way, so burn-in may always go on to a window of this many rounds.
@@ -32,13 +31,13 @@ _MOST_CHOICES = 2e7
 
 def least_seconds(blocks: Sequence[OpenBlock], size: int) -> float:
     rounds = rounds_through(_USUAL_WINDOW) + size * _USUAL_WINDOW / 2
-    return rounds * sum(round_seconds(opened.block) for opened in blocks)
+    return rounds * sum(round_seconds(opened) for opened in blocks)
 
 
 def affordable_draws(blocks: Blocks, method: Any) -> int:
     """For moments: enough to bring a variance within ``rtol``, if time and memory allow."""
     spans = range(blocks.spans.size)
-    each = _USUAL_WINDOW / 2 * sum(round_seconds(block_at(blocks, index)) for index in spans)
+    each = _USUAL_WINDOW / 2 * sum(round_seconds(OpenBlock(blocks, index)) for index in spans)
     lines = (blocks.spans["n_rows"] + blocks.spans["n_cols"]).sum()
     most = min(8 / method.rtol**2, method.seconds / each, _MOST_CHOICES / lines)
     return max(int(most), _FEWEST_FOR_MOMENTS)
@@ -58,9 +57,9 @@ def draw_by_chain(
 ) -> Indices:
     """``[draw, row]``: a column of the block, or FREE. The job is a block and its seconds."""
     (opened, seconds), block = job, job[0].block
-    price = round_seconds(block)
+    price = round_seconds(opened)
     rounds = max(seconds / price, size * SHORTEST_WINDOW, _ALWAYS_ALLOWED)
-    work = whole_allowance("scaling update", _SCALING_SHARE * rounds * price)
+    work = sweeps_allowed(block, _SCALING_SHARE * rounds * price)
     ensemble = Ensemble(opened, work, np.random.default_rng(opened.seed), runner)
     if (held := draw(ensemble, size, rounds)) is None:
         # The block has only its share of the call's budget.

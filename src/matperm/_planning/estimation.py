@@ -20,7 +20,14 @@ from matperm._algorithms.smc.population import references_of
 from matperm._kernels.arrays import Floats, Indices
 from matperm._planning import chains, machine, smc_costs
 from matperm._planning.budget import Estimated, Task
-from matperm._planning.marginals import can_correct, first_guess, marginals_seconds, refined
+from matperm._planning.marginals import (
+    can_correct,
+    first_guess,
+    is_lean,
+    least_marginals_seconds,
+    marginals_seconds,
+    refined,
+)
 from matperm._planning.propagation import corrected_cost, corrected_within, propagate_within
 from matperm._planning.steps import Cost
 from matperm._problem.blocks import slot_count
@@ -29,7 +36,7 @@ from matperm._runtime.work import Runner, once
 # Bethe's beliefs are too sure of themselves where cycles are short, and can rule entries out.
 GUIDING = Discount(0.35)
 _TOLERANCE = 2e-4
-_SWEEP_SHARE = 0.15
+_SWEEP_SHARE, _NEWTON_SHARE = 0.15, 0.3
 # Bounds, or an integration after runs that failed, get this share on top of a task's seconds.
 _RESCUE_SHARE = 0.3
 # This is enough for the bounds to converge on most blocks. An approximation gets the second figure.
@@ -44,6 +51,8 @@ _LEAST_TO_DROP_A_MODE = 10.0
 _BURN_IN_SHARE = 0.2
 # With this many rounds for its passes, an integration is already narrower than proven bounds.
 _FEWEST_ROUNDS = 64
+# Fewer rounds than this usually leave an interval of over a hundredth of a nat for each row.
+_SHORT_ROUNDS = 700
 # Runs need many times their least work to be narrow, so it must be below this share of the time.
 _BARELY_SHARE = 1 / 8
 _NO_MEAN = Mean(-math.inf, math.inf)
@@ -57,19 +66,20 @@ def _approximation_seconds(task: Task) -> float:
 
 
 def _can_correct_value(task: Task) -> bool:
-    return _approximation_seconds(task) + corrected_cost(task.block, False).seconds <= task.seconds
+    seconds = _approximation_seconds(task) + corrected_cost(task.block, False).seconds
+    return seconds <= task.seconds and is_lean(task.block)
 
 
 def _least_integration_seconds(task: Task) -> float:
     setup = chains.assignment_seconds(task.block) + chains.ensemble_setup_seconds(task.block)
     rounds = rounds_through(SHORTEST_WINDOW // 2) + _FEWEST_ROUNDS
-    return (setup + rounds * chains.round_seconds(task.block, True)) / (1 - chains.SCALING_SHARE)
+    return (setup + rounds * chains.round_seconds(task.opened, True)) / (1 - chains.SCALING_SHARE)
 
 
-def _extra_seconds(task: Task, rounds: float) -> float:
-    """With one pair of passes, time narrows the interval in proportion, so it gets the bounds'."""
-    is_short = annealing.pairs_of_passes(chains.padded_cols(task.block), rounds) == 1
-    return _RESCUE_SHARE * task.seconds * is_short
+def _extra_seconds(task: Task, seconds_left: float) -> float:
+    """Time narrows a short integration in proportion, so it may have that of the bounds."""
+    lacking = _SHORT_ROUNDS * chains.round_seconds(task.opened, True) - seconds_left
+    return min(max(lacking, 0.0), _RESCUE_SHARE * task.seconds)
 
 
 def _can_run(task: Task) -> bool:
@@ -102,7 +112,7 @@ def cost_of(task: Task, must_estimate: bool) -> Cost:
         )
         cost = Cost("estimate", max(task.seconds, least), size)
     elif _can_integrate(task):
-        extra = _extra_seconds(task, task.seconds / chains.round_seconds(task.block, True))
+        extra = _extra_seconds(task, task.seconds - _least_integration_seconds(task))
         seconds = max(task.seconds + extra, _least_integration_seconds(task))
         cost = Cost("thermodynamic_integration", seconds, machine.SMC_BYTES_PER_SLOT * slots)
     elif _can_correct_value(task):
@@ -111,7 +121,11 @@ def cost_of(task: Task, must_estimate: bool) -> Cost:
     else:
         size = machine.PROPAGATION_BYTES_PER_SLOT * machine.BOUNDED_SLOWDOWN * slots
         cost = Cost("modified_bethe", _approximation_seconds(task), size)
-    return cost._replace(seconds=cost.seconds + marginals_seconds(task))
+    if not task.marginals:
+        return cost
+    # What the value overruns comes out of the marginals' time, as far as their first guess allows.
+    left = marginals_seconds(task) - max(cost.seconds - task.seconds, 0.0)
+    return cost._replace(seconds=cost.seconds + max(left, least_marginals_seconds(task)))
 
 
 def estimate(must_estimate: bool, task: Task, runner: Runner) -> Estimated:
@@ -149,15 +163,16 @@ class Estimation:
 
     @once
     def modified(self) -> Answer:
-        return propagate_within(MODIFIED, self.task.opened, self.task.seconds / 2)
+        return propagate_within(MODIFIED, self.task.opened, _NEWTON_SHARE * self.task.seconds)
 
     @once
     def corrected(self) -> Answer:
-        return corrected_within(self.task.opened, self.task.seconds / 2, can_correct(self.task))
+        seconds = _NEWTON_SHARE * self.task.seconds
+        return corrected_within(self.task.opened, seconds, can_correct(self.task))
 
     @once
     def ensemble(self) -> Ensemble:
-        work = machine.whole_allowance("scaling update", chains.SCALING_SHARE * self.task.seconds)
+        work = chains.sweeps_allowed(self.task.block, chains.SCALING_SHARE * self.task.seconds)
         rng = np.random.default_rng([self.task.seed, 1])
         return Ensemble(self.task.opened, work, rng, self._runner)
 
@@ -167,16 +182,16 @@ class Estimation:
 
     @property
     def seconds_left(self) -> float:
-        on_chains = chains.spent_on(self.ensemble, self.task.block) if self.has_ensemble else 0.0
+        on_chains = chains.spent_on(self.ensemble, self.task.opened) if self.has_ensemble else 0.0
         return self.task.seconds - self._spent - on_chains
 
     def mean(self) -> Mean:
         """Of sequential runs; none are made if their pilot shows that integration is narrower."""
         task, padded = self.task, self.padded
-        work = machine.whole_allowance("scaling update", _SWEEP_SHARE * task.seconds)
+        work = chains.sweeps_allowed(task.block, _SWEEP_SHARE * task.seconds)
         beliefs, done = task.opened.scale(GUIDING, _TOLERANCE, work)
         self._spent += smc_costs.setup_seconds(padded.logs.size)
-        self._spent += machine.seconds_of({"scaling update": done})
+        self._spent += chains.sweeps_seconds(task.block, done)
         guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows), smc_costs.PRICES)
         # On a tiny budget, the check for dropped modes must not starve the runs that it checks.
         least = (1 - _BURN_IN_SHARE) * self.seconds_left
@@ -203,7 +218,7 @@ class Estimation:
 
     def _rounds_left(self) -> float:
         seconds = max(self.seconds_left, _RESCUE_SHARE * self.task.seconds)
-        return max(seconds / chains.round_seconds(self.task.block, True), _FEWEST_ROUNDS)
+        return max(seconds / chains.round_seconds(self.task.opened, True), _FEWEST_ROUNDS)
 
     def integration_width(self) -> float:
         if not _can_integrate(self.task):
@@ -214,11 +229,11 @@ class Estimation:
         task, ensemble = self.task, self.ensemble
         ensemble.burn_in(ensemble.rounds + _BURN_IN_SHARE * self._rounds_left())
         enough = annealing.rounds_for(self.padded.n_cols, 2 * task.half_width)
-        seconds = max(self.seconds_left, 0.0) + _extra_seconds(task, self._rounds_left())
-        rounds = max(self._rounds_left(), seconds / chains.round_seconds(task.block, True))
+        seconds = self.seconds_left + _extra_seconds(task, self.seconds_left)
+        rounds = max(self._rounds_left(), seconds / chains.round_seconds(task.opened, True))
         rounds = max(min(rounds, enough), _FEWEST_ROUNDS)
         log_value, lower, upper = annealing.integrate(self.padded, ensemble, rounds)
-        self._spent += rounds * chains.round_seconds(task.block, True)
+        self._spent += rounds * chains.round_seconds(task.opened, True)
         if upper - lower > _WIDE_PER_ROW * self.padded.n_rows:
             proven = self._bounds(_LEAST_BOUNDS_SECONDS)
             lower, upper = np.clip([lower, upper], *proven).tolist()
@@ -240,5 +255,5 @@ class Estimation:
     def _bounds(self, least: float, marginals: Floats | None = None) -> Ends:
         seconds = max(_RESCUE_SHARE * self.task.seconds, self.seconds_left / 2, least)
         self._spent += seconds
-        work = machine.whole_allowance("scaling update", seconds)
+        work = chains.sweeps_allowed(self.task.block, seconds)
         return proven_bounds(self.padded, work, marginals, self.task.opened.runner)

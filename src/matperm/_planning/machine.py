@@ -46,6 +46,8 @@ SECONDS_PER = {
     "rook marginal gate": 1e-7,
     # A whole run of belief propagation, with the usual few dozen sweeps, for each slot.
     "propagated slot": 3e-7,
+    # One sweep of a slow run, with its share of the Newton steps.
+    "slowly swept slot": 2e-8,
     # The same for small blocks in the compiled loop, without and with their proven bounds.
     "quickly propagated slot": 4e-8,
     "quickly bounded slot": 1.5e-7,
@@ -54,7 +56,7 @@ SECONDS_PER = {
     "front multiplication": 8e-11,
     "bounds setup": 1e-3,
     # One entry in one sweep of scaling or of bounds, and one edge in one Newton step.
-    "scaling update": 2.5e-9,
+    "scaling update": 3e-9,
     "newton edge": 5e-8,
     # Sequential Monte Carlo: setting a block up, one state at one step, and judging some runs.
     "smc setup": 8e-4,
@@ -66,22 +68,28 @@ SECONDS_PER = {
     "smc batch": 1e-4,
     # The Markov chain: starting a walk, and one pick while its table is in the fastest cache.
     "chain walk": 1e-4,
-    "chain step": 6e-9,
+    "chain walk slot": 3e-9,
+    "chain step": 9e-9,
     "chain table slot": 2e-8,
     # One slot in one iteration of the tilt of marginals.
     "tilted slot": 1.5e-9,
     # What a step of thermodynamic integration adds to the chain's.
-    "annealing step": 3e-9,
-    # A best assignment, with the block's padded form.
+    "annealing step": 1.5e-9,
+    # The split, a best assignment, and the block's padded form.
     "assigned slot": 4e-8,
-    "assigned row": 2e-6,
+    "assigned row": 5e-7,
     "rejection pick": 5e-9,
 }
 PROPAGATION_BYTES_PER_SLOT, SMC_BYTES_PER_SLOT = 100, 120
 # The loop correction's marginals take this many times its value's time, and it this much memory.
 CORRECTED_MARGINALS_SLOWDOWN, CORRECTED_BYTES_PER_SLOT = 4, 400
+# The default corrects no block that would need more than the first figure for each entry, unless it
+# needs less than the second in all.
+MOST_BYTES_PER_ENTRY, HARMLESS_BYTES = 200, 5e8
 # A population of this many bytes takes twice as long for each state.
 CACHE_BYTES = 4e7
+# A chain on this many scattered columns finds half in the cache, and waits this long for another.
+_CACHED_COLUMNS, _MEMORY_SECONDS = 1.8e5, 1.2e-7
 # Proven bounds with belief propagation take this many times its own time and memory.
 BOUNDED_SLOWDOWN = 3
 
@@ -121,10 +129,27 @@ def whole_allowance(operation: str, seconds: float) -> int:
     return round(min(seconds, _LONGEST_SECONDS) / SECONDS_PER[operation])
 
 
-def chain_step_seconds(n_entries: float, n_cols: float) -> float:
-    """A pick slows as the table outgrows each cache, but those waits overlap up to a point."""
-    slowdown = min(1 + math.sqrt(n_entries / 1e5) + n_entries / 1.6e5, 7 + n_cols / 5e4)
-    return min(SECONDS_PER["chain step"] * slowdown, 1e-7)
+def slowdown(n_slots: float) -> float:
+    """Work that fills fresh arrays slows as they outgrow the cache, and then the memory in hand."""
+    return 1 + 4 * n_slots / (n_slots + 5e6)
+
+
+def sweep_slowdown(n_slots: float) -> float:
+    """Sweeps go over the same arrays again and again, and so slow less."""
+    return math.sqrt(slowdown(n_slots))
+
+
+def chain_step_seconds(n_entries: float, cols_in_use: float) -> float:
+    """Picks are fetched ahead, but a step must wait for its column if the cache lacks it."""
+    missed = cols_in_use**2 / (cols_in_use**2 + _CACHED_COLUMNS**2)
+    fetching = 1 + 3 * n_entries / (n_entries + 4e6)
+    return SECONDS_PER["chain step"] * fetching + _MEMORY_SECONDS * missed
+
+
+def corrected_bytes(n_slots: int, n_lines: int) -> float:
+    """Long lines are thinned, and their other entries need only belief propagation's memory."""
+    extra = CORRECTED_BYTES_PER_SLOT - PROPAGATION_BYTES_PER_SLOT
+    return PROPAGATION_BYTES_PER_SLOT * n_slots + extra * min(n_slots, 100 * n_lines)
 
 
 def quick_seconds_per_slot(side: int) -> float:

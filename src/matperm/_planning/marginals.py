@@ -20,13 +20,13 @@ from matperm._algorithms.mcmc.marginals import (
 from matperm._kernels.arrays import Floats
 from matperm._planning import machine
 from matperm._planning.budget import Task
-from matperm._planning.chains import ensemble_setup_seconds, round_seconds
-from matperm._planning.propagation import corrected_cost
+from matperm._planning.chains import ensemble_setup_seconds, round_seconds, walk_seconds
+from matperm._planning.propagation import corrected_cost, correction_seconds
 from matperm._problem.blocks import Block, slot_count
 
 # Marginals come on top of a task's seconds, so that they do not change its value. The chains get at
 # least the second share of that.
-_MARGINALS_SHARE, _LEAST_SHARE = 0.45, 0.25
+_MARGINALS_SHARE, _LEAST_SHARE = 0.45, 0.2
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 2**30
 _LEAST_ROUNDS = 2 * rounds_through(SHORTEST_WINDOW)
 _LINE_SUM_ERROR = 0.01
@@ -48,19 +48,37 @@ def marginals_seconds(task: Task) -> float:
 def can_correct(task: Task) -> bool:
     """Whether the task's marginals have time for the loop correction."""
     seconds = max(_CORRECTION_SHARE * marginals_seconds(task), _LEAST_CORRECTION_SECONDS)
-    return task.marginals and corrected_cost(task.block, True).seconds <= seconds
+    return (
+        task.marginals
+        and is_lean(task.block)
+        and corrected_cost(task.block, True).seconds <= seconds
+    )
 
 
-def guess_seconds(task: Task) -> float:
+def is_lean(block: Block) -> bool:
+    """Whether the loop correction needs little enough memory for the default."""
+    slots = slot_count(block)
+    most = max(machine.MOST_BYTES_PER_ENTRY * block.logs.size, machine.HARMLESS_BYTES)
+    return machine.corrected_bytes(slots, slots - block.logs.size) <= most
+
+
+def _guess_seconds(task: Task, sweeps: int = 0) -> float:
     """For the modified method's marginals, and for their correction if there is time."""
-    correcting = corrected_cost(task.block, True).seconds if can_correct(task) else 0.0
-    return machine.seconds_of({"propagated slot": slot_count(task.block)}) + correcting
+    slots = slot_count(task.block)
+    usual, slow = ({"propagated slot": slots}, {"slowly swept slot": sweeps * slots})
+    one_run = max(machine.seconds_of(usual), machine.seconds_of(slow))
+    # The correction has a run of its own.
+    return 2 * one_run + correction_seconds(task.block, True) if can_correct(task) else one_run
+
+
+def least_marginals_seconds(task: Task) -> float:
+    return _guess_seconds(task) + _LEAST_SHARE * marginals_seconds(task)
 
 
 def can_sample(task: Task) -> bool:
     """Whether the task's marginals have time to start the chains, and for their fewest rounds."""
     seconds = marginals_seconds(task) - ensemble_setup_seconds(task.block)
-    return task.marginals and seconds >= _LEAST_ROUNDS * round_seconds(task.block)
+    return task.marginals and seconds > 0 and seconds >= _LEAST_ROUNDS * round_seconds(task.opened)
 
 
 class Chains(Protocol):
@@ -97,7 +115,7 @@ def first_guess(work: Chains) -> Marginals:
 
 def refined(work: Chains, guess: Marginals) -> Marginals:
     """Without evidence that the chains have mixed, the guess stands."""
-    task, target, price = work.task, work.task.marginal_error, round_seconds(work.task.block)
+    task, target, price = work.task, work.task.marginal_error, round_seconds(work.task.opened)
     is_usable = _is_usable(task.block, guess.values)
     is_enough = guess.error.max() < (target or _FLAT * task.half_width)
     if is_usable and (is_enough or not (work.has_ensemble or can_sample(task))):
@@ -105,7 +123,8 @@ def refined(work: Chains, guess: Marginals) -> Marginals:
     ensemble, seconds = work.ensemble, marginals_seconds(task)
     longest = machine.seconds_of({"tilted slot": MOST_ITERATIONS * slot_count(task.block)})
     tilting = min(_TILT_SHARE * seconds, longest)
-    fixed, allowed = guess_seconds(task) + tilting, machine.whole_allowance("tilted slot", tilting)
+    allowed = machine.whole_allowance("tilted slot", tilting)
+    fixed = _guess_seconds(task, work.modified.sweeps) + tilting + WALKS * walk_seconds(task.block)
 
     def rounds_left() -> float:
         """What the value did not use is added only for a target, and what it overran is taken."""

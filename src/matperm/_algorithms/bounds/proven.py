@@ -28,6 +28,9 @@ _SINKHORN_TOLERANCE = 1e-4
 # The lower bound errs by the square of the disagreement, and the upper ones by its first power.
 _LOWER_TOLERANCE, _UPPER_TOLERANCE = 4e-7, 5e-8
 _HALF_TOLERANCE = 2e-6
+# Past this many columns, most sweeps would go to the gap's last fraction of a percent. So the
+# tolerances are looser there, by up to this factor, or its root for Sinkhorn's.
+_PRECISE_COLUMNS, _LOOSEST = 1000, 100.0
 _FEW_SWEEPS = 16
 # Lowering Soules' bound costs about this many sweeps, and narrows its gap by this factor at most.
 _LOWERING_SWEEPS, _LOWERING_GAIN = 40, 1.1
@@ -62,10 +65,11 @@ def bracket(
 ) -> tuple[float, float, int]:
     """Return the two bounds, and the work that their sweeps took. ``marginals`` may be empty."""
     beliefs, sweep = starting_beliefs(padded), sweep_work(padded)
+    looser = min(max(padded.n_cols / _PRECISE_COLUMNS, 1.0) ** 2, _LOOSEST)
     # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
     soules = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs.scaling, threads)
     left = work - iterate_scaling(
-        padded, beliefs, SINKHORN, (_SINKHORN_TOLERANCE, work // 3), threads
+        padded, beliefs, SINKHORN, (math.sqrt(looser) * _SINKHORN_TOLERANCE, work // 3), threads
     )
     balanced = Scaling(beliefs.scaling.rows.copy(), beliefs.scaling.cols.copy())
     soules = min(soules, soules_bound(padded, balanced, threads))
@@ -73,7 +77,9 @@ def bracket(
     # Beliefs that have had only a few sweeps take many repairs, and lose to given marginals.
     lower, is_unconverged = 0.0, True
     if not marginals.size or left > _FEW_SWEEPS * sweep:
-        spent = iterate_scaling(padded, beliefs, BETHE, (_LOWER_TOLERANCE, left * 2 // 3), threads)
+        spent = iterate_scaling(
+            padded, beliefs, BETHE, (looser * _LOWER_TOLERANCE, left * 2 // 3), threads
+        )
         lower, is_unconverged = lower_bound(padded, beliefs.of_rows, threads), spent > left / 2
         left -= spent
     if marginals.size and is_unconverged:
@@ -89,7 +95,9 @@ def bracket(
         )
     # The half-Bethe optimum is at least its objective at these beliefs, which often rules it out.
     if lower - sum_parts(complement_terms, padded, beliefs.of_rows, threads) / 2 < upper:
-        left -= iterate_scaling(padded, beliefs, HALF_BETHE, (_HALF_TOLERANCE, left), threads)
+        left -= iterate_scaling(
+            padded, beliefs, HALF_BETHE, (looser * _HALF_TOLERANCE, left), threads
+        )
         upper = min(upper, fractional_bound(padded, beliefs, 0.5, threads))
     if left > _LOWERING_SWEEPS * sweep and soules - lower < _LOWERING_GAIN * (upper - lower):
         upper = min(upper, lowered_soules_bound(padded, balanced, threads))

@@ -70,6 +70,7 @@ class Ensemble:
         extremes: By entry, the fewest and the most of its rounds in which a copy held it.
         lengths: The mean length of a worm of each class in it.
         rounds: The work done so far by all copies together.
+        walks: How many walks that was.
     """
 
     def __init__(
@@ -78,7 +79,7 @@ class Ensemble:
         block, padded, self.rng, self.runner = opened.block, opened.padded, rng, runner
         self.chain, self.scaling, self.scaling_work = _scaled_chain(opened, scaling_work)
         self.states, self.rounds, self.is_mixed = [padded.best] * (COPIES // 2), 0.0, False
-        self.spacing, self.separation = SHORTEST_WINDOW, math.inf
+        self.spacing, self.separation, self.walks = SHORTEST_WINDOW, math.inf, 0
         self._n_cols, self._scores = padded.n_cols, NO_SCORES
         # Lengths have a heavy tail, so each mean length counts one more worm of this length.
         self.lengths = self._prior = np.minimum(self._limits(_FIRST_WINDOW), 2.0 * padded.n_cols)
@@ -143,7 +144,7 @@ class Ensemble:
         states, tallies = zip(*walks, strict=True)
         worms, taken = np.sum([tally.counts for tally in tallies], axis=0)
         self.states, self.lengths = list(states), (taken + self._prior) / (worms + 1)
-        self.rounds += taken.sum() / steps
+        self.rounds, self.walks = self.rounds + taken.sum() / steps, self.walks + len(tallies)
         return tallies
 
 
@@ -164,8 +165,12 @@ def rounds_through(window: int) -> int:
 
 
 def _extremes(tallies: Sequence[Tally]) -> tuple[Indices, Indices]:
-    visits = [tally.visits for tally in tallies]
-    return functools.reduce(np.minimum, visits), functools.reduce(np.maximum, visits)
+    """The first tally is used up."""
+    least, most = tallies[0].visits, tallies[0].visits.copy()
+    for tally in tallies[1:]:
+        np.minimum(least, tally.visits, out=least)
+        np.maximum(most, tally.visits, out=most)
+    return least, most
 
 
 def _separation(traces: Floats) -> float:

@@ -12,7 +12,23 @@ from matperm._kernels.interrupts import stop_if_abandoned
 _CACHED_COLUMNS = 2048
 # Rows that have more than this share of the columns in their span gain nothing.
 _DENSE = 1 / 8
+_SAMPLED_ROWS = 1000
 _UNSEEN = -1
+
+
+def _count_real(padded: Padded) -> int:
+    """The columns that are not spare."""
+    return padded.n_cols - int(np.count_nonzero(padded.slots[padded.pool_start :] == NO_SLOT))
+
+
+def mean_span(padded: Padded) -> float:
+    """From a row's first column to its last, in a sample of the rows."""
+    rows = np.arange(0, padded.n_rows, 1 + padded.n_rows // _SAMPLED_ROWS)
+    lasts = padded.row_start[rows + 1] - 1
+    # A row's spare column is its last, and says nothing of where its others lie.
+    firsts = padded.row_start[rows]
+    lasts -= (padded.cols[lasts] >= _count_real(padded)) & (lasts > firsts)
+    return float(np.mean(padded.cols[lasts] - padded.cols[firsts]))
 
 
 def renumbered(padded: Padded) -> Padded:
@@ -22,18 +38,16 @@ def renumbered(padded: Padded) -> Padded:
     """
     if padded.n_cols < _CACHED_COLUMNS:
         return padded
-    n_real = padded.n_cols - np.count_nonzero(padded.slots[padded.pool_start :] == NO_SLOT)
-    # A row's spare column is its last, and says nothing of where its others lie.
-    lasts = padded.row_start[1:-1] - 1
-    lasts -= padded.cols[lasts] >= n_real
-    span = np.mean(padded.cols[lasts] - padded.cols[padded.row_start[:-2]])
+    span = mean_span(padded)
     if span < _CACHED_COLUMNS or _DENSE * span < padded.pool_start / padded.n_rows:
         return padded
     by_col = group_by(padded.cols, padded.n_cols)
     stop_if_abandoned()
     arrays = "row_start", "rows", "cols", "logs", "slots", "best"
     new = padded._replace(**{name: np.empty_like(getattr(padded, name)) for name in arrays})
-    _search(padded, by_col, int(n_real), new, np.full((4, padded.n_cols + 1), _UNSEEN, np.int32))
+    _search(
+        padded, by_col, _count_real(padded), new, np.full((4, padded.n_cols + 1), _UNSEEN, np.int32)
+    )
     return new
 
 
