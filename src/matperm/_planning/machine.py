@@ -72,7 +72,7 @@ SECONDS_PER = {
     "chain step": 9e-9,
     "chain table slot": 2e-8,
     # One slot in one iteration of the tilt of marginals.
-    "tilted slot": 1.5e-9,
+    "tilted slot": 2e-9,
     # What a step of thermodynamic integration adds to the chain's.
     "annealing step": 1.5e-9,
     # The split, a best assignment, and the block's padded form.

@@ -121,9 +121,10 @@ def refined(work: Chains, guess: Marginals) -> Marginals:
     if is_usable and (is_enough or not (work.has_ensemble or can_sample(task))):
         return guess
     ensemble, seconds = work.ensemble, marginals_seconds(task)
-    longest = machine.seconds_of({"tilted slot": MOST_ITERATIONS * slot_count(task.block)})
+    slowdown = machine.slowdown(slots := slot_count(task.block))
+    longest = machine.seconds_of({"tilted slot": MOST_ITERATIONS * slots}) * slowdown
     tilting = min(_TILT_SHARE * seconds, longest)
-    allowed = machine.whole_allowance("tilted slot", tilting)
+    allowed = machine.whole_allowance("tilted slot", tilting / slowdown)
     fixed = _guess_seconds(task, work.modified.sweeps) + tilting + WALKS * walk_seconds(task.block)
 
     def rounds_left() -> float:

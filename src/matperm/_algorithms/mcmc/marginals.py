@@ -6,6 +6,7 @@ a geometric one they are far off. Several chains show which case this is.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -186,7 +187,6 @@ def tilted(block: Block, marginals: Floats, logs: Floats, rise: float, work: int
 def _centre(block: Block, marginals: Floats, logs: Floats, iterations: int) -> bool:
     """Take out the row and column terms that make each line's mean log 0, if they are found."""
     from scipy import sparse
-    from scipy.sparse.linalg import LinearOperator, cg
 
     shape = block.row_unmatched.size, block.col_unmatched.size
     cuts = block.logs.size, block.logs.size + shape[0]
@@ -208,15 +208,8 @@ def _centre(block: Block, marginals: Floats, logs: Floats, iterations: int) -> b
     # Lines that are sure of their partner have next to nothing on the diagonal.
     diagonal = (col_sums - turned.power(2) @ (1 / row_sums)).clip(_LEAST_DIAGONAL)
     wanted = col_means - turned @ (row_means / row_sums)
-    cols, _ = cg(
-        LinearOperator((shape[1], shape[1]), laplacian, dtype=np.float64),
-        wanted,
-        rtol=0,
-        atol=_LINE_SUM_ERROR,
-        maxiter=iterations,
-        M=sparse.diags_array(1 / diagonal),
-    )
-    if not np.abs(laplacian(cols) - wanted).max() < _MOST_RESIDUAL:
+    cols, residual = _conjugate_gradients(laplacian, diagonal, wanted, iterations)
+    if not np.abs(residual).max() < _MOST_RESIDUAL:
         return False
     rows = (row_means - pairs @ cols) / row_sums
     of_entries, of_rows, of_cols = np.split(logs, cuts)
@@ -225,3 +218,23 @@ def _centre(block: Block, marginals: Floats, logs: Floats, iterations: int) -> b
     of_rows -= rows
     of_cols -= cols
     return True
+
+
+def _conjugate_gradients(
+    times: Callable[[Floats], Floats], diagonal: Floats, wanted: Floats, iterations: int
+) -> tuple[Floats, Floats]:
+    """The solution and its residual. SciPy's sums in BLAS, whose threads ignore ``workers``."""
+    solution, residual = np.zeros_like(wanted), wanted.copy()
+    direction, before = np.zeros_like(wanted), 1.0
+    for _ in range(iterations):
+        if not np.square(residual).sum() > _LINE_SUM_ERROR**2:
+            break
+        eased = residual / diagonal
+        now = float((residual * eased).sum())
+        direction, before = eased + now / before * direction, now
+        image = times(direction)
+        if not (curvature := float((direction * image).sum())) > 0:
+            break
+        solution += now / curvature * direction
+        residual -= now / curvature * image
+    return solution, residual
