@@ -40,7 +40,7 @@ _SWEEP_SHARE, _NEWTON_SHARE = 0.15, 0.3
 # Bounds, or an integration after runs that failed, get this share on top of a task's seconds.
 _RESCUE_SHARE = 0.3
 # This is enough for the bounds to converge on most blocks. An approximation gets the second figure.
-_LEAST_BOUNDS_SECONDS, _LEAST_APPROXIMATION_SECONDS = 0.1, 0.005
+_LEAST_BOUNDS_SECONDS, _LEAST_APPROXIMATION_SECONDS = 0.1, 0.008
 # Proven bounds lie whole nats apart, and would not cut a narrower interval than this. On large
 # blocks they lie more than the second figure apart for each row.
 _WIDE, _WIDE_PER_ROW = 0.5, 0.1
