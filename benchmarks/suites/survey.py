@@ -29,13 +29,13 @@ LETTERS = {"exact": " x", "estimate": " e", "approximation": " a"}
 
 
 def cell(call: Callable[[], Any], shows_kind: bool = False) -> str:
-    """A long call is timed only once, which keeps the survey to minutes."""
+    """A short first call may be loading code. A long one is not repeated, to save time."""
     start = time.perf_counter()
     try:
         result = call()
     except matperm.BudgetError:
         return "–"
-    if (seconds := time.perf_counter() - start) < 0.3:
+    if (seconds := time.perf_counter() - start) < 1:
         seconds = best_time(call, 0.02)
     return duration(seconds) + (LETTERS[result.kind] if shows_kind else "")
 

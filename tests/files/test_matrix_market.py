@@ -127,13 +127,13 @@ def test_plain_lines_are_those_that_the_pattern_matches(line, before):
     assert count_plain_lines(text.encode(), 4, 2, 1) == (before + 2 if is_plain else None)
 
 
-@pytest.mark.parametrize("at", [0, 40_000, 79_999])
+@pytest.mark.parametrize("at", [0, 99_999])
 def test_a_long_file_is_checked_throughout(read, at):
-    lines = [f"{k + 1} 1 0.5\n" for k in range(80_000)]
-    assert read(f"{GENERAL}80000 1 80000\n" + "".join(lines)).matrix.sum() == 40_000
+    lines = [f"{k + 1} 1 0.5\n" for k in range(100_000)]
+    assert read(f"{GENERAL}100000 1 100000\n" + "".join(lines)).matrix.sum() == 50_000
     lines[at] = lines[at].replace("0.5", "0.5.5")
     with pytest.raises(WeightsError, match=f"line {at + 3}, column 3"):
-        read(f"{GENERAL}80000 1 80000\n" + "".join(lines))
+        read(f"{GENERAL}100000 1 100000\n" + "".join(lines))
 
 
 def test_a_fraction_among_integers_is_not_cut_off(entries):

@@ -88,11 +88,12 @@ def mirrored(contents: Contents, mirror: Mirror, options: Options, remedy: str) 
 
 def repeated_pairs(rows: NDArray[Any], cols: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Where a pair of indices comes again, and where it came first."""
-    keys = np.left_shift(rows, 32, dtype=np.int64)
-    keys |= cols
-    ordered = np.sort(keys)
+    ordered = np.left_shift(rows, 32, dtype=np.int64)
+    ordered |= cols
+    ordered.sort()
     if (ordered[1:] != ordered[:-1]).all():  # This is ten times as quick as the search below.
-        return keys[:0], keys[:0]
+        return ordered[:0], ordered[:0]
+    keys = rows.astype(np.int64) << 32 | cols
     distinct, which = np.unique(keys, return_inverse=True)
     first_of_key, places = np.full(distinct.size, keys.size), np.arange(keys.size)
     np.minimum.at(first_of_key, which, places)

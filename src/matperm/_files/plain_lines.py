@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Bits: TypeAlias = NDArray[np.uint64]
 
 # A piece of this size stays in the processor's cache.
-_PIECE_BYTES = 2**19
+_PIECE_BYTES = 2**20
 
 
 def count_plain_lines(data: bytes, start: int, indices: int, numbers: int) -> int | None:
