@@ -17,9 +17,11 @@ from matperm._algorithms.exact.modular import multiply, reduce
 from matperm._algorithms.exact.signed.walk import (
     COMPLEX,
     HIGH_AT_ONCE,
+    HIGH_STEP,
     MODULAR,
     REAL,
     TILE,
+    VECTORS,
     Field,
     Walk,
 )
@@ -85,7 +87,9 @@ def _scaled(x: Lanes, factor: Lanes, field: Field) -> Lanes:
 @hot
 def _times(z: Number, w: Number, field: Field) -> Number:
     if field.kind == COMPLEX:
-        return z[0] * w[0] - z[1] * w[1], z[0] * w[1] + z[1] * w[0]
+        # In this order, each part of the product can take the register of z's.
+        first, second = z[1] * w[1], z[0] * w[1]
+        return z[0] * w[0] - first, z[1] * w[0] + second
     return _scaled(z[0], w[0], field), z[1]
 
 
@@ -161,7 +165,7 @@ def _list_high(walk: Walk, room: Room, first: int, count: int, has_weights: bool
     for row in range(n_low, digits.size):
         first, digits[row] = divmod(first, walk.radices[row]) if first else (0, 0)
         _add_row(room, row, walk.row_repeats[row] - 2 * digits[row], 0, 0)
-    room.weights[count] = 0.0  # Patterns are summed in pairs, so an odd count takes one more.
+    room.weights[count] = 0.0  # Where patterns go in pairs, an odd count takes one more.
     for pattern in range(count):
         if not has_weights:
             weight = broadcast(1.0)
@@ -182,16 +186,18 @@ def _list_low(walk: Walk, room: Room, tile: int) -> None:
     """Floats go in pairs. A row of odd length has a zero after it."""
     n_low, entries = walk.low.shape[1] - 1, room.entries
     for first in range(0, room.width, 2):
-        a = b = c = d = e = f = g = h = broadcast(0.0)
-        for row in range(n_low):
-            at, coarse = (tile * (n_low + 1) + row) * TILE, 2 * row * room.stride + first
-            p, q, fine = load(walk.low, at), load(walk.low, at + WIDTH), coarse + room.stride
-            w, x = entries[np.uint64(coarse)], entries[np.uint64(fine)]
-            y, z = entries[np.uint64(coarse + 1)], entries[np.uint64(fine + 1)]
-            a, b, c, d = a + p * w, b + q * w, c + p * x, d + q * x
-            e, f, g, h = e + p * y, f + q * y, g + p * z, h + q * z
-        for k in range(8):
-            store((a, b, c, d, e, f, g, h)[k], room.low, 2 * first * TILE + k * WIDTH)
+        for lane in range(0, TILE, 2 * WIDTH):
+            a = b = c = d = e = f = g = h = broadcast(0.0)
+            for row in range(n_low):
+                at, coarse = (tile * (n_low + 1) + row) * TILE + lane, 2 * row * room.stride + first
+                p, q, fine = load(walk.low, at), load(walk.low, at + WIDTH), coarse + room.stride
+                w, x = entries[np.uint64(coarse)], entries[np.uint64(fine)]
+                y, z = entries[np.uint64(coarse + 1)], entries[np.uint64(fine + 1)]
+                a, b, c, d = a + p * w, b + q * w, c + p * x, d + q * x
+                e, f, g, h = e + p * y, f + q * y, g + p * z, h + q * z
+            for k in range(8):
+                at = (2 * first + k // 2) * TILE + lane + k % 2 * WIDTH
+                store((a, b, c, d, e, f, g, h)[k], room.low, at)
 
 
 @hot
@@ -217,10 +223,14 @@ def _column(room: Room, line: int, at: int, k: int, field: Field) -> Number:
 
 @hot
 def _columns(room: Room, pattern: int, at: int, field: Field) -> Quad:
-    """A column's signed sums in a tile, for a high pattern and the next. They share their loads."""
-    line, after = 2 * room.stride * pattern, 2 * room.stride * (pattern + 1)
+    """A column's signed sums in a tile, for HIGH_STEP high patterns, which share their loads."""
+    line, later = 2 * room.stride * pattern, 2 * room.stride * (pattern + HIGH_STEP - 1)
     a, b = _column(room, line, at, 0, field), _column(room, line, at, 1, field)
-    return a, b, _column(room, after, at, 0, field), _column(room, after, at, 1, field)
+    c, d = (
+        _column(room, later, at, VECTORS - 2, field),
+        _column(room, later, at, VECTORS - 1, field),
+    )
+    return a, b, c, d
 
 
 @hot
@@ -231,7 +241,7 @@ def _each_times(p: Quad, q: Quad, field: Field) -> Quad:
 
 @hot
 def _products(walk: Walk, room: Room, pattern: int, field: Field) -> Quad:
-    """A tile's terms for two high patterns, without their weights."""
+    """A tile's terms for HIGH_STEP high patterns, without their weights."""
     products, index = _columns(room, pattern, walk.factors[0], field), 1
     for bit in range(walk.stops.size):
         if bit:
@@ -246,10 +256,10 @@ def _products(walk: Walk, room: Room, pattern: int, field: Field) -> Quad:
 def _add(
     running: Running, products: Quad, part: int, weights: tuple[Lanes, ...], field: Field
 ) -> Running:
-    """The weights are those of the tile's two vectors, and then of the two high patterns."""
-    p, q, first, second = weights
+    """The weights are the low rows' for each vector, and then the high rows' for each half."""
+    p, q, r, s, first, second = weights
     a, b = _scaled(products[0][part], p, field), _scaled(products[1][part], q, field)
-    c, d = _scaled(products[2][part], p, field), _scaled(products[3][part], q, field)
+    c, d = _scaled(products[2][part], r, field), _scaled(products[3][part], s, field)
     term = _scaled(a + b, first, field) + _scaled(c + d, second, field)
     if field.kind == MODULAR:
         value = reduce(running.value + term, field.prime, field.inverse)
@@ -265,10 +275,11 @@ def _add_tile(
 ) -> tuple[Running, Running]:
     (tile, count), (real, imaginary) = span, sums
     at = ((tile + 1) * walk.low.shape[1] - 1) * TILE
-    for pattern in range(0, count, 2):
+    for pattern in range(0, count, HIGH_STEP):
         products, high = _products(walk, room, pattern, field), room.weights[pattern:]
         p, q = load(walk.low, at), load(walk.low, at + WIDTH)
-        weights = p, q, broadcast(high[0]), broadcast(high[1])
+        r, s = load(walk.low, at + TILE - 2 * WIDTH), load(walk.low, at + TILE - WIDTH)
+        weights = p, q, r, s, broadcast(high[0]), broadcast(high[HIGH_STEP - 1])
         real = _add(real, products, 0, weights, field)
         if field.kind == COMPLEX:
             imaginary = _add(imaginary, products, 1, weights, field)

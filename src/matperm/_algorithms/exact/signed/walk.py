@@ -22,7 +22,10 @@ from matperm._kernels.lanes import WIDTH
 Repeats = tuple[int, ...]
 
 REAL, COMPLEX, MODULAR = range(3)
-TILE = 2 * WIDTH
+TILE = 16
+# The kernel keeps four vectors of terms: a tile's, for as many high patterns as fit.
+VECTORS = TILE // WIDTH
+HIGH_STEP = 4 // VECTORS
 # With no more lines, repeats included, signed sums of residues are exact.
 MOST_LINES = 256
 # A tile is laid out once for this many high patterns, whose sums then fit the second cache.
@@ -68,9 +71,14 @@ def layout(rows: Repeats, cols: Repeats) -> tuple[float, int]:
     factors = sum(times.bit_count() for times in cols) + max(cols).bit_length()
 
     def work(n_low: int) -> float:
-        vectors, n_high = 2 * math.ceil(counts[n_low - 1] / TILE), counts[-1] // counts[n_low - 1]
+        vectors, n_high = (
+            VECTORS * math.ceil(counts[n_low - 1] / TILE),
+            counts[-1] // counts[n_low - 1],
+        )
         tables = _LOW_ROW * vectors * n_low * -(-n_high // HIGH_AT_ONCE) + _HIGH_PATTERN * n_high
-        return vectors * (n_high + n_high % 2) * factors + len(cols) * (tables + _ENTRY * len(rows))
+        return vectors * (n_high + n_high % HIGH_STEP) * factors + len(cols) * (
+            tables + _ENTRY * len(rows)
+        )
 
     return min((work(k), k) for k, count in enumerate(counts, 1) if count <= _MOST_LOW)
 
