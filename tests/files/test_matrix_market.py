@@ -140,6 +140,10 @@ def test_a_fraction_among_integers_is_not_cut_off(entries):
     assert entries(GENERAL.replace("real", "integer") + "1 1 1\n1 1 2.5\n") == [[2.5]]
 
 
+def test_the_banner_counts_for_more_than_the_suffix(entries):
+    assert entries(GENERAL + "2 2 1\n1 2 5\n", "a.edges") == [[0, 5], [0, 0]]
+
+
 def test_no_entries(entries):
     assert entries(SYMMETRIC + "2 2 0\n") == [[0, 0], [0, 0]]
 

@@ -197,8 +197,6 @@ def _read_at_most(stream: IO[bytes], limit: int, complaint: str, expected: int =
 def _parse(data: bytes, suffix: str, options: Options, is_signed: bool) -> Contents:
     """Binary files and Matrix Market say what they are, whatever their names."""
     form = options.format or ("edges" if options.bipartite else _SUFFIXES.get(suffix))
-    if _SUFFIXES.get(suffix) == form == "edges":
-        options = dataclasses.replace(options, format=form)
     read_dense = read_complex_table if is_signed else read_table
     read_grid = read_edges if form == "edges" else read_dense
     if not data:
@@ -224,6 +222,8 @@ def _parse(data: bytes, suffix: str, options: Options, is_signed: bool) -> Conte
             raise WeightsError(
                 f"matperm does not read its format, which is {name}; convert it to Matrix Market"
             )
+    if _SUFFIXES.get(suffix) == form == "edges":
+        options = dataclasses.replace(options, format=form)
     is_json = form == "json" or _JSON_START.match(text)
     grid, labels = json_grid(text, options) if is_json else (literal_grid(text, options), {})
     if grid is None:
