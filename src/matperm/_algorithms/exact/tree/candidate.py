@@ -1,6 +1,7 @@
 """A block by a tree of joins: searching for one, trying it, and running it to the end."""
 
 import copy
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,12 +48,12 @@ from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH
 from matperm._problem.blocks import Block, slot_logs
-from matperm._runtime.work import Runner
+from matperm._runtime.work import SERIAL, Runner
 
 _STEP = "tree step"
 # Marginals keep the gates and pass back, and draws sort them too. These ratios were timed.
 _MARGINALS_SLOWDOWN, _DRAWS_SLOWDOWN = 2.0, 3.5
-_RESIDUES_AT_ONCE, _MOST_PRIMES = 1 << 26, 256
+_RESIDUES_AT_ONCE, _MOST_PRIMES = 1 << 23, 256
 # This share of a probe goes to trying the tree, and the rest to finding it.
 _TRIAL_SHARE = 0.2
 _WIDEST_GENERIC = 40
@@ -173,25 +174,34 @@ class TreeCandidate(Candidate):
         return self.draw_in_chunks(draw, width, runner)
 
     def count(self, runner: Runner, allowance: Allowance) -> int:
-        """Each batch of primes takes one run."""
-        run, size, limit = self.trial, self.trial.leaves.primes.shape[1], allowance(_STEP)
-        primes, residues = (
-            modular.primes(self.n_primes, size),
-            list[int](),
-        )
-        for first in range(0, len(primes), size):
-            batch = primes[first : first + size]
+        """Each batch of primes takes one run, and all runs do the same work."""
+        trial, size = self.trial, self.trial.leaves.primes.shape[1]
+        primes, limit = modular.primes(self.n_primes, size), allowance(_STEP) / self._batches
+
+        def run_batch(first: int) -> list[int]:
+            batch, run = primes[first : first + size], trial
             if first:
-                run = run.again(residue_leaves(run.graph, self.opened.integers, batch))
-            residues += residues_of(run.graph, run.finish(runner, limit), batch)
-            limit -= run.spent
-        return int(modular.reconstruct(residues, primes))
+                run = trial.again(residue_leaves(trial.graph, self.opened.integers, batch))
+            total = run.finish(runner if self._batches == 1 else SERIAL, limit)
+            return residues_of(run.graph, total, batch)
+
+        threads = Runner(self.sharers(runner.threads, runner.threads), runner.progress)
+        found = threads.map(run_batch, range(0, len(primes), size), "exact")
+        return int(modular.reconstruct(list(itertools.chain.from_iterable(found)), primes))
+
+    @property
+    def _batches(self) -> int:
+        return math.ceil(self.n_primes / self.trial.leaves.primes.shape[1]) if self.n_primes else 1
+
+    def sharers(self, threads: int, slots: int) -> int:
+        """Each has tables of its own, which may double."""
+        return max(
+            1, min(threads, self._batches, int(machine.usable_bytes() / (4 * self.bytes + 1)))
+        )
 
 
 class TreeRun:
     """A run that can pause, forecast the rest, and go on. With ``keep``, every table stays."""
-
-    _total: Floats  # Once it is done
 
     def __init__(self, tree: Tree, instructions: Instructions, leaves: Leaves, keep: bool) -> None:
         self.graph, self.instructions = tree.graph, instructions
@@ -206,9 +216,9 @@ class TreeRun:
         self.tables = self._new_tables(min(self._states, 2.0**18), min(self._gates, 2.0**20))
 
     def again(self, leaves: Leaves) -> "TreeRun":
-        """A new run of the same tree with other values, which overwrites these tables."""
+        """A new run of the same tree, with other values."""
         other = copy.copy(self)
-        other.leaves, other.tables = leaves, self.tables._replace(cursor=np.zeros(1, CURSOR))
+        other.leaves, other.tables = leaves, self._new_tables(len(self.tables.keys), 0)
         return other
 
     def _new_tables(self, least_states: float, least_gates: float) -> Tables:
@@ -261,6 +271,10 @@ class TreeRun:
         return bool(self.tables.cursor[0]["instruction"] == self.instructions.nodes.size)
 
     @property
+    def _total(self) -> Floats:
+        return np.asarray(self.tables.values[self.tables.cursor[0]["top"] - 1])
+
+    @property
     def log_value(self) -> float:
         """The block's log permanent, from a finished run in wide floats."""
         mantissa, exponent = self._total
@@ -283,9 +297,7 @@ class TreeRun:
             until = min(steps, self.spent + search.WORK_PER_CALL)
             words = (0,) * self.instructions.masks.shape[1]
             status = advance(program, self.tables, until, words)
-            if status == DONE:
-                self._total = self.tables.values[self.tables.cursor[0]["top"] - 1].copy()
-            elif status != PAUSED:
+            if status not in (DONE, PAUSED):
                 self._grow(status)
 
     def _slices(self, limit: float) -> Iterator[float]:
