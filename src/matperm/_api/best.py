@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # A larger k may be far more than there are, so the tables start at this size and grow fourfold.
 _FIRST_CHOICES = 1 << 22
+# Most entries are only scanned, which is this much quicker than a step of a search.
+_SLOTS_PER_STEP = 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -86,7 +88,7 @@ def best(weights: WeightsLike, k: int = 1) -> Best:
     with named_errors(weights):
         blocks = split(problem)
     check_feasible(weights, blocks)
-    ranking, count = _rank(blocks, int(k))
+    ranking, count = _rank(blocks, int(k), problem.n_rows + problem.n_cols)
     placed = placed_columns(problem, blocks, ranking.local[:count])
     logs = ranking.log_weights[:, :count].copy()
     if has_gaps := len(logs) > 1 and bool(logs[:, -1].min() == -np.inf):
@@ -95,12 +97,12 @@ def best(weights: WeightsLike, k: int = 1) -> Best:
     return Best(columns, logs.reshape(columns.shape[:-1]), layout_of(weights))
 
 
-def _rank(blocks: Blocks, k: int) -> tuple[Ranking, int]:
+def _rank(blocks: Blocks, k: int, n_lines: int) -> tuple[Ranking, int]:
     n_rows = blocks.row_start.size + 1
     size = min(k, max(2, _FIRST_CHOICES // n_rows))
     while True:
-        ranking = new_ranking(blocks, size)
-        is_long = blocks.logs.size + size * n_rows >= FEWEST_SLOTS_FOR_LONG_STEPS
+        ranking = new_ranking(blocks, size, n_lines)
+        is_long = blocks.logs.size // _SLOTS_PER_STEP + size * n_rows >= FEWEST_SLOTS_FOR_LONG_STEPS
         watching_flag(is_long, find_first, blocks, ranking)
         count = watching_flag(is_long, find_others, blocks, ranking) if size > 1 else 1
         if count < size or size == k:

@@ -43,13 +43,16 @@ def find_blocks(problem: Problem, keep_diagonal: bool = False, runner: Runner = 
     members, stored = problem.values.shape
     slots = members * (stored + problem.n_rows + problem.n_cols)
     most_blocks = members * max(1, min(problem.n_rows, problem.n_cols))
+    # One allocation reaches the size for huge pages sooner, and so takes fewer page faults.
+    logs = np.empty(2 * slots)
+    indices = logs[slots:].view(np.int32)
     blocks = Blocks(
         np.empty(most_blocks, SPAN),
         np.empty(members, MEMBER),
         np.empty(members * problem.n_rows + most_blocks, np.int32),
-        np.empty(slots, np.int32),
-        np.empty(slots, np.float64),
-        np.empty(slots, np.int32),
+        indices[:slots],
+        logs[:slots],
+        indices[slots:],
     )
     is_long = slots >= (FEWEST_SLOTS_FOR_LONG_STEPS if problem.cols.size else _LONG_DENSE_SPLIT)
     count = n_read = 0

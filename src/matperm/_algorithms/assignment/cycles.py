@@ -16,7 +16,7 @@ from matperm._algorithms.assignment.best import Assignment
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, jitable
 from matperm._kernels.containers import Heap, filled, new_heap, pop, push
-from matperm._problem.blocks import FREE, Block
+from matperm._problem.blocks import FREE, Block, entries_of
 
 HUB = 0
 # A cost below this share of its duals is rounding. Ties must cost exactly 0 to end a search.
@@ -91,8 +91,10 @@ def _reduced(row_dual: float, col_dual: float, log: float) -> float:
 
 
 @hot
-def start_at_best(graph: Residual, block: Block, best: Assignment, row_at: Indices) -> None:
-    """Put the rows at these places, with the columns of the best assignment."""
+def start_at_best(
+    graph: Residual, block: Block, best: Assignment, row_at: Indices, costliest: float
+) -> None:
+    """Put the rows at these places, with the best assignment's columns, and no costlier choices."""
     no_col, (row_duals, col_duals) = block.col_unmatched.size, best.scaling
     for col in range(no_col):
         graph.free_cost[col] = _reduced(0.0, col_duals[col], block.col_unmatched[col])
@@ -102,11 +104,12 @@ def start_at_best(graph: Residual, block: Block, best: Assignment, row_at: Indic
         row = row_at[place]
         graph.first[place], dual = count, row_duals[row]
         chosen = no_col if best.col_of_row[row] == FREE else best.col_of_row[row]
-        for entry in range(block.row_start[row], block.row_start[row + 1]):
-            col = graph.choices[count] = block.cols[entry]
-            cost = _reduced(dual, col_duals[col], block.logs[entry])
-            graph.costs[count] = 0.0 if col == chosen else cost
-            count += 1
+        for entry in entries_of(block.row_start, row):
+            col = block.cols[entry]
+            cost = _reduced(dual, col_duals[np.uint32(col)], block.logs[entry])
+            cost = 0.0 if col == chosen else cost
+            graph.choices[np.uint32(count)], graph.costs[np.uint32(count)] = col, cost
+            count += cost <= costliest
         cost = 0.0 if chosen == no_col else _reduced(dual, 0.0, block.row_unmatched[row])
         graph.choices[count], graph.costs[count] = no_col, cost
         count += cost < np.inf

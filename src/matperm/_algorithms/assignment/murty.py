@@ -135,7 +135,7 @@ def _rank_below(
         other = 1 + np.int64(random_bits(0, place) >> np.uint64(1)) % place if place else HUB
         ranked.row_at[place] = place - 1
         ranked.row_at[place], ranked.row_at[other] = ranked.row_at[other], place - 1
-    start_at_best(graph, block, best, ranked.row_at)
+    start_at_best(graph, block, best, ranked.row_at, _just_above(cutoff))
     shortest = np.empty(places, np.float64)
     _find_short_cycles(murty, shortest, abandoned)
     if queue.lengths[0] == 0:

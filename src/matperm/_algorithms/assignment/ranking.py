@@ -20,7 +20,7 @@ BYTES_PER_CHOICE = 40
 class Ranking(NamedTuple):
     log_weights: Floats  # [member, rank]; -inf past a member's last assignment
     local: Indices  # [rank, row of the blocks]: a column of the block, or FREE
-    duals: Floats  # In the slots of the blocks' lines
+    duals: Floats  # Each block's rows and then its columns, end to end
 
 
 class _Merges(NamedTuple):
@@ -33,18 +33,24 @@ class _Merges(NamedTuple):
     earlier: Indices  # [block, rank]: the rank in the list for the blocks before it
 
 
-def new_ranking(blocks: Blocks, size: int) -> Ranking:
+def new_ranking(blocks: Blocks, size: int, n_lines: int) -> Ranking:
     return Ranking(
         np.empty((blocks.members.size, size)),
         np.empty((size, blocks.row_start.size), np.int32),
-        np.empty(blocks.logs.size),
+        np.empty(blocks.members.size * n_lines),
     )
 
 
+@hot
+def _line_count(blocks: Blocks, index: int) -> int:
+    return int(blocks.spans[index]["n_rows"] + blocks.spans[index]["n_cols"])
+
+
 @jitable
-def _best_of(blocks: Blocks, ranking: Ranking, index: int) -> Assignment:
-    span, past = blocks.spans[index], slot_range(blocks, index)[1]
-    duals = ranking.duals[span["slot"] + span["n_entries"] : past]
+def _best_of(blocks: Blocks, ranking: Ranking, index: int, line: int) -> Assignment:
+    """``line`` counts the lines of the blocks before this one."""
+    span = blocks.spans[index]
+    duals = ranking.duals[line : line + _line_count(blocks, index)]
     scaling = Scaling(duals[: span["n_rows"]], duals[span["n_rows"] :])
     return Assignment(ranking.local[0, span["row"] : span["row"] + span["n_rows"]], scaling)
 
@@ -52,7 +58,7 @@ def _best_of(blocks: Blocks, ranking: Ranking, index: int) -> Assignment:
 @kernel
 def find_first(blocks: Blocks, ranking: Ranking, abandoned: Indices) -> None:
     """Write each member's best assignment, its log weight and its duals."""
-    index = 0
+    index = line = 0
     for member in range(blocks.members.size):
         record = blocks.members[member]
         total, lost = record["offset"], 0.0
@@ -60,10 +66,10 @@ def find_first(blocks: Blocks, ranking: Ranking, abandoned: Indices) -> None:
             total, lost = add_exactly(total, lost, blocks.logs[slot])
         while index < blocks.spans.size and blocks.spans[index]["member"] == member:
             first, past = slot_range(blocks, index)
-            block, best = block_at(blocks, index), _best_of(blocks, ranking, index)
+            block, best = block_at(blocks, index), _best_of(blocks, ranking, index, line)
             _solve(block, blocks.logs[first:past], best, abandoned)
             total, lost = add_exactly(total, lost, log_weight(block, best.col_of_row))
-            index += 1
+            index, line = index + 1, line + _line_count(blocks, index)
         ranking.log_weights[member, 0] = total + lost
 
 
@@ -73,7 +79,7 @@ def _solve(block: Block, logs: Floats, best: Assignment, abandoned: Indices) -> 
     size = 1e-300
     for log in logs:
         size = max(size, abs(log) if log > -np.inf else 0.0)
-        if size >= 1:
+        if size > 0.5:
             break
     factor = 2.0 ** max(0, -int(math.log2(size)))
     magnified = logs if factor > 1 else logs[:0]
@@ -120,18 +126,18 @@ def find_others(blocks: Blocks, ranking: Ranking, abandoned: Indices) -> int:
         np.empty((blocks.spans.size, size), np.int32),
     )
     gaps, ranks, heap = np.empty((3, size), np.float64), filled(size, 0), new_heap(size)
-    index = most = 0
+    index = line = most = 0
     for member in range(blocks.members.size):
         first, count, gaps[0, 0] = index, 1, 0.0
         while index < blocks.spans.size and blocks.spans[index]["member"] == member:
             cutoff = gaps[0, size - 1] if count == size else np.inf
             if cutoff > 0 and not abandoned[0]:
-                block, best = block_at(blocks, index), _best_of(blocks, ranking, index)
+                block, best = block_at(blocks, index), _best_of(blocks, ranking, index, line)
                 ranked = _ranked_of(blocks, merges, index, gaps[1])
                 merges.counts[index] = rank_block(block, best, cutoff, ranked, abandoned)
             if merges.counts[index] > 1:
                 count = _merge(gaps, count, merges, index, (heap, ranks))
-            index += 1
+            index, line = index + 1, line + _line_count(blocks, index)
         for rank in range(1, size):
             gap = gaps[0, rank] if rank < count else np.inf
             ranking.log_weights[member, rank] = ranking.log_weights[member, 0] - gap
@@ -155,6 +161,11 @@ def _merge(
 ) -> int:
     """Replace the ``count`` gaps in ``gaps[0]`` by their least sums with those in ``gaps[1]``."""
     (heap, partner), n_own = scratch, merges.counts[index]
+    if count == 1:
+        for rank in range(n_own):
+            gaps[0, rank] = gaps[1, rank]
+            merges.own[index, rank], merges.earlier[index, rank] = rank, 0
+        return int(n_own)
     n_sums, n_queued, partner[0] = min(gaps.shape[1], count * n_own), push(heap, 0, 0, 0.0), 0
     for rank in range(n_sums):
         own = pop(heap, n_queued)
