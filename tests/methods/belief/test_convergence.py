@@ -236,7 +236,7 @@ def test_factors_are_freed_by_the_thread_that_made_them(monkeypatch):
             threads.append((self.made_by, threading.get_ident()))
 
     monkeypatch.setattr("scipy.sparse.linalg.splu", Watched)
-    monkeypatch.setattr("matperm._algorithms.bethe.newton.linear.FEWEST_SLOTS_FOR_LONG_STEPS", 0)
-    permanent(families.particles(np.random.default_rng(0), 1000, 0.45), "modified_bethe")
+    monkeypatch.setattr("matperm._algorithms.bethe.newton.direct.FEWEST_SLOTS_FOR_LONG_STEPS", 0)
+    permanent(abs(families.aztec(32)), "modified_bethe")
     assert threads
     assert all(made_by == freed_by for made_by, freed_by in threads)

@@ -32,7 +32,7 @@ from matperm._algorithms.bethe.messages import (
 )
 from matperm._algorithms.bethe.sweep import add_up
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot_kernel
+from matperm._kernels.compile import hot_kernel, jitable
 from matperm._kernels.elementary import clamped, exp
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, broadcast, pad, store, total
@@ -52,7 +52,7 @@ _LEAST_VARIANCE_ALONE = 1e-3
 _MIXED_STEPS = 6
 # On fewer edges than this, a Newton step costs less than setting up the multigrid.
 _FEWEST_EDGES = 2000
-_LEAST_VARIANCE_PER_NODE = 0.1
+_LEAST_VARIANCE_PER_NODE = 0.3
 # One step changes the log ratio of two neighbours' scales by at most this.
 _LONGEST_STEP = 1.0
 # Once the steps add up to this, the variances are out of date and the Laplacian is built again.
@@ -70,6 +70,7 @@ class _Flow(NamedTuple):
     variance: Floats  # By edge; empty when it is not wanted
 
 
+@jitable
 def is_worth_multigrid(graph: Graph, messages: Messages) -> bool:
     """Where few nodes carry flow it lies in separate islands, which no Laplacian describes."""
     if graph.upper.size < _FEWEST_EDGES:
@@ -78,6 +79,7 @@ def is_worth_multigrid(graph: Graph, messages: Messages) -> bool:
     return bool(flow.variance.sum() > _LEAST_VARIANCE_PER_NODE * flow.surplus.size)
 
 
+@jitable
 def _flow_of(graph: Graph, messages: Messages, with_variance: bool) -> _Flow:
     n_nodes = graph.edge_start.size - 1
     flow = _Flow(np.zeros(n_nodes), np.zeros(n_nodes), np.empty(graph.upper.size * with_variance))

@@ -17,9 +17,9 @@ from matperm._algorithms.bethe.multigrid import (
     balance_unassigned,
     is_worth_multigrid,
 )
-from matperm._algorithms.bethe.newton.active import Pruner, active_part
-from matperm._algorithms.bethe.newton.linear import MOST_DENSE_UNKNOWNS, solve, solve_densely
-from matperm._algorithms.bethe.newton.step import system_of, take_step
+from matperm._algorithms.bethe.newton.active import active_part
+from matperm._algorithms.bethe.newton.direct import Pruner, solve_directly
+from matperm._algorithms.bethe.newton.step import take_step
 from matperm._algorithms.bethe.stopping import (
     PATIENCE,
     Trend,
@@ -38,8 +38,10 @@ NO_LIMIT = 2**62
 # The unit of Newton work is one edge of the graph in one step. A step costs this many units more,
 # and so does each edge in its linear system. The ratios were set by timing steps, by hand.
 _WORK_PER_STEP, _WORK_PER_ACTIVE_EDGE = 4000, 40
-# Compiled code cannot be interrupted, so it leaves larger or longer Newton runs to Python.
-_MOST_QUICK_EDGES, _MOST_QUICK_STEPS = 3000, 40
+# Compiled code cannot be interrupted, so it leaves longer Newton runs to Python.
+_MOST_QUICK_WORK = 10**7
+# On more edges than this, a sweep costs more than Python's overhead.
+_MOST_QUICK_EDGES = 3000
 _SWEEPS_PER_MULTIGRID_STEP = 2
 # Multigrid has done what it can when this many steps have not shrunk the gap by this factor.
 _MULTIGRID_PATIENCE, _MULTIGRID_GAIN = 6, 2
@@ -85,7 +87,9 @@ def run_stages(
 ) -> tuple[bool, Progress]:
     """Like each of its stages, this returns whether the run converged, and how far it got."""
     converged, progress = sweep_plainly(graph, messages, settings, progress, host)
-    if host is not None and not converged:
+    if not converged and _can_go_on(progress, settings) and is_worth_multigrid(graph, messages):
+        if host is None:
+            return False, progress
         converged, progress = _take_multigrid_steps(graph, messages, settings, progress, host)
     if not converged:
         converged, progress = _take_newton_steps(graph, messages, settings, progress, host)
@@ -127,8 +131,6 @@ def _take_multigrid_steps(
     graph: Graph, messages: Messages, settings: Settings, progress: Progress, host: Host
 ) -> tuple[bool, Progress]:
     """If they make things worse, as between weakly linked clusters, they are undone."""
-    if not (_can_go_on(progress, settings) and is_worth_multigrid(graph, messages)):
-        return False, progress
     state = (graph.weights, *messages)
     saved, saved_gap = [array.copy() for array in state], progress.gap
     multigrid, gaps = Multigrid(graph, messages), [abs(saved_gap)]
@@ -157,22 +159,26 @@ def _take_newton_steps(
     host: Host | None,
 ) -> tuple[bool, Progress]:
     believed, moves, steps = np.empty(graph.weights.size), np.zeros(graph.weights.size), 0
-    read_out(graph, messages, believed)
-    if host is not None:
+    most_work, is_sampled = settings.max_newton_work, True
+    if host is None:
+        most_work = min(most_work, _MOST_QUICK_WORK)
+    else:
         pruner = Pruner(graph)
+    read_out(graph, messages, believed)
     while _can_go_on(progress, settings):
         active = active_part(graph, messages, abs(progress.gap), steps)
-        if host is not None:
+        if host is not None and not is_sampled:
             active = pruner.prune(active, abs(progress.gap), moves)
-        elif active.edges.size > _MOST_QUICK_EDGES or steps == _MOST_QUICK_STEPS:
-            break
         work = _WORK_PER_STEP + graph.upper.size + _WORK_PER_ACTIVE_EDGE * active.edges.size
-        if progress.newton_work + work > settings.max_newton_work:
+        if progress.newton_work + work > most_work:
             break
-        system = system_of(graph, messages, active)
-        if host is None and system.rhs.size > MOST_DENSE_UNKNOWNS:
-            break
-        take_step(graph, messages, active, solve_densely(system) if host is None else solve(system))
+        if host is not None and not is_sampled:
+            take_step(graph, messages, active, solve_directly)
+        elif not take_step(graph, messages, active, None):
+            if host is None:
+                break
+            is_sampled = False
+            continue
         sweeps, work_so_far, gap, last_gap = progress
         progress, steps = Progress(sweeps, work_so_far + work, gap, last_gap), steps + 1
         while _can_go_on(progress, settings) and needs_a_sweep(

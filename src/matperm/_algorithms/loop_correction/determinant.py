@@ -26,7 +26,7 @@ from matperm._algorithms.loop_correction.fronts import (
     solve,
 )
 from matperm._algorithms.loop_correction.pivots import STIFFENED, UNSATURATED
-from matperm._algorithms.loop_correction.small import add_vector
+from matperm._algorithms.small import add_vector
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of

@@ -22,7 +22,7 @@ from matperm._algorithms.bethe.messages import (
     weight,
     without,
 )
-from matperm._algorithms.loop_correction.small import (
+from matperm._algorithms.small import (
     IDENTITY,
     H,
     Matrix,

@@ -11,7 +11,7 @@ import numpy as np
 from matperm._algorithms.elimination_tree import Tree
 from matperm._algorithms.loop_correction.edges import Symmetric
 from matperm._algorithms.loop_correction.pivots import invert_pivot, pivot_adjoint
-from matperm._algorithms.loop_correction.small import (
+from matperm._algorithms.small import (
     Matrix,
     add_matrix,
     add_vector,

@@ -8,9 +8,9 @@ of one and two steps, which no graph has, and those are taken out again.
 
 import numpy as np
 
-from matperm._algorithms.loop_correction import small
+from matperm._algorithms import small
 from matperm._algorithms.loop_correction.edges import Linearised, Slopes, coupling, ends_of
-from matperm._algorithms.loop_correction.small import (
+from matperm._algorithms.small import (
     add_matrix,
     dot,
     flip_cols,

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.loop_correction.small import (
+from matperm._algorithms.small import (
     Matrix,
     Vector,
     added,

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from matperm._algorithms.bethe.graph import bandwidth
-from matperm._algorithms.bethe.newton.linear import System, solve
+from matperm._algorithms.bethe.newton.direct import solve_exactly
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, kernel
 from matperm._problem.blocks import FREE, Block
@@ -72,7 +72,7 @@ def project(block: Block, tol: float, marginals: Floats) -> bool:
             return True
         links = marginals[:n_entries][kept]
         terms = np.concatenate([links, links, 1 - lack + _RIDGE])
-        _shift(block, solve(System(first, second, terms, lack)), marginals)
+        _shift(block, solve_exactly(first, second, terms, lack), marginals)
     return worst <= _ROUNDING
 
 

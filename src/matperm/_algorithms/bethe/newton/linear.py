@@ -1,110 +1,127 @@
-"""Solving a Newton step's equations: small ones in compiled code, and large ones with SciPy."""
+"""Solving a Newton step's equations, by conjugate residuals on top of approximate factors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
-from matperm._kernels.lanes import WIDTH, load, store
-from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS
-from matperm._runtime.detached import detached
+from matperm._algorithms.bethe.newton.factors import (
+    SAMPLED,
+    BlockMatrix,
+    factorised,
+    substitute,
+)
+from matperm._algorithms.small import (
+    add_triple,
+    added,
+    apply,
+    block_at,
+    put_vector,
+    triple_at,
+)
+from matperm._kernels.arrays import Floats
+from matperm._kernels.compile import hot, hot_kernel, jitable
+from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._kernels.lanes import WIDTH, broadcast, load, total
 
-# Up to here, elimination costs less than setting up a sparse factorisation.
-MOST_DENSE_UNKNOWNS = 300
-_LONGEST_PIVOT_ROW = 1000
-_TERMS_FOR_MINIMUM_DEGREE = 15
+# A system of up to this many rows of blocks is factorised exactly.
+_MOST_EXACT_ROWS = 150
+# In larger ones, each neighbour of a pivot gets about this many new links.
+_SAMPLES = 2.0
+# A solve must shrink the residual by this factor, within this many iterations.
+_FORCING, _ITERATIONS = 0.05, 12
+# Exact factors that do worse than this have lost their precision to a small pivot.
+_FORCING_WHEN_EXACT = 1e-4
+# This keeps a system whose right-hand side is 0 from dividing by 0.
+_TINY = 1e-200
 
 
 class System(NamedTuple):
-    """A square matrix as a list of terms, and the right-hand side."""
-
-    rows: Indices
-    cols: Indices
-    terms: Floats
+    matrix: BlockMatrix
     rhs: Floats
+    variances: Floats  # By equation: the variance of the flow that it bears on
 
 
-@hot_kernel
-def _equilibrate(system: System, size: Floats) -> None:
-    """Scale up the rows whose terms are all small, as where one message is nearly a whole sum."""
-    for row in range(size.size):
-        size[row] = 0.0
-    for index in range(system.terms.size):
-        size[system.rows[index]] = max(size[system.rows[index]], abs(system.terms[index]))
-    for row in range(size.size):
-        size[row] = size[row] if 0 < size[row] < 1 else 1.0
-        system.rhs[row] /= size[row]
-    for index in range(system.terms.size):
-        system.terms[index] /= size[system.rows[index]]
+class _Search(NamedTuple):
+    solution: Floats
+    weights: Floats
+    residual: Floats  # Weighted
+    directions: Floats  # By iteration
+    images: Floats  # What each of them adds to the weighted left-hand side. They are orthonormal.
 
 
 @jitable
-def solve_densely(system: System) -> Floats:
-    """The solution is not finite if there is none. This rescales the system's rows."""
-    solution = np.empty(system.rhs.size, np.float64)
-    _solve_densely(system, solution)
-    return solution
-
-
-@kernel
-def _solve_densely(system: System, solution: Floats) -> None:
-    size = system.rhs.size
-    _equilibrate(system, np.empty(size, np.float64))
-    matrix = np.zeros((size, size + 1), np.float64)
-    for index in range(system.terms.size):
-        matrix[system.rows[index], system.cols[index]] += system.terms[index]
-    for row in range(size):
-        matrix[row, size] = system.rhs[row]
-    _triangulate(matrix)
-    for row in range(size - 1, -1, -1):
-        known = matrix[row, size]
-        for col in range(row + 1, size):
-            known -= matrix[row, col] * solution[col]
-        solution[row] = known / matrix[row, row]
+def solve(system: System, solution: Floats) -> bool:
+    """Return whether the solution is good enough."""
+    size = solution.size
+    factors = factorised(system.matrix, np.inf if size <= 3 * _MOST_EXACT_ROWS else _SAMPLES)
+    directions = np.empty((_ITERATIONS + 1, size), np.float64)
+    images, residual = np.empty((_ITERATIONS, size), np.float64), np.empty(size, np.float64)
+    search = _Search(solution, np.empty(size, np.float64), residual, directions, images)
+    forcing = _FORCING if factors.counts[SAMPLED] else _FORCING_WHEN_EXACT
+    goal = forcing**2 * _begin(system, search)
+    for iteration in range(_ITERATIONS):
+        stop_if_abandoned()
+        substitute(factors, directions[iteration])
+        if _advance(system, search, iteration) <= goal:
+            return True
+    return False
 
 
 @hot
-def _triangulate(matrix: Floats) -> None:
-    """Gaussian elimination with partial pivoting. The pivots are left on the diagonal."""
-    size, length = matrix.shape
-    for pivot in range(size):
-        best = pivot
-        for row in range(pivot + 1, size):
-            best = row if abs(matrix[row, pivot]) > abs(matrix[best, pivot]) else best
-        leading, displaced = matrix[pivot], matrix[best]
-        for col in range(pivot, length if best != pivot else 0):
-            leading[col], displaced[col] = displaced[col], leading[col]
-        for row in range(pivot + 1, size):
-            terms, factor = matrix[row], matrix[row, pivot] / leading[pivot]
-            for col in range(pivot + 1, length if factor else 0, WIDTH):
-                reduced = load(terms, col, length) - factor * load(leading, col, length)
-                store(reduced, terms, col, length)
+def _dot(one: Floats, other: Floats) -> float:
+    sums = broadcast(0.0)
+    for index in range(0, one.size, WIDTH):
+        sums += load(one, index, one.size) * load(other, index, one.size)
+    return float(total(sums))
 
 
-def solve(system: System) -> Floats:
-    """Solve a system of any size. This rescales its rows."""
-    size = system.rhs.size
-    if size <= MOST_DENSE_UNKNOWNS:
-        return solve_densely(system)
-    from scipy.sparse import csc_array
-    from scipy.sparse.linalg import splu
+@hot
+def _add(factor: float, terms: Floats, sums: Floats) -> None:
+    for index in range(sums.size):
+        sums[index] += factor * terms[index]
 
-    _equilibrate(system, np.empty(size))
-    matrix = csc_array((system.terms, (system.rows, system.cols)), shape=(size, size))
-    # An early pivot in a hub's long row would fill the factors; scaled down, it is chosen last.
-    length = np.bincount(system.rows).astype(np.float64)
-    scale = np.where(length > _LONGEST_PIVOT_ROW, 1 / length**2, 1.0)
-    matrix.data *= scale[matrix.indices]
-    # Minimum degree halves the fill where rows are long, but takes quadratic time on a hub.
-    pays = matrix.nnz > _TERMS_FOR_MINIMUM_DEGREE * size and length.max() <= _LONGEST_PIVOT_ROW
-    order: Any = "MMD_AT_PLUS_A" if pays else "COLAMD"
 
-    def solve() -> Floats:
-        factors = splu(matrix, order, diag_pivot_thresh=0.01, relax=1, panel_size=2)
-        return np.asarray(factors.solve(system.rhs * scale))
+@hot
+def _multiply(matrix: BlockMatrix, vector: Floats, image: Floats) -> None:
+    row_sums, rows, halves = matrix
+    for row in range(vector.size // 3):
+        put_vector(apply(block_at(row_sums, row), triple_at(vector, row)), image, 3 * row)
+    for half in range(rows.size):
+        across = added(triple_at(vector, rows[half ^ 1]), -1.0, triple_at(vector, rows[half]))
+        add_triple(apply(block_at(halves, half), across), image, rows[half])
 
-    try:
-        return detached(solve) if matrix.nnz >= FEWEST_SLOTS_FOR_LONG_STEPS else solve()
-    except RuntimeError:  # Rounding made it singular, and the next sweeps will change that.
-        return np.zeros(size)
+
+@hot_kernel
+def _begin(system: System, search: _Search) -> float:
+    """Faint and strong flows must both converge, so half of the norm is weighted by the flow."""
+    plain = by_flow = _TINY
+    for index in range(system.rhs.size):
+        plain += system.rhs[index] ** 2
+        by_flow += system.variances[index] * system.rhs[index] ** 2
+    for index in range(system.rhs.size):
+        search.weights[index] = np.sqrt(1 + system.variances[index] * (plain / by_flow))
+        search.solution[index], search.directions[0, index] = 0.0, system.rhs[index]
+        search.residual[index] = search.weights[index] * system.rhs[index]
+    return _dot(search.residual, search.residual)
+
+
+@hot_kernel
+def _advance(system: System, search: _Search, iteration: int) -> float:
+    """Take this iteration's direction, leave the residual as the next, and return its square."""
+    solution, weights, residual, directions, images = search
+    direction, image = directions[iteration], images[iteration]
+    _multiply(system.matrix, direction, image)
+    for index in range(image.size):
+        image[index] *= weights[index]
+    for earlier in range(iteration):
+        overlap = _dot(image, images[earlier])
+        _add(-overlap, images[earlier], image)
+        _add(-overlap, directions[earlier], direction)
+    scale = 1 / np.sqrt(_dot(image, image) + _TINY)
+    length = scale * _dot(image, residual)
+    for index in range(image.size):
+        image[index], direction[index] = scale * image[index], scale * direction[index]
+        solution[index] += length * direction[index]
+        residual[index] -= length * image[index]
+        directions[iteration + 1, index] = residual[index] / weights[index]
+    return _dot(residual, residual)

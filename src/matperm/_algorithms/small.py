@@ -3,6 +3,11 @@
 H is the Hessian of a node's log weight, and is its own inverse.
 """
 
+import math
+from typing import Any
+
+import numpy as np
+
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot
 
@@ -44,6 +49,37 @@ def put_matrix(value: Matrix, flat: Floats, start: int, stride: int) -> None:
 @hot
 def add_matrix(value: Matrix, flat: Floats, start: int, stride: int) -> None:
     put_matrix(plus(matrix_at(flat, start, stride), 1.0, value), flat, start, stride)
+
+
+@hot
+def _start(index: int, size: int) -> Any:
+    """Where an item of a flat list begins. With no sign, it spares Numba a test for each float."""
+    return size * np.int64(np.uint32(index))
+
+
+@hot
+def triple_at(flat: Floats, index: int) -> Vector:
+    return vector_at(flat, _start(index, 3))
+
+
+@hot
+def add_triple(value: Vector, flat: Floats, index: int) -> None:
+    add_vector(value, flat, _start(index, 3))
+
+
+@hot
+def block_at(flat: Floats, index: int) -> Matrix:
+    return matrix_at(flat, _start(index, 9), 3)
+
+
+@hot
+def put_block(value: Matrix, flat: Floats, index: int) -> None:
+    put_matrix(value, flat, _start(index, 9), 3)
+
+
+@hot
+def add_block(value: Matrix, flat: Floats, index: int) -> None:
+    add_matrix(value, flat, _start(index, 9), 3)
 
 
 @hot
@@ -124,3 +160,21 @@ def inverse_and_determinant(a: Matrix) -> tuple[Matrix, float]:
     cofactors = _cross(a[1], a[2]), _cross(a[2], a[0]), _cross(a[0], a[1])
     determinant = dot(a[0], cofactors[0])
     return times(1 / determinant, transposed(cofactors)), determinant
+
+
+@hot
+def pivoted_inverse(a: Matrix) -> Matrix:
+    """Cofactors alone lose all precision near rank one, so one step of elimination comes first.
+
+    The inverse of a singular matrix is 0.
+    """
+    first, (top, middle, bottom) = a[0], transposed(a)[0]
+    for column in transposed(a):
+        if abs(column[0]) > abs(top):
+            top, middle, bottom = column
+    second, third = middle / top, bottom / top
+    reduced = first, added(a[1], -second, first), added(a[2], -third, first)
+    inverse, determinant = inverse_and_determinant(reduced)
+    if not 0 < abs(determinant) < math.inf:
+        return times(0.0, IDENTITY)
+    return product(inverse, ((1.0, 0.0, 0.0), (-second, 1.0, 0.0), (-third, 0.0, 1.0)))

@@ -1,0 +1,301 @@
+"""An approximate factorisation of a sparse matrix of 3 x 3 blocks, in nearly linear time.
+
+Eliminating a pivot links all its neighbours to each other. Where they are many, only a sample of
+the new links is made, scaled up to be right on average, as in the approximate Cholesky
+factorisation of Kyng and Sachdeva. The slow modes are nearly constant from block to block, so each
+row of blocks keeps its exact sum, and a diagonal block is whatever makes up that sum.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from matperm._algorithms.small import (
+    Matrix,
+    Vector,
+    add_block,
+    add_triple,
+    added,
+    apply,
+    block_at,
+    dot,
+    pivoted_inverse,
+    plus,
+    product,
+    put_block,
+    put_vector,
+    scaled,
+    times,
+    triple_at,
+)
+from matperm._kernels.arrays import Floats, Indices, Integers
+from matperm._kernels.compile import hot, hot_kernel, jitable
+from matperm._kernels.containers import filled
+from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._problem.blocks import FREE
+
+# The factors start with room for this many links for each link and each row of the matrix.
+_ROOM = 6
+# The kernel returns to hear Ctrl-C after about this many products of blocks.
+_PRODUCTS_PER_CALL = 2**22
+# The degree of the pivots rises once a pass over the rows eliminates less than this share of them.
+_LEAST_SHARE = 0.125
+# Among more than this many neighbours for each sample, only about half this many get all theirs.
+_CROWD = 16
+_GOLDEN_RATIO = 0.6180339887498949
+# The places in ``Factors.counts``. SAMPLED counts the links that were left to chance.
+LINKS, SAMPLED, _PIVOTS, _WAITING, _READ, _MOST_DEGREE = range(6)
+
+
+class BlockMatrix(NamedTuple):
+    """A link joins two rows. Its halves, numbered 2k and 2k + 1, are its blocks in those rows."""
+
+    row_sums: Floats  # A block for each row
+    rows: Indices  # By half. The other half's row is its column.
+    halves: Floats
+
+
+class Factors(NamedTuple):
+    """The matrix is eliminated in place, and each pivot's row sum gives way to its inverse."""
+
+    matrix: BlockMatrix
+    order: Indices  # The pivots, followed by the rows that wait
+    start: Indices  # By pivot: where its halves are in ``listed``
+    listed: Indices
+    counts: Integers
+
+
+class _Workspace(NamedTuple):
+    """A row has two linked lists, of its even and of its odd halves."""
+
+    head: Indices
+    following: Indices  # By half
+    degree: Indices  # FREE once the row is eliminated
+    place: Indices  # Each row's place among the pivot's neighbours, or FREE
+    is_linked: Indices  # Whether each pair of those has a link already
+    near: Floats  # By neighbour: the pivot's inverse times their block
+    strengths: Floats  # By neighbour: the sizes of that product's three rows
+    ranked: Indices  # The neighbours, strongest first
+    samples: float
+
+
+@jitable
+def factorised(matrix: BlockMatrix, samples: float) -> Factors:
+    """Each of a pivot's neighbours gets about ``samples`` links. With infinity, this is exact."""
+    room = _ROOM * (matrix.rows.size // 2 + matrix.row_sums.size // 9)
+    factors, space = _started(matrix, room, samples)
+    while factors.counts[_PIVOTS] < factors.order.size:
+        stop_if_abandoned()
+        if not _eliminate_some(factors, space):
+            factors, space = _started(matrix, 4 * factors.listed.size, samples)
+    return factors
+
+
+@jitable
+def _started(matrix: BlockMatrix, n_links: int, samples: float) -> tuple[Factors, _Workspace]:
+    size = matrix.row_sums.size // 9
+    rows, halves = np.empty(2 * n_links, np.int32), np.empty(18 * n_links, np.float64)
+    factors = Factors(
+        BlockMatrix(np.empty(9 * size, np.float64), rows, halves),
+        np.empty(size, np.int32),
+        np.empty(size + 1, np.int32),
+        np.empty(n_links, np.int32),
+        np.zeros(6, np.int64),
+    )
+    space = _Workspace(
+        filled(2 * size, FREE),
+        np.empty(2 * n_links, np.int32),
+        filled(size, 0),
+        filled(size, FREE),
+        np.empty(n_links, np.int32),
+        np.empty(9 * size, np.float64),
+        np.empty(3 * size, np.float64),
+        np.empty(size, np.int32),
+        samples,
+    )
+    _load(matrix, factors, space)
+    return factors, space
+
+
+@hot_kernel
+def _load(matrix: BlockMatrix, factors: Factors, space: _Workspace) -> None:
+    for index in range(matrix.row_sums.size):
+        factors.matrix.row_sums[index] = matrix.row_sums[index]
+    for row in range(factors.order.size):
+        factors.order[row] = row
+    for half in range(matrix.rows.size):
+        space.degree[matrix.rows[half]] += 1
+    for half in range(0, matrix.rows.size, 2):
+        first = half + (space.degree[matrix.rows[half]] > space.degree[matrix.rows[half + 1]])
+        for side in range(2):
+            _enter(factors, space, half + side, matrix.rows[first ^ side])
+            put_block(block_at(matrix.halves, first ^ side), factors.matrix.halves, half + side)
+    factors.start[0], factors.counts[LINKS] = 0, matrix.rows.size // 2
+    factors.counts[_WAITING] = factors.order.size
+
+
+@hot
+def _enter(factors: Factors, space: _Workspace, half: int, row: int) -> None:
+    """The even half belongs to the row of lower degree, so a hub's even list stays short."""
+    factors.matrix.rows[half], head = row, 2 * row + (half & 1)
+    space.following[half], space.head[head] = space.head[head], half
+
+
+@hot_kernel
+def _eliminate_some(factors: Factors, space: _Workspace) -> bool:
+    """Pass over the rows again and again, eliminating those of low degree, while there is room."""
+    counts, order, products = factors.counts, factors.order, 0
+    while counts[_PIVOTS] < order.size and products < _PRODUCTS_PER_CALL:
+        if counts[_READ] == order.size:
+            waiting = order.size - counts[_PIVOTS]
+            if waiting > (1 - _LEAST_SHARE) * counts[_WAITING]:
+                counts[_MOST_DEGREE] += 1 + counts[_MOST_DEGREE] // 8
+            counts[_READ], counts[_WAITING] = counts[_PIVOTS], waiting
+        row, pivot = order[counts[_READ]], counts[_PIVOTS]
+        degree = space.degree[row]
+        if degree <= counts[_MOST_DEGREE]:
+            if counts[LINKS] + degree * degree > factors.listed.size:
+                return False
+            order[counts[_READ]], order[pivot] = order[pivot], row
+            factors.start[pivot + 1] = factors.start[pivot] + degree
+            _eliminate(factors, space, row, factors.listed[factors.start[pivot] :][:degree])
+            counts[_PIVOTS], products = pivot + 1, products + 1 + degree * degree
+        counts[_READ] += 1
+    return True
+
+
+@hot
+def _eliminate(factors: Factors, space: _Workspace, row: int, listed: Indices) -> None:
+    (row_sums, rows, halves), count = factors.matrix, 0
+    diagonal = row_sum = block_at(row_sums, row)
+    for head in range(2 * row, 2 * row + 2):
+        half = space.head[head]
+        while half != FREE:
+            if space.degree[np.uint32(rows[np.uint32(half ^ 1)])] != FREE:
+                listed[count], count = half, count + 1
+                diagonal = plus(diagonal, -1.0, block_at(halves, half))
+            half = space.following[np.uint32(half)]
+    inverse, space.degree[row] = pivoted_inverse(diagonal), FREE
+    put_block(inverse, row_sums, row)
+    inverse = times(-1.0, inverse)
+    row_sum = product(inverse, row_sum)
+    for place in range(count):
+        half, other = listed[place], rows[listed[place] ^ 1]
+        space.place[other], space.degree[other] = place, space.degree[other] - 1
+        block = product(inverse, block_at(halves, half))
+        put_block(block, space.near, place)
+        strength = _size(block[0]), _size(block[1]), abs(block[2][2])
+        put_vector(strength, space.strengths, 3 * place)
+        add_block(product(block_at(halves, half ^ 1), row_sum), row_sums, other)
+    _update_links(factors, space, listed)
+    _sample_links(factors, space, listed)
+    for half in listed:
+        space.place[rows[half ^ 1]] = FREE
+
+
+@hot
+def _size(row: Vector) -> float:
+    return abs(row[0]) + abs(row[1]) + abs(row[2])
+
+
+@hot
+def _fill(factors: Factors, space: _Workspace, half: int, place: int) -> Matrix:
+    """What passes through the pivot, from the neighbour across ``half`` to the one at ``place``."""
+    return product(block_at(factors.matrix.halves, half ^ 1), block_at(space.near, place))
+
+
+@hot
+def _update_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
+    """Add the fill to the links that the neighbours have already, and forget their dead ones."""
+    (_, rows, halves), count = factors.matrix, listed.size
+    for index in range(count * count):
+        space.is_linked[index] = False
+    for first in range(count):
+        head, last = 2 * rows[listed[first] ^ 1], FREE
+        half = space.head[head]
+        while half != FREE:
+            other, following = (
+                np.uint32(rows[np.uint32(half + 1)]),
+                space.following[np.uint32(half)],
+            )
+            if space.degree[other] != FREE:
+                last, second = half, space.place[other]
+                if second != FREE:
+                    add_block(_fill(factors, space, listed[first], second), halves, half)
+                    add_block(_fill(factors, space, listed[second], first), halves, half + 1)
+                    space.is_linked[first * count + second] = True
+                    space.is_linked[second * count + first] = True
+            elif last == FREE:
+                space.head[head] = following
+            else:
+                space.following[last] = following
+            half = following
+
+
+@hot
+def _sample_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
+    """Each neighbour samples its links to the stronger ones, in proportion to their strengths.
+
+    A path through the pivot comes in by one's ``into``, and goes on by the other's ``out``. A link that
+    is a small share of both its rows earns fewer samples, so degrees stay low even on an expander.
+    """
+    count, ranked, stronger, whole = listed.size, space.ranked, (0.0, 0.0, 0.0), 0.0
+    for place in range(count):
+        size, rank = _size(triple_at(space.strengths, place)), place
+        while rank and _size(triple_at(space.strengths, ranked[rank - 1])) < size:
+            ranked[rank], rank = ranked[rank - 1], rank - 1
+        ranked[rank], whole = place, whole + size
+    samples, n_sampled = space.samples if count > space.samples + 2 else np.inf, 0
+    for rank in range(count):
+        first = ranked[rank]
+        out, into, closed = triple_at(space.strengths, first)
+        back = block_at(factors.matrix.halves, listed[first] ^ 1)
+        share = max((out + into + closed) / whole, (_size(back[0]) + _size(back[1])) / 2)
+        wanted = samples * (min(1.0, _CROWD / 2 * share) if count > _CROWD * samples else 1.0)
+        chances = scaled(wanted / dot((into, out, closed), stronger), (into, out, closed))
+        stronger = added(stronger, 1.0, (out, into, closed))
+        passed = (factors.counts[LINKS] + rank) * _GOLDEN_RATIO
+        passed -= np.floor(passed)
+        for second in ranked[:rank]:
+            chance = dot(chances, triple_at(space.strengths, second))
+            chance = chance if chance < 1 else 1.0
+            is_new = 1 - space.is_linked[np.uint32(first * count + second)]
+            passed, n_sampled = passed + chance * is_new, n_sampled + is_new * (chance < 1)
+            if passed >= 1:
+                passed -= 1
+                _link(factors, space, listed, (first, second), 1 / chance)
+    factors.counts[SAMPLED] += n_sampled
+
+
+@hot
+def _link(
+    factors: Factors, space: _Workspace, listed: Indices, places: tuple[int, int], scale: float
+) -> None:
+    (_, rows, halves), (first, second) = factors.matrix, places
+    is_odd = space.degree[rows[listed[first] ^ 1]] > space.degree[rows[listed[second] ^ 1]]
+    half = 2 * factors.counts[LINKS] + is_odd
+    for _ in range(2):
+        row = rows[listed[first] ^ 1]
+        _enter(factors, space, half, row)
+        put_block(times(scale, _fill(factors, space, listed[first], second)), halves, half)
+        space.degree[row] += 1
+        first, second, half = second, first, half ^ 1
+    factors.counts[LINKS] += 1
+
+
+@hot_kernel
+def substitute(factors: Factors, vector: Floats) -> None:
+    """Multiply by the inverse of the factorised matrix, in place."""
+    (inverses, rows, halves), start = factors.matrix, factors.start
+    for pivot in range(factors.order.size):
+        row = factors.order[pivot]
+        own = scaled(-1.0, apply(block_at(inverses, row), triple_at(vector, row)))
+        for half in factors.listed[start[pivot] : start[pivot + 1]]:
+            add_triple(apply(block_at(halves, half ^ 1), own), vector, rows[np.uint32(half ^ 1)])
+    for pivot in range(factors.order.size - 1, -1, -1):
+        row = factors.order[pivot]
+        own = triple_at(vector, row)
+        for half in factors.listed[start[pivot] : start[pivot + 1]]:
+            known = triple_at(vector, rows[np.uint32(half ^ 1)])
+            own = added(own, -1.0, apply(block_at(halves, half), known))
+        put_vector(apply(block_at(inverses, row), own), vector, 3 * row)
