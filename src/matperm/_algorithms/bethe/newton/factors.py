@@ -236,8 +236,8 @@ def _update_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
 def _sample_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
     """Each neighbour samples its links to the stronger ones, in proportion to their strengths.
 
-    A path through the pivot comes in by one's ``into``, and goes on by the other's ``out``. A link that
-    is a small share of both its rows earns fewer samples, so degrees stay low even on an expander.
+    A path through the pivot comes in by one's ``into``, and goes on by the other's ``out``. In a
+    crowd, a link that is a small share of both its rows gets fewer, which keeps the degrees low.
     """
     count, ranked, stronger, whole = listed.size, space.ranked, (0.0, 0.0, 0.0), 0.0
     for place in range(count):
