@@ -100,7 +100,8 @@ def residues(integers: NDArray[Any], moduli: Sequence[int]) -> Floats:
     found = aligned_rows(integers.size, field.shape[1])
     found[:] = 0.0
     _reduce_words(words, starts, field, found)
-    return np.mod(found, field[0], out=found)[:, : len(moduli)].reshape(*integers.shape, -1)
+    found %= field[0]
+    return found[:, : len(moduli)].reshape(*integers.shape, len(moduli))
 
 
 @hot_kernel
