@@ -46,7 +46,7 @@ def ranked() -> Iterator[Row]:
 
 def single() -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    for shape in ((100, 100), (300, 300), (1000, 1000), (100, 300)):
+    for shape in ((100, 100), (300, 300), (1000, 1000), (100, 300), (300, 100), (500, 2000)):
         costs = rng.random(shape)
         ours = timed(functools.partial(matperm.best, matperm.Weights(-costs, log=True)))
         theirs = timed(functools.partial(linear_sum_assignment, costs))
@@ -54,8 +54,9 @@ def single() -> Iterator[Row]:
     for family in (families.regular, families.particles):
         sizes = 10_000, 100_000
         small, large = (timed(functools.partial(matperm.best, family(rng, n))) for n in sizes)
-        measured = f"{duration(small)} and {duration(large)}"
-        yield Row(f"`best`, `{family.__name__}` 10,000 and 100,000", measured)
+        measured = f"**{large / small:.3g} times**: {duration(large)} and {duration(small)}"
+        work = f"`best`, `{family.__name__}` 100,000 against 10,000"
+        yield Row(work, measured, "25 times", large <= 25 * small)
 
 
 def products() -> Iterator[Row]:

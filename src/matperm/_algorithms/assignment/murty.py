@@ -26,7 +26,7 @@ from matperm._algorithms.assignment.cycles import (
     take,
 )
 from matperm._algorithms.assignment.duals import TIE
-from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot, jitable, kernel
 from matperm._kernels.containers import Heap, filled, new_heap, pop, push
 from matperm._kernels.random import random_bits, uniform
@@ -62,7 +62,8 @@ class _Tree(NamedTuple):
 
     parent: Indices
     pivot: Indices
-    paid: Floats  # Laid out as ``Ranked.cols``
+    start: Integers  # Where its places begin in the next two, which are packed to spare pages
+    paid: Floats
     potential: Floats
 
 
@@ -149,6 +150,7 @@ def _rank_below(
     tree = _Tree(
         np.empty(wanted, np.int32),
         np.empty(wanted, np.int32),
+        np.empty(wanted, np.int64),
         np.empty(wanted * places, np.float64),
         np.empty(wanted * places, np.float64),
     )
@@ -247,13 +249,14 @@ def _enumerate(murty: _Murty, tree: _Tree, ranked: Ranked, abandoned: Indices) -
     graph, queue, places = murty.graph, murty.queue, ranked.row_at.size
     parent: Any
     pivot: Any
-    found, parent, pivot, gap, extent = 0, FREE, places - 1, 0.0, places - 1
+    found, stored, parent, pivot, gap, extent = 0, 0, FREE, places - 1, 0.0, places - 1
     while True:
         ranked.gaps[found], tree.parent[found], tree.pivot[found] = gap, parent, pivot
         for place in range(extent + 1):
-            at, murty.cheapest_in[place] = np.uint64(found * places + place), np.inf
-            ranked.cols[at], tree.paid[at] = graph.col[place], graph.paid[place]
-            tree.potential[at] = graph.potential[place]
+            at, murty.cheapest_in[place] = np.uint64(stored + place), np.inf
+            tree.paid[at], tree.potential[at] = graph.paid[place], graph.potential[place]
+            ranked.cols[np.uint64(found * places + place)] = graph.col[place]
+        tree.start[found], stored = stored, stored + extent + 1
         extent = ranked.cols[found * places] = extent if found else 0
         for place in range(1, pivot + 1):
             if gap >= queue.cutoff[0] or abandoned[0]:
@@ -284,10 +287,10 @@ def _restore(graph: Residual, tree: _Tree, ranked: Ranked, index: int, present_e
     extent = ranked.cols[start]
     for place in range(1, max(extent, present_extent) + 1):
         release(graph, graph.col[place])
-    graph.potential[HUB] = tree.potential[start]
+    graph.potential[HUB] = tree.potential[tree.start[index]]
     for place in range(1, max(extent, present_extent) + 1):
-        at = np.uint64(start + place if place <= extent else place)
-        take(graph, place, ranked.cols[at], tree.paid[at])
+        at = np.uint64(place + tree.start[index] * (place <= extent))
+        take(graph, place, ranked.cols[np.uint64(place + start * (place <= extent))], tree.paid[at])
         graph.potential[place] = tree.potential[at]
 
 
