@@ -114,7 +114,7 @@ def scaling(weights: WeightsLike) -> Trial:
 
 def newton(weights: WeightsLike) -> Trial:
     block = opened(weights)
-    run = functools.partial(propagate, block.block, block.assignment, MODIFIED)
+    run = functools.partial(propagate, block, MODIFIED)
     return run, {"newton edge": run().newton_work}
 
 
@@ -250,7 +250,7 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "tilted slot": lambda: tilting(particles(10_000, 0.45)),
     "rejection pick": lambda: exact("rejection", uniform(40, 2000), Goal(DRAWS, 50_000)),
     "chain walk": lambda: chain(uniform(10, 10), 1),
-    "chain walk slot": lambda: chain(uniform(500, 500), 1),
+    "chain walk slot": lambda: chain(uniform(2000, 2000), 1),
     "chain step": lambda: chain(uniform(30, 30), 10_000),
 }
 

@@ -28,6 +28,9 @@ from matperm._runtime.work import Runner
 
 # A trial that makes this many draws knows their cost to about a fifth.
 _TRIAL_DRAWS = 24
+# A trial ends unless it has made a few draws in these picks, which cost about what other algorithms
+# take to look at the block.
+_PROMISING_DRAWS, _GLANCE, _GLANCE_PER_SLOT = 3, 100_000, 100
 # With more collisions than this to be expected, too few attempts would succeed to be worth a trial.
 _MOST_COLLISIONS = 12.0
 
@@ -74,7 +77,11 @@ def rejection_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidat
     if (np.square(by_col).sum() - np.square(chances).sum()) / 2 > _MOST_COLLISIONS:
         return Candidate(opened, goal, probed=setup)
     chain, most = make_chain(padded, logs)[0], probe.allowance("rejection pick")
-    made, _, picks = _attempt(opened, chain, _TRIAL_DRAWS, np.random.default_rng(0), most).counts
+    rng, glance = np.random.default_rng(0), _GLANCE + _GLANCE_PER_SLOT * slot_count(block)
+    made, _, picks = _attempt(opened, chain, _TRIAL_DRAWS, rng, min(most, glance)).counts
+    if _PROMISING_DRAWS <= made < _TRIAL_DRAWS:
+        more = _attempt(opened, chain, int(_TRIAL_DRAWS - made), rng, most - picks).counts
+        made, picks = made + more[0], picks + more[2]
     probed = {**setup, "rejection pick": float(picks)}
     if made < _TRIAL_DRAWS:
         return Candidate(opened, goal, probed=probed)

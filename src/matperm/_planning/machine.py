@@ -1,9 +1,8 @@
 """What work costs, in seconds of one core: every constant that depends on the machine.
 
 They are fixed, so that a plan and its answer do not depend on load, workers or the clock. They are
-for one Zen 5 core with AVX-512, and the GPU's for an H100. The prices of signed, planar and rook
-sums, the loop correction, integration, rejection and the assignment were timed on a Zen 1 core, and
-scaled to that.
+for one Zen 5 core with AVX-512, and the GPU's for an H100. Those of Python's fixed costs are
+for a cold cache, and so are above what a timing in a loop gives.
 ``python -m benchmarks.refit`` measures them again.
 """
 
@@ -23,27 +22,27 @@ SECONDS_PER = {
     "glynn coefficient": 3e-10,
     "glynn minors setup": 1e-4,
     # Glynn's formula for signed entries, in each of its arithmetics.
-    "real multiplication": 3e-10,
-    "complex multiplication": 7.5e-10,
-    "modular multiplication": 5e-10,
+    "real multiplication": 3.8e-10,
+    "complex multiplication": 9e-10,
+    "modular multiplication": 6e-10,
     "gpu launch": 5e-4,
     "gpu factor": 6.5e-14,
     "subset update": 2.5e-10,
     "subset pass": 2e-8,
     "subset scalar update": 5e-10,
-    "subset residue update": 6e-10,
+    "subset residue update": 8e-10,
     "tree step": 5e-10,
     # Kasteleyn's method: calling SciPy, the passes over an entry, the factors and the inverse, a
     # step of a factorisation modulo primes, and one row in one stage of a draw.
     "planar setup": 1e-3,
     "planar entry": 1e-6,
     "planar update": 2.5e-8,
-    "planar residue update": 5e-9,
-    "planar staged row": 1.2e-6,
+    "planar residue update": 3.5e-9,
+    "planar staged row": 9e-7,
     # Rook numbers: one product of polynomials, one of their coefficients, and one for marginals.
-    "rook gate": 5e-6,
-    "rook coefficient": 8e-8,
-    "rook marginal gate": 1e-7,
+    "rook gate": 3e-6,
+    "rook coefficient": 1.5e-8,
+    "rook marginal gate": 2.5e-8,
     # A whole run of belief propagation, with the usual few dozen sweeps, for each slot.
     "propagated slot": 3e-7,
     # One sweep of a slow run, with its share of the Newton steps.
@@ -67,18 +66,18 @@ SECONDS_PER = {
     "smc term": 1.25e-10,
     "smc batch": 1e-4,
     # The Markov chain: starting a walk, and one pick while its table is in the fastest cache.
-    "chain walk": 1e-4,
+    "chain walk": 5e-5,
     "chain walk slot": 3e-9,
-    "chain step": 9e-9,
+    "chain step": 1.1e-8,
     "chain table slot": 2e-8,
     # One slot in one iteration of the tilt of marginals.
     "tilted slot": 2e-9,
     # What a step of thermodynamic integration adds to the chain's.
-    "annealing step": 1.5e-9,
+    "annealing step": 3e-9,
     # The split, a best assignment, and the block's padded form.
     "assigned slot": 4e-8,
-    "assigned row": 5e-7,
-    "rejection pick": 5e-9,
+    "assigned row": 4e-7,
+    "rejection pick": 1e-8,
 }
 PROPAGATION_BYTES_PER_SLOT, SMC_BYTES_PER_SLOT = 100, 120
 # The loop correction's marginals take this many times its value's time, and it this much memory.
@@ -142,7 +141,7 @@ def sweep_slowdown(n_slots: float) -> float:
 def chain_step_seconds(n_entries: float, cols_in_use: float) -> float:
     """Picks are fetched ahead, but a step must wait for its column if the cache lacks it."""
     missed = cols_in_use**2 / (cols_in_use**2 + _CACHED_COLUMNS**2)
-    fetching = 1 + 3 * n_entries / (n_entries + 4e6)
+    fetching = 1 + 2.2 * n_entries / (n_entries + 4e6)
     return SECONDS_PER["chain step"] * fetching + _MEMORY_SECONDS * missed
 
 

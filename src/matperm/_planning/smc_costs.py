@@ -18,6 +18,7 @@ PRICES = Prices(
     call=machine.CALL_SECONDS,
     cache_bytes=machine.CACHE_BYTES,
 )
+_LONG, _NARROW = 200, 20
 
 
 def setup_seconds(n_slots: int) -> float:
@@ -26,7 +27,17 @@ def setup_seconds(n_slots: int) -> float:
 
 def least_seconds(block: Block) -> float:
     """For an estimate that has a chance of saying more than the bounds."""
-    return _least_seconds(block.row_unmatched.size, block.col_unmatched.size, block.logs.size)
+    shape = block.row_unmatched.size, block.col_unmatched.size
+    # A narrow band has only so many sets of columns, however long it is.
+    if shape[0] >= _LONG and (span := _mean_span(block)) < _NARROW:
+        per_state = shape[0] * PRICES.of_state(1, block.logs.size / shape[0])
+        runs = FEWEST_RUNS * (IDLE_STATES + 2**span) * float(per_state)
+        return min(setup_seconds(slot_count(block)) + runs, _least_seconds(*shape, block.logs.size))
+    return _least_seconds(*shape, block.logs.size)
+
+
+def _mean_span(block: Block) -> float:
+    return float((block.cols[block.row_start[1:] - 1] - block.cols[block.row_start[:-1]]).mean())
 
 
 # A stack asks about the same sizes again and again.

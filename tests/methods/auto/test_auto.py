@@ -93,6 +93,12 @@ def test_a_long_narrow_block_is_exact():
     assert result.log_value == pytest.approx(known.log_tilings(4, 500), abs=1e-8)
 
 
+def test_a_long_narrow_block_is_estimated_by_runs():
+    result = permanent(families.board(1500, 4), Estimate(seconds=1, rng=0))
+    assert result.method == "estimate"
+    assert result.log_value == pytest.approx(known.log_tilings(4, 1500), abs=0.02)
+
+
 def test_an_exact_run_that_overruns_gives_way_to_an_estimate(monkeypatch):
     def overrun(*arguments, **keywords):
         raise BudgetError

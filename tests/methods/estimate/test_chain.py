@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import special
 
 from benchmarks import families, known
 from matperm import Weights, permanent
@@ -39,6 +40,18 @@ def test_draws_from_a_dense_block_are_independent_though_close_together():
     assert np.abs((columns[..., None] == np.arange(20)).mean(axis=0) - truth).max() < 0.03
     by_chance = np.square(truth).sum() / 20
     assert (columns[1:] == columns[:-1]).mean() == pytest.approx(by_chance, abs=0.004)
+
+
+def test_picks_that_are_fetched_ahead_have_the_right_chances():
+    """Only a large table has them. Rank one times a checkerboard has known marginals."""
+    rng, is_near = np.random.default_rng(0), np.add.outer(range(240), range(240)) % 2 == 0
+    matrix = np.outer(*rng.uniform(0.1, 1, (2, 240))) * np.where(is_near, 3.0, 1.0)
+    columns = chain_draws(known.largest_open_block(matrix), 1000, 1.0)
+    # With k rows of each parity on the other parity's columns, the weight is C(120, k)² / 9^k.
+    k = np.arange(121)
+    chances = special.softmax(2 * np.log(special.comb(120, k)) - k * np.log(9))
+    crossed = (~is_near[np.arange(240), columns]).sum(axis=1) / 2
+    assert crossed.mean() == pytest.approx(chances @ k, abs=0.4)
 
 
 def test_a_long_cycle_turns_over():

@@ -50,6 +50,7 @@ _CACHE_LINE = 64
 # A large table is far from the cache. So each row has a queue of choices that were drawn ahead. For
 # each that is taken, a place in the table is fetched, and read only after this many more steps.
 _QUEUED, _DELAY = 4, 16
+_CACHED_PICKS = 50_000
 _ORDER = np.dtype([("place", np.uint32), ("entry", np.uint32), ("bits", np.uint64)])
 _ON_ORDER = np.uint64(2**64 - 1)
 
@@ -175,12 +176,15 @@ def _walk(
 
 @hot_kernel
 def draw_first_picks(chain: Chain, state: State, seed: int) -> None:
+    """A row whose queue stays empty picks at once, which is the faster way in a small table."""
+    is_near = chain.picks.size < _CACHED_PICKS
     for col in range(state.holders.size):
         holder = state.holders[col]
         row, first = holder["row"], (_QUEUED + 1) * col
         holder["next"], holder["turn"] = pick(chain, row, random_bits(seed, first + _QUEUED)), 0
         for turn in range(_QUEUED):
-            state.queues[_QUEUED * row + turn] = pick(chain, row, random_bits(seed, first + turn))
+            bits = random_bits(seed, first + turn)
+            state.queues[_QUEUED * row + turn] = _ON_ORDER if is_near else pick(chain, row, bits)
 
 
 @hot_kernel
