@@ -141,7 +141,7 @@ def sweep_slowdown(n_slots: float) -> float:
 def chain_step_seconds(n_entries: float, cols_in_use: float) -> float:
     """Picks are fetched ahead, but a step must wait for its column if the cache lacks it."""
     missed = cols_in_use**2 / (cols_in_use**2 + _CACHED_COLUMNS**2)
-    fetching = 1 + 2.2 * n_entries / (n_entries + 4e6)
+    fetching = 1 + 2.2 * n_entries / (n_entries + 2.5e6)
     return SECONDS_PER["chain step"] * fetching + _MEMORY_SECONDS * missed
 
 
