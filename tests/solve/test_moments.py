@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 import matperm
+from benchmarks import families
 from matperm import Weights, moments, permanent
 from matperm._planning.methods import METHODS, BeliefMethod
 from tests.brute_force import enumerate_hessian, enumerate_logs, logs_of, random_problem
@@ -121,3 +122,33 @@ def test_bad_input_is_named():
             moments(np.ones((2, 2)), features)
     with pytest.raises(matperm.ConvergenceError, match="second derivative"):
         moments(np.eye(4) + 1 + np.tri(4), [np.eye(4)], matperm.Bethe(max_sweeps=2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_thinned_correction_has_no_jumps_to_spoil_its_derivatives(seed):
+    matrix = families.particles(np.random.default_rng(seed), 600, 0.7)
+    feature = matrix.copy()
+    feature.data = -np.log(matrix.data)
+    corrected, modified = (
+        moments(matrix, [feature], method) for method in ("loop_corrected", "modified_bethe")
+    )
+    assert corrected.covariance == pytest.approx(modified.covariance, rel=0.15)
+    values = []
+    for step in (-1e-7, 1e-7):
+        shifted = matrix.copy()
+        shifted.data *= np.exp(step * feature.data)
+        values.append(permanent(shifted, matperm.LoopCorrected(tol=1e-12)).log_value)
+    assert np.diff(values) / 2e-7 == pytest.approx(corrected.mean, rel=0.01)
+
+
+def test_a_second_derivative_beside_a_jump_is_that_of_its_own_side():
+    rng = np.random.default_rng(0)
+    # About one of these blocks in 7,000 has a change of pivots within the step.
+    logs = 2 * rng.standard_normal((20_000, 7, 7))[14856]
+    direction = rng.standard_normal((20_000, 63))[14856, :49].reshape(7, 7)
+    shifted = Weights(logs + np.multiply.outer([-1e-6, 0, 1e-5], direction), log=True)
+    marginals = permanent(shifted, matperm.LoopCorrected(tol=1e-12), marginals=True).marginals
+    assert abs(marginals[2] - marginals[1]).max() > 0.01
+    slope = ((marginals[1] - marginals[0]) * direction).sum() / 1e-6
+    found = moments(Weights(logs, log=True), [direction], "loop_corrected")
+    assert found.covariance.item() == pytest.approx(slope, rel=1e-3)

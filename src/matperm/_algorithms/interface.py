@@ -53,6 +53,8 @@ class OpenBlock:
     integers: NDArray[Any]  # For a count: its weights by slot, as unsigned words or Python's ints
     seed: "np.random.SeedSequence"  # For draws
     joined: Indices | None = None  # Its part of the goal's, which stands for the best assignment
+    # For a finite difference: an algorithm's discrete choices, by type, which its later runs reuse
+    held: dict[type, Any] | None = None
     runner: Runner = SERIAL  # The threads that may share a step of this block's work
     _beliefs: "Beliefs | None" = None
 

@@ -21,20 +21,24 @@ from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.interrupts import watching_flag
 from matperm._planning.draws import affordable_draws
-from matperm._planning.methods import BeliefMethod, Method
+from matperm._planning.methods import BeliefMethod, LoopCorrected, Method
 from matperm._planning.planner import Plan, new_call, quick_pass
 from matperm._planning.steps import Call
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE, Blocks, slot_range
 from matperm._problem.infeasible import check_feasible
 from matperm._problem.problem import member_name, problem_of
 from matperm._problem.weights import Weights
-from matperm._runtime.work import Workers, runner_for
+from matperm._runtime.work import Workers, once, runner_for
 
 # A block's logs move by at most this much. The difference then errs by about the square of that,
 # and by the marginals' own error over it.
 _STEP = 2e-5
 # So belief propagation must converge further than for the marginals themselves.
 _TIGHTENING = 1e-4
+# Smooth marginals move about as far on one side as on the other, to within this factor.
+_MOST_IMBALANCE = 1.1
+
+_Held = dict[int, dict[type, Any]]  # Each open block's ``held``, by its index
 
 
 class _Estimated(Exception):
@@ -44,15 +48,17 @@ class _Estimated(Exception):
 class _Shifted(Values):
     """A run on blocks that were split already."""
 
-    def __init__(self, weights: Weights, call: Call, blocks: Blocks) -> None:
+    def __init__(self, weights: Weights, call: Call, blocks: Blocks, held: _Held) -> None:
         super().__init__(weights, call)
-        self.blocks = blocks
+        self.blocks, self._held = blocks, held
 
     def begin(self) -> list[int]:
         return self.begin_with(quick_pass(self.call), self.blocks)
 
     def open(self, indices: Sequence[int]) -> list[OpenBlock]:
         blocks = super().open(indices)
+        for opened in blocks:
+            opened.held = self._held.setdefault(opened.index, {})
         if (joined := self.call.goal.joined) is not None:
             for opened, span in zip(blocks, self.blocks.spans[list(indices)], strict=True):
                 opened.joined = joined[span["row"] : span["row"] + span["n_rows"]]
@@ -79,9 +85,12 @@ class Hessian:
         members, stored = problem.values.shape
         self.shape = members, stored + problem.n_rows + problem.n_cols
         self.draws = 0  # How many the answers come from
+        self._held: _Held = {}
+        runner = runner_for(workers, False)
         if isinstance(method, BeliefMethod):
-            method = dataclasses.replace(method, tol=_TIGHTENING * method.tol)
-        call = new_call(method, problem, Goal(MARGINALS), runner_for(workers, False))
+            # What a block holds for its next run would not come back from another process.
+            method, runner = dataclasses.replace(method, tol=_TIGHTENING * method.tol), runner.local
+        call = new_call(method, problem, Goal(MARGINALS), runner)
         with named_errors(weights):
             self._blocks = split(problem, method.keeps_diagonal)
         check_feasible(weights, self._blocks)
@@ -91,7 +100,7 @@ class Hessian:
 
     def marginals(self) -> Floats:
         try:
-            return self._run(self._blocks.logs).totals().marginals
+            return self._unshifted.totals().marginals
         except _Estimated:
             return np.reshape(self._choices().sum(axis=0), self.shape) / self.draws
 
@@ -112,13 +121,20 @@ class Hessian:
         for step in (_STEP, -_STEP):
             _shift(blocks, direction, step, logs := blocks.logs.copy(), sizes)
             sides.append(self._run(logs).answers.marginals)
+        if isinstance(self._call.method, LoopCorrected):
+            _mend_jumps(blocks, sides[0], self._unshifted.answers.marginals, sides[1])
         _subtract(blocks, sides[0], sides[1], sizes, products)
         return products
+
+    @once
+    def _unshifted(self) -> Values:
+        return self._run(self._blocks.logs)
 
     def _run(self, logs: Floats) -> Values:
         if self.draws:
             raise _Estimated
-        execute(values := _Shifted(self._weights, self._call, self._blocks._replace(logs=logs)))
+        blocks = self._blocks._replace(logs=logs)
+        execute(values := _Shifted(self._weights, self._call, blocks, self._held))
         if (unconverged := np.flatnonzero(values.answers.records["unconverged"])).size:
             name = member_name(self._weights, self._blocks.spans["member"][unconverged[0]])
             raise ConvergenceError(
@@ -175,6 +191,23 @@ def _shift(blocks: Blocks, direction: Floats, step: float, logs: Floats, sizes: 
             for slot in range(first, past):
                 if logs[slot] > -np.inf:
                     logs[slot] += step * (moves[np.uint32(blocks.positions[slot])] / size)
+
+
+@hot_kernel
+def _mend_jumps(blocks: Blocks, up: Floats, middle: Floats, down: Floats) -> None:
+    """Where a block's marginals jump on one side, put the other side's mirror image in its place.
+
+    The loop correction's do so where the order of its pivots changes.
+    """
+    for index in range(blocks.spans.size):
+        (first, past), rise, fall = slot_range(blocks, index), 0.0, 0.0
+        for slot in range(first, past):
+            rise = max(rise, abs(up[slot] - middle[slot]))
+            fall = max(fall, abs(down[slot] - middle[slot]))
+        if max(rise, fall) > _MOST_IMBALANCE * min(rise, fall):
+            jumped, smooth = (up, down) if rise > fall else (down, up)
+            for slot in range(first, past):
+                jumped[slot] = 2 * middle[slot] - smooth[slot]
 
 
 @hot_kernel

@@ -100,6 +100,7 @@ def _loop_correction() -> None:
     # These need the compiled loop, one front from Python, and many fronts with a projection.
     for weights in (_dense(4, 4), _dense(180, 180), _band(400, 4) ** 8):
         permanent(weights, "loop_corrected", marginals=True, workers=1)
+    moments(_dense(4, 4), _dense(1, 4, 4), "loop_corrected", workers=1)
 
 
 def _dense_exact() -> None:

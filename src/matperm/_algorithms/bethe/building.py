@@ -144,13 +144,13 @@ def _lay_out_sparse(
     n_edges = 0
     for node in range(n_nodes):
         edge_start[node] = n_edges
-        for index in entries_of(cursor, node):
-            other, entry = np.uint32(upper[index]), np.uint32(entries[index])
-            if other != node and last_edge_to[other] < edge_start[node]:
-                last_edge_to[other], upper[np.uint32(n_edges)] = n_edges, other
+        for at in entries_of(cursor, node):
+            end, own = np.uint32(upper[at]), np.uint32(entries[at])
+            if end != node and last_edge_to[end] < edge_start[node]:
+                last_edge_to[end], upper[np.uint32(n_edges)] = n_edges, end
                 n_edges += 1
-            is_down = place[entry] == node
-            place[entry] = _STAYING if other == node else 2 * last_edge_to[other] + is_down
+            is_down = place[own] == node
+            place[own] = _STAYING if end == node else 2 * last_edge_to[end] + is_down
     edge_start[n_nodes] = n_edges
 
 

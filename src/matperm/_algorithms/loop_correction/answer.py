@@ -17,6 +17,7 @@ from matperm._algorithms.loop_correction.probabilities import (
     project_iteratively,
 )
 from matperm._algorithms.loop_correction.sparse import correct_sparsely
+from matperm._algorithms.loop_correction.thinning import Thinning, choose_thinning
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import jitable, kernel
 from matperm._problem.blocks import (
@@ -52,7 +53,10 @@ def corrected_answer(settings: Settings, opened: OpenBlock, marginals: bool) -> 
         if fits_one_front(model):
             correction = correct_densely(model, gradient)
         else:
-            correction = correct_sparsely(model, gradient, settings.tol)
+            held = {} if opened.held is None else opened.held
+            if Thinning not in held:
+                held[Thinning] = choose_thinning(model)
+            correction = correct_sparsely(model, held[Thinning], gradient, settings.tol)
         if not math.isfinite(correction):
             return answer
         if answer.marginals is not None:

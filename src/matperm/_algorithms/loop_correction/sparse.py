@@ -27,17 +27,16 @@ from matperm._algorithms.loop_correction.fronts import (
 )
 from matperm._algorithms.loop_correction.hub import H, Hub
 from matperm._algorithms.loop_correction.pivots import STIFFENED
-from matperm._algorithms.loop_correction.thinning import thinned
+from matperm._algorithms.loop_correction.thinning import Thinning, thinned
 from matperm._kernels.arrays import Floats
 
 # The linear response is solved with at most this many restarts of this length.
 _RESTARTS, _RESTART_LENGTH = 4, 25
 
 
-def correct_sparsely(model: Linearised, gradient: Floats, tol: float) -> float:
+def correct_sparsely(model: Linearised, thinning: Thinning, gradient: Floats, tol: float) -> float:
     """As ``correct_densely``, on the edges that are affordable and a hub for the others."""
-    is_saturated = np.empty(model.nodes.size, np.int32)
-    kept, factors = thinned(model, is_saturated)
+    (kept, factors), is_saturated = thinned(model, thinning), thinning.is_saturated
     core, hub, none = Linearised(model.edges[kept], model.nodes), Hub(model, kept), np.empty(0)
     matrix = new_matrix(model.nodes.size + 1, kept.size + model.nodes.size)
     flows, by_spokes = np.empty(model.nodes.size + 1), matrix.links[9 * kept.size :]

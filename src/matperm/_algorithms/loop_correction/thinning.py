@@ -1,5 +1,7 @@
 """Which edges the determinant of a large graph can afford, and the order of its nodes."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from matperm._algorithms.bethe.graph import bandwidth
@@ -11,28 +13,33 @@ from matperm._algorithms.loop_correction.determinant import (
 )
 from matperm._algorithms.loop_correction.edges import Linearised
 from matperm._algorithms.loop_correction.fronts import Factors, new_factors
-from matperm._kernels.arrays import Indices
+from matperm._kernels.arrays import Floats, Indices, Integers
 
 # The least strengths of a kept edge, in the order in which they are tried.
 _THRESHOLDS = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, np.inf)
 # Minimum degree takes quadratic time on a node with more edges than this, so such nodes go last.
 _MOST_DEGREE = 1000
+_TINY = np.finfo(float).tiny
 
 
-def thinned(model: Linearised, is_saturated: Indices) -> tuple[Indices, Factors]:
-    """Return the kept edges, and factors with one more node, the hub, linked to all the others."""
-    edges, size = model.edges, model.nodes.size
-    strength, allowed = (
-        edges["up"] + edges["down"] + edges["weight"] - 1,
-        most_work(size, edges.size),
-    )
+class Thinning(NamedTuple):
+    """The discrete choices behind a correction. Its value jumps a little where they change."""
+
+    pairs: Integers  # Each kept edge's two nodes, as one number
+    node_at: Indices  # The order of elimination, with one more node, the hub
+    is_saturated: Indices
+
+
+def choose_thinning(model: Linearised) -> Thinning:
+    size, strength = model.nodes.size, _strengths(model)
+    allowed, is_saturated = most_work(size, strength.size), np.empty(size, np.int32)
     # The bandwidth predicts the work, at first as if the band were one front.
     per_front, count = 1.0, -1
     for threshold in _THRESHOLDS:
-        kept = np.flatnonzero(strength >= threshold).astype(np.int32)
+        kept = np.flatnonzero(strength >= threshold)
         if kept.size == count:
             continue
-        count, ends = kept.size, np.stack([edges["lower"][kept], edges["upper"][kept]])
+        count, ends = kept.size, _ends(model, kept)
         # So few edges are nearly a forest, which has no fill however wide it is.
         guess = front_work(bandwidth(ends, size)) if count > size else 0.0
         if per_front * guess > allowed:
@@ -43,18 +50,47 @@ def thinned(model: Linearised, is_saturated: Indices) -> tuple[Indices, Factors]
         node_at = np.insert(
             node_at, np.flatnonzero(np.append(1, is_saturated[node_at[:-1]]))[-1], size
         )
-        rank = np.argsort(node_at).astype(np.int32)
-        lower, upper = (
-            np.append(rank[ends[0]], rank[:-1]),
-            np.append(rank[ends[1]], [rank[-1]] * size),
-        )
-        tree = tree_of(lower, upper, size + 1)
+        tree = tree_of(*_links(ends, node_at), size + 1)
         border = np.diff(tree.border.start)
         work = (front_work(np.diff(tree.first) + border) - front_work(border)).sum()
         if work <= allowed:
-            return kept, new_factors(tree, node_at, lower, upper)
+            return Thinning(_pairs(model)[kept], node_at, is_saturated)
         per_front = work / guess if guess else per_front
     raise AssertionError("a graph with no edges is always affordable")
+
+
+def thinned(model: Linearised, thinning: Thinning) -> tuple[Indices, Factors]:
+    """Return the kept edges, and room for factors in which the hub is linked to every node."""
+    kept = np.flatnonzero(np.isin(_pairs(model), thinning.pairs)).astype(np.int32)
+    links, node_at = _links(_ends(model, kept), thinning.node_at), thinning.node_at
+    return kept, new_factors(tree_of(*links, node_at.size), node_at, *links)
+
+
+def _strengths(model: Linearised) -> Floats:
+    """An edge's entries, and the odds that it is busy.
+
+    The entries are taken under the scaling that makes each node's two sums equal. Under the best
+    assignment's own, which is not unique, the least change of weights could keep other edges.
+    """
+    edges, nodes = model.edges, model.nodes
+    gauge = np.sqrt(nodes["into"] + _TINY) / np.sqrt(nodes["out"] + _TINY)
+    ratio = gauge[edges["lower"]] / gauge[edges["upper"]]
+    return np.asarray(edges["up"] * ratio + edges["down"] / ratio + edges["weight"] - 1)
+
+
+def _pairs(model: Linearised) -> Integers:
+    return np.asarray(model.edges["lower"] * np.int64(model.nodes.size) + model.edges["upper"])
+
+
+def _ends(model: Linearised, kept: Any) -> Indices:
+    return np.stack([model.edges["lower"][kept], model.edges["upper"][kept]])
+
+
+def _links(ends: Indices, node_at: Indices) -> tuple[Indices, Indices]:
+    """The pivots at the two ends of each kept edge, and then of each of the hub's."""
+    rank = np.argsort(node_at).astype(np.int32)
+    hub = np.full(rank.size - 1, rank[-1])
+    return np.append(rank[ends[0]], rank[:-1]), np.append(rank[ends[1]], hub)
 
 
 def _minimum_degree(ends: Indices, size: int) -> Indices:
