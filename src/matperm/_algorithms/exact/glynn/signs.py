@@ -53,7 +53,7 @@ class Tables(NamedTuple):
     """Room for one thread's sums."""
 
     low: Floats  # [column, 4, lane]: signed sums of the first rows
-    high: Floats  # [2, 2, column]: of the others, for two tiles and both signs of their last row
+    high: Floats  # [4, 2, column]: of the others, for four tiles and both signs of their last row
     products: Floats  # Partial products, which the formulas keep for minors
     moments: Floats  # For minors, [row - _LANE_ROWS, column, lane]; last comes the running total
 
@@ -70,7 +70,7 @@ class Running(NamedTuple):
 def new_tables(shape: Shape, vectors: int, minors: bool) -> Tables:
     """With room for this many vectors of products."""
     high = 4 * shape.n_cols * WIDTH
-    products = high + 4 * shape.stride
+    products = high + 8 * shape.stride
     moments = products + vectors * WIDTH
     room = aligned(moments + minors * shape.n_rows * shape.n_cols * WIDTH)
     return Tables(room, room[high:], room[products:], room[moments:])
@@ -128,14 +128,15 @@ def _flipping_row(tile: int) -> int:
 
 
 @hot
-def advance(tiles: Tiles, high: Floats, tile: int, source: int = 0, target: int = 0) -> None:
-    """From this tile's high sums at ``source``, write the next one's at ``target``."""
+def advance(tiles: Tiles, high: Floats, tile: int, move: tuple[int, int, int] = (0, 0, 2)) -> None:
+    """Go to the next tile. ``move`` has the sums' old and new place, and how many lines."""
     a, stride, row = tiles.entries, tiles.shape.stride, _flipping_row(tile)
-    step = -2 * _sign(tile, row)
+    step, (source, target, count) = -2 * _sign(tile, row), move
     for col in range(0, stride, WIDTH):
-        change = load(a, row * stride + col) * step
-        store(load(high, source + col) + change, high, target + col)
-        store(load(high, source + stride + col) + change, high, target + stride + col)
+        entries = load(a, row * stride + col)
+        for line in range(count):
+            sums = load(high, source + line * stride + col) + entries * step
+            store(sums, high, target + line * stride + col)
 
 
 @hot
@@ -200,11 +201,16 @@ def add_terms(running: Running, terms: Tile) -> Running:
 
 
 @hot
-def add_products(running: Running, p: Tile, tile: int) -> Running:
-    """As ``add_terms``, for products that still lack their ``parities``."""
-    signed = ((p[0] - p[1]) - (p[2] - p[3])) - ((p[4] - p[5]) - (p[6] - p[7]))
-    value, lost = add_exactly(running.value, running.lost, signed * parities(tile)[0])
-    return Running(value, lost, running.size + _size(p))
+def _alternating_sum(p: Tile) -> Lanes:
+    return ((p[0] - p[1]) - (p[2] - p[3])) - ((p[4] - p[5]) - (p[6] - p[7]))
+
+
+@hot
+def add_pair(running: Running, p: Tile, q: Tile, turn: int) -> Running:
+    """Add the products of two tiles that differ in one sign. The first has this turn's parities."""
+    terms = (_alternating_sum(p) - _alternating_sum(q)) * parities(turn)[0]
+    value, lost = add_exactly(running.value, running.lost, terms)
+    return Running(value, lost, running.size + (_size(p) + _size(q)))
 
 
 @hot

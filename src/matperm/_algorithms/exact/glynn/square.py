@@ -48,23 +48,27 @@ def sum_tiles(tiles: Tiles, tables: Tables, sums: Floats) -> None:
     """Set ``sums[:2]`` to these tiles' share of the permanent, and of the terms' magnitudes."""
     _, n, stride = tiles.shape
     signs.start(tiles, tables)
-    running, beside = signs.nothing_yet(), 2 * stride
+    running = signs.nothing_yet()
     # Two tiles at once share their loads, but only AVX-512 has the registers for both.
-    paired = tiles.first + ((tiles.last - tiles.first) & -2 if WIDTH == 8 else 0)
-    for tile in range(tiles.first, paired, 2):
-        signs.advance(tiles, tables.high, tile, 0, beside)
-        p, q = column(tables, stride, 0), column(tables, stride, 0, beside)
-        for col in range(1, n):
-            p = times(p, column(tables, stride, col))
-            q = times(q, column(tables, stride, col, beside))
-        signs.advance(tiles, tables.high, tile + 1, beside, 0)
-        running = signs.add_products(signs.add_products(running, p, tile), q, tile + 1)
-    for tile in range(paired, tiles.last):
-        p = column(tables, stride, 0)
-        for col in range(1, n):
-            p = times(p, column(tables, stride, col))
-        running = signs.add_products(running, p, tile)
-        signs.advance(tiles, tables.high, tile)
+    if WIDTH == 8 and (tiles.first | tiles.last) % 2 == 0:
+        signs.advance(tiles, tables.high, tiles.first, (0, 2 * stride, 2))
+        at, ahead = 0, 4 * stride
+        for tile in range(tiles.first, tiles.last, 2):
+            # The next pair's sums are written early, so that its loads need not wait for them.
+            signs.advance(tiles, tables.high, tile + 1, (at, ahead, 4))
+            p, q = column(tables, stride, 0, at), column(tables, stride, 0, at + 2 * stride)
+            for col in range(1, n):
+                p = times(p, column(tables, stride, col, at))
+                q = times(q, column(tables, stride, col, at + 2 * stride))
+            running = signs.add_pair(running, p, q, (tile - tiles.first) >> 1)
+            at, ahead = ahead, at
+    else:
+        for tile in range(tiles.first, tiles.last):
+            terms = signs.parities(tile)
+            for col in range(n):
+                terms = times(terms, column(tables, stride, col))
+            running = signs.add_terms(running, terms)
+            signs.advance(tiles, tables.high, tile)
     signs.finish(tiles.shape, running, sums)
 
 
