@@ -91,7 +91,7 @@ def _bethe() -> None:
     for weights in (_dense(4, 4), _band(40, 1), _dense(300, 320), _band(600, 30)):
         permanent(weights, Bethe(), marginals=True, workers=1)
     moments(_dense(4, 4), _dense(1, 4, 4), "modified_bethe", workers=1)
-    # Damping sends small blocks to the driver, whose Newton steps are dense or sparse.
+    # Damping sends small blocks to the driver, which takes Newton steps by itself.
     for weights in (_band(20, 1), _band(300, 2)):
         permanent(weights, Bethe(damping=0.1), workers=1)
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import scipy.sparse.linalg
 from scipy import sparse
-from scipy.spatial import KDTree
 from scipy.special import xlogy
 
 from benchmarks import families, forms
@@ -128,15 +127,17 @@ def test_faint_flows_between_sharp_particles_converge():
     np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
 
 
-def test_particles_in_three_dimensions_converge():
-    # Slow modes lie everywhere, so steps on a few edges at a time would crawl.
-    rng, n, step = np.random.default_rng(0), 3500, 0.36
-    before = rng.random((n, 3)) * n ** (1 / 3)
-    after = before + step * rng.standard_normal((n, 3))
-    matrix = KDTree(before).sparse_distance_matrix(KDTree(after), 5.5 * step).tocsr()
-    matrix.data = np.exp(-0.5 * (matrix.data / step) ** 2)
-    result = permanent(matrix, Bethe(max_sweeps=150), marginals=True)
-    assert bethe_objective(Weights(matrix), result) == pytest.approx(result.log_value, abs=1e-4)
+@pytest.mark.parametrize(("step", "dimensions"), [(0.45, 2), (0.3, 3)])
+def test_particles_need_no_exact_factors(monkeypatch, step, dimensions):
+    # In three dimensions those would take a hundred times as long as the sweeps.
+    monkeypatch.delattr("scipy.sparse.linalg.splu")
+    matrix = families.particles(np.random.default_rng(0), 3000, step, dimensions)
+    plain, modified = (
+        permanent(matrix, method(max_sweeps=150), marginals=True)
+        for method in (Bethe, ModifiedBethe)
+    )
+    assert bethe_objective(Weights(matrix), plain) == pytest.approx(plain.log_value, abs=1e-4)
+    np.testing.assert_allclose([modified.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
 
 
 def test_near_ties_inside_an_expander():

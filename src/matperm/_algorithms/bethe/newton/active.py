@@ -74,6 +74,7 @@ class Active(NamedTuple):
     sums: Floats  # Laid out as ``Messages.whole``, with every reply up to date
     variance: Floats  # By node: roughly that of the flow on its strongest edge
     least_rest: float  # A message within this share of a whole sum is taken to leave this much
+    reach: float  # About how far the step may move a belief's log odds
 
 
 class _Found(NamedTuple):
@@ -84,7 +85,7 @@ class _Found(NamedTuple):
 
 
 @jitable
-def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Active:
+def active_part(graph: Graph, messages: Messages, gap: float, steps: int, reach: float) -> Active:
     """``gap`` is the size of the disagreement that the last sweep found, after so many steps."""
     n_nodes, candidates = graph.edge_start.size - 1, np.empty(graph.upper.size, _CANDIDATE)
     sums, variance = np.empty(3 * n_nodes, np.float64), np.zeros(n_nodes, np.float64)
@@ -98,7 +99,9 @@ def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Act
     _narrow(graph, found, _MARGIN + steps // _STEPS_PER_DOUBLING, (edges, lower), counts)
     faded = _FIRST_REST * 0.5 ** max(0, steps % _STEPS_PER_FADE - _STEPS_BEFORE_FADE)
     kept, bypassed = counts[0], candidates[: counts[1]]
-    return Active(edges[:kept], lower[:kept], bypassed, sums, variance, max(faded, _LAST_REST))
+    return Active(
+        edges[:kept], lower[:kept], bypassed, sums, variance, max(faded, _LAST_REST), reach
+    )
 
 
 @hot_kernel
@@ -204,13 +207,13 @@ def _join(
         for index in range(start[max(joined, 0)], start[joined + 1]):
             lower, upper = ranked[index]["lower"], ranked[index]["upper"]
             if lower != upper:
-                first, second = root_of(parent, np.int64(lower)), root_of(parent, np.int64(upper))
+                first, second = root_of(parent, lower), root_of(parent, upper)
                 parent[max(first, second)] = NO_PARENT if first == second else min(first, second)
         tested, variance = min(weakness, _WEAKEST + 1), 0.5**weakness
         for index in range(start[tested], start[min(weakness, _WEAKEST) + 1]):
             edge = ranked[index]
             lower, upper = edge["lower"], edge["upper"]
-            is_joined = root_of(parent, np.int64(lower)) == root_of(parent, np.int64(upper))
+            is_joined = root_of(parent, lower) == root_of(parent, upper)
             if not (is_joined and min(degree[lower], degree[upper]) >= _KEPT_DEGREE):
                 found.candidates[edge["candidate"]]["is_bypassed"] = False
                 for node in (lower, upper):

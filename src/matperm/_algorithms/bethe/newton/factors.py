@@ -131,6 +131,8 @@ def _load(matrix: BlockMatrix, factors: Factors, space: _Workspace) -> None:
             _enter(factors, space, half + side, matrix.rows[first ^ side])
             put_block(block_at(matrix.halves, first ^ side), factors.matrix.halves, half + side)
     factors.start[0], factors.counts[LINKS] = 0, matrix.rows.size // 2
+    # Starting at the mean degree adds little fill, and spares many passes through memory.
+    factors.counts[_MOST_DEGREE] = matrix.rows.size // max(factors.order.size, 1)
     factors.counts[_WAITING] = factors.order.size
 
 
