@@ -35,8 +35,9 @@ _BITS_PER_PASS = 28
 
 def split(problem: Problem, keep_diagonal: bool = False, runner: Runner = SERIAL) -> Blocks:
     """With ``keep_diagonal``, blocks are merged until row i and column i share one."""
+    is_huge = has_huge_logs(problem)  # Later, the blocks would have pushed them out of the cache.
     blocks = find_blocks(problem, keep_diagonal, runner)
-    if has_huge_logs(problem):
+    if is_huge:
         watching_flag(blocks.logs.size >= FEWEST_SLOTS_FOR_LONG_STEPS, _take_out_huge_logs, blocks)
     return blocks
 

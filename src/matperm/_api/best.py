@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # A larger k may be far more than there are, so the tables start at this size and grow fourfold.
 _FIRST_CHOICES = 1 << 22
 # Most entries are only scanned, which is this much quicker than a step of a search.
-_SLOTS_PER_STEP = 8
+_SLOTS_PER_STEP = 32
 
 
 @dataclass(frozen=True, repr=False, eq=False)

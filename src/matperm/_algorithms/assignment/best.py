@@ -40,6 +40,7 @@ from matperm._runtime.work import SERIAL, Runner
 # Once shortest paths have read this many shortlists, and one more for each row, an auction is the
 # cheaper way on. Paths whose lengths tie are counted apart, since they call for phases instead.
 _PATIENCE = 2000
+_READS_PER_SQUARED_ROW = 64
 # The forms in which a block is solved. Only the last suits every block, and an auction.
 _AS_GIVEN, _TRANSPOSED, _SQUARE = range(3)
 # In the first two, duals start at the unmatched logs. Lower ones than this would round away ties.
@@ -156,8 +157,8 @@ def _solve(block: Block, state: PrimalDual, abandoned: Indices) -> bool:
     search, size, is_full = new_search(block), state.row_dual.size, not has_optional_cols(block)
     patience = float(_PATIENCE + size)
     if not is_full:
-        # An auction needs the square form, which is twice as large, and must be built first.
-        patience = 8 * patience + (block.logs.size >> 2)
+        # Giving up means starting again on the square form, which costs about this many reads.
+        patience += _READS_PER_SQUARED_ROW * size + (block.logs.size >> 1)
     assign_greedily(block, state)
     row = work = tied_work = n_paths = 0
     last_length = total_length = 0.0
