@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, UP, Graph, bandwidth
+from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, UP, Graph, Span, bandwidth
+from matperm._algorithms.bethe.halves import FEWEST_EDGES_PER_HALF
 from matperm._algorithms.bethe.messages import (
     Message,
     Messages,
@@ -30,7 +31,7 @@ from matperm._algorithms.bethe.messages import (
     weight,
     without,
 )
-from matperm._algorithms.bethe.sweep import add_up
+from matperm._algorithms.bethe.sweep import add_up, all_nodes
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel, jitable
 from matperm._kernels.elementary import clamped, exp
@@ -38,6 +39,7 @@ from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, broadcast, pad, store, total
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS
 from matperm._runtime.detached import detached
+from matperm._runtime.work import Runner
 
 # The Laplacian keeps a sample of about this many of each node's upward edges.
 _EDGES_PER_NODE = 10
@@ -75,23 +77,26 @@ def is_worth_multigrid(graph: Graph, messages: Messages) -> bool:
     """Where few nodes carry flow it lies in separate islands, which no Laplacian describes."""
     if graph.upper.size < _FEWEST_EDGES:
         return False
-    flow = _flow_of(graph, messages, with_variance=True)
+    flow = _new_flow(graph, np.empty(graph.upper.size, np.float64))
+    _measure(graph, messages, flow, all_nodes(graph))
     return bool(flow.variance.sum() > _LEAST_VARIANCE_PER_NODE * flow.surplus.size)
 
 
 @jitable
-def _flow_of(graph: Graph, messages: Messages, with_variance: bool) -> _Flow:
+def _new_flow(graph: Graph, variance: Floats) -> _Flow:
     n_nodes = graph.edge_start.size - 1
-    flow = _Flow(np.zeros(n_nodes), np.zeros(n_nodes), np.empty(graph.upper.size * with_variance))
-    _measure(graph, messages, flow)
-    return flow
+    return _Flow(np.zeros(n_nodes, np.float64), np.zeros(n_nodes, np.float64), variance)
 
 
 class Multigrid:
     """Rescales a graph's weights in place, and remembers its last steps."""
 
-    def __init__(self, graph: Graph, messages: Messages) -> None:
-        self._graph, self._messages = graph, messages
+    def __init__(self, graph: Graph, messages: Messages, runner: Runner) -> None:
+        self._graph, self._messages, self._runner = graph, messages, runner
+        self._parts = [all_nodes(graph)]
+        if graph.upper.size >= 2 * FEWEST_EDGES_PER_HALF:
+            middle = int(np.searchsorted(graph.edge_start, graph.upper.size // 2))
+            self._parts = [(0, middle), (middle, graph.edge_start.size - 1)]
         self._moved = np.inf
         self._history: list[tuple[Floats, Floats, Floats]] = []
         self._scale = np.zeros(graph.edge_start.size - 1)
@@ -99,7 +104,7 @@ class Multigrid:
     def step(self) -> float:
         """Return the largest change in the log weight of an edge that carries flow."""
         graph, is_stale = self._graph, self._moved > _STALE
-        flow = _flow_of(graph, self._messages, with_variance=is_stale)
+        flow = self._flow(np.empty(graph.upper.size * is_stale))
         if is_stale:
             self._ends, self._solve = _laplacian(graph, flow)
             self._moved, self._history = 0.0, []
@@ -115,8 +120,18 @@ class Multigrid:
         if longest > _LONGEST_STEP:
             step, longest = step * (_LONGEST_STEP / longest), _LONGEST_STEP
         self._scale, self._moved = self._scale + step, self._moved + longest
-        rescale(graph, step)
+        self._runner.together(lambda nodes: rescale(graph, step, nodes), self._parts)
         return longest
+
+    def _flow(self, variance: Floats) -> _Flow:
+        def measure(nodes: Span) -> _Flow:
+            flow = _new_flow(self._graph, variance)
+            _measure(self._graph, self._messages, flow, nodes)
+            return flow
+
+        flows = self._runner.together(measure, self._parts)
+        surplus, alone = np.sum([(flow.surplus, flow.alone) for flow in flows], axis=0)
+        return _Flow(surplus, alone, variance)
 
 
 @hot_kernel
@@ -152,7 +167,7 @@ def fix_gauge(graph: Graph, messages: Messages) -> None:
     has_both = (out > 0) & (into > 0)
     factor = np.ones(out.size)
     factor[has_both] = np.sqrt(into[has_both]) / np.sqrt(out[has_both])
-    rescale(graph, np.log(factor))
+    rescale(graph, np.log(factor), all_nodes(graph))
     for parts, by in [(messages.upward, factor[graph.upper]), (messages.above, factor)]:
         parts[: by.size] *= by
         parts[by.size : 2 * by.size] /= by
@@ -160,10 +175,10 @@ def fix_gauge(graph: Graph, messages: Messages) -> None:
 
 
 @hot_kernel
-def rescale(graph: Graph, log_scale: Floats) -> None:
+def rescale(graph: Graph, log_scale: Floats, nodes: Span) -> None:
     """Multiply each node's row by ``exp(log_scale)``, and divide its column by the same."""
     n_nodes, n_edges, weights = log_scale.size, graph.upper.size, graph.weights
-    for node in range(n_nodes):
+    for node in range(*nodes):
         stop = graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
             up, down = edge_weights(weights, n_edges, edge, stop)
@@ -177,9 +192,9 @@ def rescale(graph: Graph, log_scale: Floats) -> None:
 
 
 @hot_kernel
-def _measure(graph: Graph, messages: Messages, flow: _Flow) -> None:
+def _measure(graph: Graph, messages: Messages, flow: _Flow, nodes: Span) -> None:
     n_nodes = flow.surplus.size
-    for node in range(n_nodes):
+    for node in range(*nodes):
         leaving, stop = broadcast(0.0), graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):
             belief = view_from_above(graph, messages, edge, stop).belief

@@ -34,6 +34,7 @@ from matperm._algorithms.bethe.stopping import (
 from matperm._algorithms.bethe.sweep import read_out, sweep
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel, jitable
+from matperm._runtime.work import Runner
 
 # A count that no run reaches, and that still fits in a kernel's integers.
 NO_LIMIT = 2**62
@@ -65,6 +66,8 @@ class Settings(NamedTuple):
 
 class Host(Protocol):
     """What drives a run from Python."""
+
+    runner: Runner
 
     def sweep(self) -> float: ...
 
@@ -135,7 +138,7 @@ def _take_multigrid_steps(
     """If they make things worse, as between weakly linked clusters, they are undone."""
     state = (graph.weights, *messages)
     saved, saved_gap = [array.copy() for array in state], progress.gap
-    multigrid, gaps = Multigrid(graph, messages), [abs(saved_gap)]
+    multigrid, gaps = Multigrid(graph, messages, host.runner), [abs(saved_gap)]
     while _can_go_on(progress, settings):
         moved = _LARGEST_VARIANCE * multigrid.step()
         for _ in range(min(_SWEEPS_PER_MULTIGRID_STEP, settings.max_sweeps - progress.sweeps)):

@@ -98,7 +98,7 @@ def active_part(graph: Graph, messages: Messages, gap: float, steps: int, reach:
     counts = np.zeros(2, np.int64)
     _narrow(graph, found, _MARGIN + steps // _STEPS_PER_DOUBLING, (edges, lower), counts)
     faded = _FIRST_REST * 0.5 ** max(0, steps % _STEPS_PER_FADE - _STEPS_BEFORE_FADE)
-    kept, bypassed = counts[0], candidates[: counts[1]]
+    kept, bypassed = counts[0], candidates[: counts[1]].copy()
     return Active(
         edges[:kept], lower[:kept], bypassed, sums, variance, max(faded, _LAST_REST), reach
     )
