@@ -62,6 +62,7 @@ _UNBOUNDED = Ends(-math.inf, math.inf)
 def _approximation_seconds(task: Task) -> float:
     slots = machine.BOUNDED_SLOWDOWN * slot_count(task.block)
     work = machine.seconds_of({"bounds setup": 1, "propagated slot": slots})
+    work *= machine.sweep_slowdown(slot_count(task.block))
     return work + chains.assignment_seconds(task.block)
 
 
@@ -119,7 +120,7 @@ def cost_of(task: Task, must_estimate: bool) -> Cost:
         cost = corrected_cost(task.block, False)
         cost = cost._replace(seconds=cost.seconds + _approximation_seconds(task))
     else:
-        size = machine.PROPAGATION_BYTES_PER_SLOT * machine.BOUNDED_SLOWDOWN * slots
+        size = machine.BOUNDED_BYTES_PER_SLOT * slots
         cost = Cost("modified_bethe", _approximation_seconds(task), size)
     if not task.marginals:
         return cost

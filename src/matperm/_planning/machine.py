@@ -89,8 +89,8 @@ MOST_BYTES_PER_ENTRY, HARMLESS_BYTES = 200, 5e8
 CACHE_BYTES = 4e7
 # A chain on this many scattered columns finds half in the cache, and waits this long for another.
 _CACHED_COLUMNS, _MEMORY_SECONDS = 1.8e5, 1.2e-7
-# Proven bounds with belief propagation take this many times its own time and memory.
-BOUNDED_SLOWDOWN = 3
+# Proven bounds with belief propagation take this many times its own time, and this much memory.
+BOUNDED_SLOWDOWN, BOUNDED_BYTES_PER_SLOT = 3, 130
 
 # A block that leaves the quick pass spends about this long in Python before its work starts.
 PYTHON_BLOCK_SECONDS = 1.5e-3

@@ -66,7 +66,9 @@ def _guess_seconds(task: Task, sweeps: int = 0) -> float:
     """For the modified method's marginals, and for their correction if there is time."""
     slots = slot_count(task.block)
     usual, slow = ({"propagated slot": slots}, {"slowly swept slot": sweeps * slots})
-    one_run = max(machine.seconds_of(usual), machine.seconds_of(slow))
+    one_run = max(
+        machine.seconds_of(usual) * machine.sweep_slowdown(slots), machine.seconds_of(slow)
+    )
     # The correction has a run of its own.
     return 2 * one_run + correction_seconds(task.block, True) if can_correct(task) else one_run
 
