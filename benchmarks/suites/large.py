@@ -6,6 +6,7 @@ Kasteleyn's formula or a closed form. A `tangled` matrix is a planar one with on
 that it is no longer planar.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ from numpy.random import default_rng
 from scipy import linalg
 
 from benchmarks import families, known
-from benchmarks.timing import Row, best_time, duration
-from matperm import Auto, permanent, sample
+from benchmarks.timing import Row, best_time, duration, speedup
+from matperm import Auto, bounds, permanent, sample
 
 ORDER = 3.15
 LOG_TANGLE = math.log(6)
@@ -115,6 +116,12 @@ def rows() -> Iterator[Row]:
     yield coverage_row("`two_modes`, gaps from −4 to 4", modes, 2.0)
     yield marginals_row("Aztec diamond, 1,643 rows", families.aztec(40))
     yield marginals_row("hexagon, 4,803 rows", families.hexagon(40))
+    for name, weights in (
+        ("`uniform` 2,000", families.uniform(default_rng(0), 2000)),
+        ("`particles` 100,000, step 0.3", families.particles(default_rng(0), 100_000, 0.3)),
+    ):
+        one, two = (best_time(functools.partial(bounds, weights, workers=n)) for n in (1, 2))
+        yield speedup(f"`bounds` on two cores, {name}", two, one, "one core", 1.6)
     wide = default_rng(0).random((45, 2176)) < 0.4
     kind, seconds = sample(wide, 10_000).kind, best_time(lambda: sample(wide, 10_000))
     measured = f"**{duration(seconds)}**, {kind}"

@@ -37,8 +37,6 @@ _CORRECTION_SHARE, _LEAST_CORRECTION_SECONDS = 0.6, 0.02
 # No chain would improve on a guess whose errors are below this multiple of the value's.
 _FLAT = 0.1
 _TILT_SHARE = 0.25
-# Copies whose frequencies of an entry differ by this much have hardly begun to forget it.
-_SLOW = 0.5
 
 
 def marginals_seconds(task: Task) -> float:
@@ -125,7 +123,8 @@ def refined(work: Chains, guess: Marginals) -> Marginals:
     ensemble, seconds = work.ensemble, marginals_seconds(task)
     slowdown = machine.slowdown(slots := slot_count(task.block))
     longest = machine.seconds_of({"tilted slot": MOST_ITERATIONS * slots}) * slowdown
-    tilting = min(_TILT_SHARE * seconds, longest)
+    # The loop correction leaves no bias for a tilt to take out.
+    tilting = 0.0 if can_correct(task) else min(_TILT_SHARE * seconds, longest)
     allowed = machine.whole_allowance("tilted slot", tilting / slowdown)
     fixed = _guess_seconds(task, work.modified.sweeps) + tilting + WALKS * walk_seconds(task.block)
 
@@ -137,18 +136,19 @@ def refined(work: Chains, guess: Marginals) -> Marginals:
     # The test of mixing decides whether the chains count at all, so it may take half.
     ensemble.burn_in(ensemble.rounds + rounds_left() / 2)
     if ensemble.separation > _MOST_SEPARATION:
-        return widened(task.opened, guess, ensemble, 0.0)
+        return widened(task.opened, guess, ensemble)
     left = rounds_left()
     wanted = (2 / max(target or task.half_width, 1e-9)) ** 2 * ensemble.spacing / SHORTEST_WINDOW
     while True:
         rounds = max(int(min(left, wanted, _MOST_ROUNDS) / WALKS), _FEWEST_ROUNDS)
         seen, left = frequencies(task.opened, ensemble, rounds), left - WALKS * rounds
         if is_usable:
-            found = shrunk(sharpened(task.opened, guess, seen, allowed), seen, ensemble.is_mixed)
+            found = sharpened(task.opened, guess, seen, allowed) if tilting else guess
+            found = shrunk(found, seen, ensemble.is_mixed)
         else:
             found = seen.as_marginals()
         if not ensemble.is_mixed:
-            return widened(task.opened, found, ensemble, _SLOW)
+            return widened(task.opened, found, ensemble)
         if not target or found.error.max() <= target or left < 2 * WALKS * rounds:
             return found
         wanted = WALKS * rounds * 2 * (found.error.max() / target) ** 2

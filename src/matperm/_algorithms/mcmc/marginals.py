@@ -24,9 +24,12 @@ WALKS = 8
 _QUANTILE = 2.2
 # With these, the rules for errors hold about 95% of the entries on the benchmark families.
 _ERROR_FACTOR, _LEAST_SPREAD = 2.0, 1e-3
-_PER_ROOT_MOVE, _PER_SHORT_LOOP, _MOST_FACTOR = 1.5, 120.0, 3.2
+_PER_ROOT_MOVE, _PER_GAIN, _PER_SHORT_LOOP, _MOST_FACTOR = 1.5, 1.7, 120.0, 3.2
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
+# Two copies' visits to an entry that is forgotten in a few rounds seldom differ by this many times
+# the root of the window.
+_SLOW = 2.5
 # Smaller marginals are tilted less, or they would reach 0 first and so limit the whole tilt.
 _SMALL_MARGINAL = 0.01
 _LOWEST_LOG, _LEAST_DIAGONAL = -30.0, 1e-9
@@ -98,18 +101,19 @@ def corrected_error(marginals: Floats, moves: Floats, log_gain: float) -> Floats
     overall = squares.sum() / n_free
     # On a flat block, Stirling's formula gives the whole gain.
     of_short_loops = max(log_gain - math.log1p(2 * math.pi * n_free / math.e) / 2, 0.0)
-    of_value = (abs(log_gain) + _PER_SHORT_LOOP * of_short_loops) / n_free
+    of_value = (_PER_GAIN * abs(log_gain) + _PER_SHORT_LOOP * of_short_loops) / n_free
     factor = min(_PER_ROOT_MOVE * overall**0.25 + of_value, _MOST_FACTOR)
     return np.asarray(factor * np.sqrt((squares + overall * spread) / 2))
 
 
-def widened(opened: OpenBlock, guess: Marginals, ensemble: Ensemble, slow: float) -> Marginals:
+def widened(opened: OpenBlock, guess: Marginals, ensemble: Ensemble) -> Marginals:
     """For chains that have not mixed. Any copy may be the one in the right mode.
 
-    This concerns the entries whose frequencies differ between the copies by ``slow`` or more.
+    This concerns the entries that the copies have hardly begun to forget.
     """
     (least, most), padded, window = ensemble.extremes, opened.padded, ensemble.window
-    entries = np.flatnonzero((most - least >= slow * window) & (padded.slots != NO_SLOT))
+    slow = min(_SLOW * math.sqrt(window), window)
+    entries = np.flatnonzero((most - least >= slow) & (padded.slots != NO_SLOT))
     slots, error = padded.slots[entries], guess.error.copy()
     for visits in (least, most):
         error[slots] = np.maximum(error[slots], abs(visits[entries] / window - guess.values[slots]))
@@ -128,7 +132,9 @@ def sharpened(opened: OpenBlock, guess: Marginals, seen: Frequencies, work: int)
     if abs(rise) <= margin:
         return guess
     rise *= 1 - (margin / rise) ** 2
-    return guess._replace(values=tilted(opened.block, guess.values, logs, rise, work))
+    values = tilted(opened.block, guess.values, logs, rise, work)
+    # The tilt may have followed noise, so it counts in the error.
+    return Marginals(values, np.hypot(guess.error, values - guess.values))
 
 
 def shrunk(guess: Marginals, seen: Frequencies, is_mixed: bool) -> Marginals:
@@ -142,7 +148,7 @@ def shrunk(guess: Marginals, seen: Frequencies, is_mixed: bool) -> Marginals:
     chance = 2 * math.sqrt(2 * np.square(variances).sum())
     distance, noise = moves.sum(), variances.sum() + _SIGNIFICANT * chance
     share = 1 - noise / distance if distance > noise and is_mixed else 0.0
-    most_bias = max(distance - variances.sum(), 0.0) + 0.75 * chance
+    most_bias = max(distance - variances.sum(), 0.0) + 1.25 * chance
     variances = _smoothed(variances, mean)
     biases = variances * (most_bias / max(variances.sum(), 1e-300))
     if distance <= noise:
