@@ -149,9 +149,11 @@ def test_published_values(outside_data):
         (known.quasars(outside_data), 757.24),
         (known.pattern(outside_data, "662_bus"), 350.4),
     ]:
-        result = permanent(weights, Estimate(seconds=0.7, rng=0))
-        assert result.log_interval[0] - 0.1 < truth < result.log_interval[1] + 0.1
-        assert relative_widths(result).max() < 0.5
+        # One interval in twenty misses, so no single seed may decide.
+        results = [permanent(weights, Estimate(seconds=0.7, rng=seed)) for seed in range(3)]
+        ends = [result.log_interval for result in results]
+        assert sum(low - 0.1 < truth < high + 0.1 for low, high in ends) >= 2
+        assert max(relative_widths(result).max() for result in results) < 0.5
 
 
 def test_student_quantile():
