@@ -25,7 +25,8 @@ from matperm._algorithms.exact.signed.sums import Batch
 from matperm._algorithms.exact.simplify import with_proportional_lines_equal
 from matperm._algorithms.exact.tree.graph import scan_work
 from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, Goal, OpenBlock, Work
-from matperm._algorithms.loop_correction.determinant import front_work
+from matperm._algorithms.loop_correction.answer import corrected_answer
+from matperm._algorithms.loop_correction.determinant import front_work, most_work
 from matperm._algorithms.mcmc.annealing import integrate
 from matperm._algorithms.mcmc.chain import NO_SCORES, STEPS_PER_ROUND, make_chain, walk_from
 from matperm._algorithms.mcmc.ensemble import Ensemble
@@ -131,6 +132,13 @@ def correction(stack: np.ndarray) -> Trial:
     return lambda: matperm.permanent(stack, "loop_corrected", workers=1), work
 
 
+def sparse_correction(weights: WeightsLike) -> Trial:
+    block = opened(weights)
+    work = dict.fromkeys(("propagated slot", "corrected slot"), slot_count(block.block))
+    work["front multiplication"] = most_work(block.padded.n_rows, block.block.logs.size // 2)
+    return lambda: corrected_answer(MODIFIED, block, marginals=False), work
+
+
 def guide_of(block: OpenBlock, prices: Prices = PRICES) -> Guide:
     beliefs, padded = block.scale(GUIDING, 1e-4, 4_000_000)[0], block.padded
     return make_guide(padded, beliefs, row_order(padded, beliefs.of_rows), prices)
@@ -233,7 +241,7 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "bounds setup": lambda: by_slot("propagated slot", uniform(26, 26), HURRIED, setups=1),
     "scaling update": lambda: scaling(particles(2000, 1.0)),
     "corrected slot": lambda: correction(uniform(256, 20, 20)),
-    "front multiplication": lambda: correction(uniform(1, 400, 400)),
+    "front multiplication": lambda: sparse_correction(particles(5000, 1.0)),
     "slowly swept slot": lambda: slow_run(particles(10_000, 0.3)),
     "newton edge": lambda: newton(particles(1000, 0.45)),
     "smc setup": lambda: smc_setup(uniform(20, 20)),

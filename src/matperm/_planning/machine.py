@@ -48,11 +48,12 @@ SECONDS_PER = {
     # One sweep of a slow run, with its share of the Newton steps.
     "slowly swept slot": 2e-8,
     # The same for small blocks in the compiled loop, without and with their proven bounds.
-    "quickly propagated slot": 4e-8,
-    "quickly bounded slot": 1.5e-7,
+    "quickly propagated slot": 5e-8,
+    "quickly bounded slot": 1.8e-7,
     # The loop correction, on top of that: each slot, and one multiplication in its factorisation.
-    "corrected slot": 6e-8,
-    "front multiplication": 8e-11,
+    # That is for the many small fronts of a sparse block. One dense front is ten times as fast.
+    "corrected slot": 3e-8,
+    "front multiplication": 2e-10,
     "bounds setup": 1e-3,
     # One entry in one sweep of scaling or of bounds, and one edge in one Newton step.
     "scaling update": 3e-9,
@@ -67,7 +68,7 @@ SECONDS_PER = {
     "smc batch": 1e-4,
     # The Markov chain: starting a walk, and one pick while its table is in the fastest cache.
     "chain walk": 5e-5,
-    "chain walk slot": 3e-9,
+    "chain walk slot": 1.5e-9,
     "chain step": 1.1e-8,
     "chain table slot": 2e-8,
     # One slot in one iteration of the tilt of marginals.
@@ -75,7 +76,7 @@ SECONDS_PER = {
     # What a step of thermodynamic integration adds to the chain's.
     "annealing step": 3e-9,
     # The split, a best assignment, and the block's padded form.
-    "assigned slot": 4e-8,
+    "assigned slot": 4.5e-8,
     "assigned row": 4e-7,
     "rejection pick": 1e-8,
 }
