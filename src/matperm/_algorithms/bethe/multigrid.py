@@ -8,7 +8,7 @@ the scaling that balances all nodes at once. Anderson mixing corrects for the ap
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -113,8 +113,10 @@ class Multigrid:
         if len(self._history) > 1:
             history = np.array(self._history)
             scales, steps, surpluses = (history[:-1] - history[-1]).swapaxes(0, 1)
-            mix = np.linalg.lstsq(surpluses @ steps.T, -surpluses @ step, rcond=1e-10)[0]
-            step = step + mix @ (scales + steps)
+            # These products avoid BLAS, for the same reason as the cycle does.
+            overlaps = np.einsum("in,jn->ij", surpluses, steps)
+            mix = np.linalg.lstsq(overlaps, -np.einsum("in,n->i", surpluses, step), rcond=1e-10)[0]
+            step = step + np.einsum("i,in->n", mix, scales + steps)
         longest = float(abs(step[self._ends[0]] - step[self._ends[1]]).max(initial=0))
         longest = max(longest, abs(step[flow.alone > _NO_FLOW]).max(initial=0))
         if longest > _LONGEST_STEP:
@@ -259,4 +261,16 @@ def _laplacian(graph: Graph, flow: _Flow) -> tuple[Indices, Callable[[Floats], F
         coarse_solver="splu",
     )
     solver = detached(set_up) if count >= FEWEST_SLOTS_FOR_LONG_STEPS else set_up()
-    return ends, solver.aspreconditioner().matvec
+    return ends, functools.partial(_cycle, solver, 0)
+
+
+def _cycle(solver: Any, depth: int, rhs: Floats) -> Floats:
+    """One V-cycle. PyAMG's own also takes norms, whose BLAS threads then spin beside the sweeps."""
+    level = solver.levels[depth]
+    if depth == len(solver.levels) - 1:
+        return np.asarray(solver.coarse_solver(level.A, rhs))
+    solution = np.zeros(rhs.size)
+    level.presmoother(level.A, solution, rhs)
+    solution += level.P @ _cycle(solver, depth + 1, level.R @ (rhs - level.A @ solution))
+    level.postsmoother(level.A, solution, rhs)
+    return solution
