@@ -21,7 +21,6 @@ from matperm._algorithms.bethe.newton.active import active_part
 from matperm._algorithms.bethe.newton.direct import Pruner, solve_directly
 from matperm._algorithms.bethe.newton.step import take_step
 from matperm._algorithms.bethe.stopping import (
-    LEAST_REACH,
     PATIENCE,
     Trend,
     follow,
@@ -29,7 +28,6 @@ from matperm._algorithms.bethe.stopping import (
     has_converged_after_step,
     is_crawling,
     needs_a_sweep,
-    next_reach,
 )
 from matperm._algorithms.bethe.sweep import read_out, sweep
 from matperm._kernels.arrays import Floats, Indices
@@ -164,14 +162,14 @@ def _take_newton_steps(
     host: Host | None,
 ) -> tuple[bool, Progress]:
     believed, moves, steps = np.empty(graph.weights.size), np.zeros(graph.weights.size), 0
-    most_work, is_sampled, reach = settings.max_newton_work, True, LEAST_REACH
+    most_work, is_sampled = settings.max_newton_work, True
     if host is None:
         most_work = min(most_work, _MOST_QUICK_WORK)
     else:
         pruner = Pruner(graph)
     read_out(graph, messages, believed)
     while _can_go_on(progress, settings):
-        active = active_part(graph, messages, abs(progress.gap), steps, reach)
+        active = active_part(graph, messages, abs(progress.gap), steps)
         if host is not None and not is_sampled:
             active = pruner.prune(active, abs(progress.gap), moves)
         per_edge = _WORK_PER_SAMPLED_EDGE if is_sampled else _WORK_PER_EXACT_EDGE
@@ -185,14 +183,13 @@ def _take_newton_steps(
                 break
             is_sampled = False
             continue
-        sweeps, work_so_far, gap_before, last_gap = progress
-        progress, steps = Progress(sweeps, work_so_far + work, gap_before, last_gap), steps + 1
+        sweeps, work_so_far, gap, last_gap = progress
+        progress, steps = Progress(sweeps, work_so_far + work, gap, last_gap), steps + 1
         while _can_go_on(progress, settings) and needs_a_sweep(
             progress.sweeps - sweeps, progress.gap, progress.last_gap
         ):
             gap = sweep(graph, messages) if host is None else host.sweep()
             progress = _after_sweep(progress, gap)
-        reach = next_reach(reach, progress.gap, gap_before)
         moved = _measure_moves(graph, messages, believed, moves)
         if has_converged_after_step(progress.gap, progress.last_gap, moved, settings.tol):
             return True, progress

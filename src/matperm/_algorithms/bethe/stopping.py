@@ -29,8 +29,6 @@ _WINDOW = 6
 _SWEEPS_PER_NEWTON_STEP = 4
 # Sweeps that shrink the gap this fast are cheaper than another Newton step.
 _QUICK_RATE = 0.3
-# A Newton step moves a belief's log odds by about its reach at most.
-LEAST_REACH, _MOST_REACH = 4.0, 64.0
 
 
 class Trend(NamedTuple):
@@ -70,17 +68,6 @@ def is_crawling(trend: Trend, patience: int, tol: float) -> bool:
 def needs_a_sweep(since_step: int, gap: float, last_gap: float) -> bool:
     """Whether to sweep once more before the next Newton step."""
     return since_step < _SWEEPS_PER_NEWTON_STEP or abs(gap) < _QUICK_RATE * abs(last_gap)
-
-
-@jitable
-def next_reach(reach: float, gap: float, gap_before: float) -> float:
-    """A Newton step that gains, but only a little, was held back, so the next may go further.
-
-    On a long ring, the logs of the messages must drift by hundreds.
-    """
-    if abs(gap_before) / 2 < abs(gap) < abs(gap_before):
-        return min(2 * reach, _MOST_REACH)
-    return reach if abs(gap) < abs(gap_before) and gap > 0 else max(reach / 4, LEAST_REACH)
 
 
 @jitable

@@ -74,7 +74,6 @@ class Active(NamedTuple):
     sums: Floats  # Laid out as ``Messages.whole``, with every reply up to date
     variance: Floats  # By node: roughly that of the flow on its strongest edge
     least_rest: float  # A message within this share of a whole sum is taken to leave this much
-    reach: float  # About how far the step may move a belief's log odds
 
 
 class _Found(NamedTuple):
@@ -85,7 +84,7 @@ class _Found(NamedTuple):
 
 
 @jitable
-def active_part(graph: Graph, messages: Messages, gap: float, steps: int, reach: float) -> Active:
+def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Active:
     """``gap`` is the size of the disagreement that the last sweep found, after so many steps."""
     n_nodes, candidates = graph.edge_start.size - 1, np.empty(graph.upper.size, _CANDIDATE)
     sums, variance = np.empty(3 * n_nodes, np.float64), np.zeros(n_nodes, np.float64)
@@ -99,9 +98,7 @@ def active_part(graph: Graph, messages: Messages, gap: float, steps: int, reach:
     _narrow(graph, found, _MARGIN + steps // _STEPS_PER_DOUBLING, (edges, lower), counts)
     faded = _FIRST_REST * 0.5 ** max(0, steps % _STEPS_PER_FADE - _STEPS_BEFORE_FADE)
     kept, bypassed = counts[0], candidates[: counts[1]].copy()
-    return Active(
-        edges[:kept], lower[:kept], bypassed, sums, variance, max(faded, _LAST_REST), reach
-    )
+    return Active(edges[:kept], lower[:kept], bypassed, sums, variance, max(faded, _LAST_REST))
 
 
 @hot_kernel

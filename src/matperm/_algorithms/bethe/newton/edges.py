@@ -38,8 +38,11 @@ from matperm._kernels.lanes import (
     where_less,
 )
 
+# A belief on its way to 0 has no finite fixed point. Each edge gets a damping that holds the step
+# in its log odds to about this, and that vanishes as the edge converges.
+STEP_IN_LOG_ODDS = 4.0
 # Without some damping, scaling all rows against all columns would make the system singular.
-_LEAST_RESIDUAL = 4e-10
+_LEAST_DAMPING = 1e-10
 # Among an edge's six messages, the one that multiplies each in a belief.
 _FACING = (4, 3, 5, 1, 0, 2)
 # The columns of an edge's equations: the three lower messages, then six sums, then a constant.
@@ -115,18 +118,15 @@ def eliminate_edges(
         arrived = load(out.arriving, place)
         store(finite(log(load(out.residual, place) / arrived)), out.residual, place)
         store(finite(arrived / load(out.whole, place)), out.share, place)
-    _write_upper(out, active.least_rest, active.reach)
-    _write_lower(out, active.least_rest, active.reach)
+    _write_upper(out, active.least_rest)
+    _write_lower(out, active.least_rest)
     _eliminate(out.equations)
 
 
 @hot
-def _damped(local: EdgeEquations, index: int, reach: float) -> Lanes:
-    """A belief on its way to 0 has no finite fixed point. This damping holds the step in its log
-    odds to about ``reach``, and vanishes as the edge converges.
-    """
+def _damped(local: EdgeEquations, index: int) -> Lanes:
     in_belief = load(local.residual, index * WIDTH) + load(local.residual, _FACING[index] * WIDTH)
-    return 1 + (_LEAST_RESIDUAL + magnitude(in_belief)) * (1 / reach)
+    return 1 + _LEAST_DAMPING + magnitude(in_belief) * (1 / STEP_IN_LOG_ODDS)
 
 
 @hot
@@ -146,11 +146,11 @@ def _slope(local: EdgeEquations, part: int, index: int) -> Lanes:
 
 
 @hot
-def _write_upper(local: EdgeEquations, least_rest: float, reach: float) -> None:
+def _write_upper(local: EdgeEquations, least_rest: float) -> None:
     """Give the messages to the upper node in terms of the replies and the lower node's sums."""
     equations = local.equations
     for part in range(3):
-        undamped = 1 / _damped(local, 3 + part, reach)
+        undamped = 1 / _damped(local, 3 + part)
         store(undamped, local.change, part * WIDTH)
         store(
             undamped * load(local.residual, (3 + part) * WIDTH), equations, cell(3 + part, CONSTANT)
@@ -166,7 +166,7 @@ def _write_upper(local: EdgeEquations, least_rest: float, reach: float) -> None:
 
 
 @hot
-def _write_lower(local: EdgeEquations, least_rest: float, reach: float) -> None:
+def _write_lower(local: EdgeEquations, least_rest: float) -> None:
     """Write the equations of the upper node's sums, and eliminate the upward messages from them.
 
     A message that is most of its sum is more precisely found from that sum, so it keeps that one.
@@ -178,7 +178,7 @@ def _write_lower(local: EdgeEquations, least_rest: float, reach: float) -> None:
         for index in range(3):
             slope = rest * _slope(local, part, 3 + index)
             constant += slope * load(local.residual, index * WIDTH)
-            store(slope * _damped(local, index, reach), equations, cell(part, index))
+            store(slope * _damped(local, index), equations, cell(part, index))
             store(broadcast(0.0), equations, cell(part, SUMS + index))
             store(leak * (1.0 if part == index else 0.0), equations, cell(part, SUMS + 3 + index))
         store(constant, equations, cell(part, CONSTANT))

@@ -12,6 +12,7 @@ from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.newton.active import Active
 from matperm._algorithms.bethe.newton.edges import (
     CONSTANT,
+    STEP_IN_LOG_ODDS,
     SUMS,
     EdgeEquations,
     cell,
@@ -31,8 +32,7 @@ from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, Lanes, load, store
 from matperm._problem.blocks import FREE
 
-# No message's log moves by more than this many times the step's reach.
-_LONGEST_STEP = 3
+_LONGEST_STEP = 3 * STEP_IN_LOG_ODDS
 # Kernels return to hear Ctrl-C after this many edges, which is a multiple of WIDTH.
 _EDGES_PER_CALL = 2**18
 
@@ -75,9 +75,9 @@ def system_of(graph: Graph, messages: Messages, active: Active, layout: Layout) 
 
 @jitable
 def _part_from(active: Active, first: int) -> Active:
-    edges, lower, bypassed, sums, variance, least_rest, reach = active
+    edges, lower, bypassed, sums, variance, least_rest = active
     last = first + _EDGES_PER_CALL
-    return Active(edges[first:last], lower[first:last], bypassed, sums, variance, least_rest, reach)
+    return Active(edges[first:last], lower[first:last], bypassed, sums, variance, least_rest)
 
 
 @kernel
@@ -167,7 +167,7 @@ def _move_bypassed(
             if layout.movable[node] >> part & 1:
                 factor[2 * node + part] = change[3 * layout.row_of[node] + part]
     for place in range(0, 2 * n_nodes, WIDTH):
-        store(_factor_of(load(factor, place), active.reach), factor, place)
+        store(_factor_of(load(factor, place)), factor, place)
     for edge in active.bypassed:
         lower, upper = edge["lower"], np.uint32(graph.upper[edge["edge"]])
         messages.above[lower] += edge["reply_out"] * (factor[2 * lower] - 1)
@@ -177,8 +177,8 @@ def _move_bypassed(
 
 
 @hot
-def _factor_of(step: Lanes, reach: float) -> Lanes:
-    return exp(clamped(finite(step), _LONGEST_STEP * reach))
+def _factor_of(step: Lanes) -> Lanes:
+    return exp(clamped(finite(step), _LONGEST_STEP))
 
 
 @kernel
@@ -189,14 +189,12 @@ def _move_messages(
     for first in range(0, active.edges.size, WIDTH):
         eliminate_edges(graph, messages, active, first, local)
         edges = active.edges[first : first + WIDTH]
-        _find_factors(layout, change, edges.size, active.reach, local)
+        _find_factors(layout, change, edges.size, local)
         _multiply(messages, edges, local)
 
 
 @hot
-def _find_factors(
-    layout: Layout, change: Floats, n_lanes: int, reach: float, local: EdgeEquations
-) -> None:
+def _find_factors(layout: Layout, change: Floats, n_lanes: int, local: EdgeEquations) -> None:
     """Substitute the sums' changes back into the edges' equations. ``share`` takes the result."""
     of_sums, equations = local.change, local.equations
     for lane in range(n_lanes):
@@ -211,7 +209,7 @@ def _find_factors(
         step = load(equations, cell(index, CONSTANT))
         for col in range(6):
             step += load(equations, cell(index, SUMS + col)) * load(of_sums, col * WIDTH)
-        store(_factor_of(step, reach), local.share, index * WIDTH)
+        store(_factor_of(step), local.share, index * WIDTH)
 
 
 @hot
