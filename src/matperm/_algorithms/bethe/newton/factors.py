@@ -44,7 +44,7 @@ _LEAST_SHARE = 0.125
 _CROWD = 16
 _GOLDEN_RATIO = 0.6180339887498949
 # The places in ``Factors.counts``. SAMPLED counts the links that were left to chance.
-LINKS, SAMPLED, _PIVOTS, _WAITING, _READ, _MOST_DEGREE = range(6)
+LINKS, SAMPLED, _PIVOTS, _WAITING, _READ, _KEPT, _MOST_DEGREE = range(7)
 
 
 class BlockMatrix(NamedTuple):
@@ -59,7 +59,7 @@ class Factors(NamedTuple):
     """The matrix is eliminated in place, and each pivot's row sum gives way to its inverse."""
 
     matrix: BlockMatrix
-    order: Indices  # The pivots, followed by the rows that wait
+    order: Indices  # The rows, as they were eliminated
     start: Indices  # By pivot: where its halves are in ``listed``
     listed: Indices
     counts: Integers
@@ -68,6 +68,7 @@ class Factors(NamedTuple):
 class _Workspace(NamedTuple):
     """A row has two linked lists, of its even and of its odd halves."""
 
+    waiting: Indices  # The other rows stay in their order, which keeps neighbours near in memory.
     head: Indices
     following: Indices  # By half
     degree: Indices  # FREE once the row is eliminated
@@ -100,9 +101,10 @@ def _started(matrix: BlockMatrix, n_links: int, samples: float) -> tuple[Factors
         np.empty(size, np.int32),
         np.empty(size + 1, np.int32),
         np.empty(n_links, np.int32),
-        np.zeros(6, np.int64),
+        np.zeros(7, np.int64),
     )
     space = _Workspace(
+        np.empty(size, np.int32),
         filled(2 * size, FREE),
         np.empty(2 * n_links, np.int32),
         filled(size, 0),
@@ -122,7 +124,7 @@ def _load(matrix: BlockMatrix, factors: Factors, space: _Workspace) -> None:
     for index in range(matrix.row_sums.size):
         factors.matrix.row_sums[index] = matrix.row_sums[index]
     for row in range(factors.order.size):
-        factors.order[row] = row
+        space.waiting[row] = row
     for half in range(matrix.rows.size):
         space.degree[matrix.rows[half]] += 1
     for half in range(0, matrix.rows.size, 2):
@@ -148,20 +150,22 @@ def _eliminate_some(factors: Factors, space: _Workspace) -> bool:
     """Pass over the rows again and again, eliminating those of low degree, while there is room."""
     counts, order, products = factors.counts, factors.order, 0
     while counts[_PIVOTS] < order.size and products < _PRODUCTS_PER_CALL:
-        if counts[_READ] == order.size:
-            waiting = order.size - counts[_PIVOTS]
-            if waiting > (1 - _LEAST_SHARE) * counts[_WAITING]:
+        if counts[_READ] == counts[_WAITING]:
+            if counts[_KEPT] > (1 - _LEAST_SHARE) * counts[_WAITING]:
                 counts[_MOST_DEGREE] += 1 + counts[_MOST_DEGREE] // 8
-            counts[_READ], counts[_WAITING] = counts[_PIVOTS], waiting
-        row, pivot = order[counts[_READ]], counts[_PIVOTS]
+            counts[_READ], counts[_WAITING], counts[_KEPT] = 0, counts[_KEPT], 0
+        row, pivot = space.waiting[counts[_READ]], counts[_PIVOTS]
         degree = space.degree[row]
         if degree <= counts[_MOST_DEGREE]:
             if counts[LINKS] + degree * degree > factors.listed.size:
                 return False
-            order[counts[_READ]], order[pivot] = order[pivot], row
+            order[pivot] = row
             factors.start[pivot + 1] = factors.start[pivot] + degree
             _eliminate(factors, space, row, factors.listed[factors.start[pivot] :][:degree])
             counts[_PIVOTS], products = pivot + 1, products + 1 + degree * degree
+        else:
+            space.waiting[counts[_KEPT]] = row
+            counts[_KEPT] += 1
         counts[_READ] += 1
     return True
 
