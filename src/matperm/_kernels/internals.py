@@ -219,10 +219,24 @@ def optimise(kernel: Translated, symbol: str) -> Compiled:
         elif callee is not kernel:
             module.get_function(callee.symbol).add_function_attribute("alwaysinline")
     module.get_function(kernel.symbol).name = symbol
-    library._optimize_final_module()
+    passes, builder = _optimiser()._module_pass_manager()
+    passes.run(module, builder)
     is_small = str(module.get_function(symbol)).count("\n") <= _MOST_LINES_TO_INLINE
     bitcode = module.as_bitcode() if is_small else b""
     return Compiled(symbol, kernel.returns, objects | {symbol: _machine_code(library)}, bitcode)
+
+
+@functools.cache
+def _optimiser() -> Any:
+    """Numba's code generator, with the processor's instructions but not its tuning.
+
+    Tuned for a wide processor, LLVM unrolls every loop. That slows compiling, and speeds up nothing.
+    """
+    generator, options = copy.copy(cpu_target.target_context.codegen()), dict[str, Any]()
+    generator._customize_tm_options(options)
+    target = binding.Target.from_triple(binding.get_process_triple())
+    generator._tm = target.create_target_machine(**options | {"cpu": "generic"})
+    return generator
 
 
 def wrap(kernel: Compiled, kinds: Kinds, counts_references: bool) -> Compiled:
