@@ -57,7 +57,7 @@ def count(
     if weights.log:
         raise WeightsError("count needs whole numbers, not log weights; use permanent")
     execute(counts := _Counts(weights, new_call(method, problem_of(weights), _GOAL, runner)))
-    totals = _totals(counts.blocks, counts.factors.tolist(), counts.integers)
+    totals = _totals(counts.blocks, counts.factors, counts.integers)
     return totals.reshape(weights.matrix.shape[:-2])[()]
 
 
@@ -79,14 +79,24 @@ class _Counts(Outcomes):
         self.factors[index] = outcome
 
 
-def _totals(blocks: Blocks, factors: list[int], integers: NDArray[Any]) -> NDArray[Any]:
-    """For each member, the product of its blocks' counts and its forced weights."""
-    totals = np.zeros(len(integers), object)
-    cuts = blocks.spans["member"].searchsorted(np.arange(len(integers) + 1)).tolist()
-    for member, (feasible, start, stop, _) in enumerate(blocks.members.tolist()):
+def _totals(blocks: Blocks, factors: NDArray[Any], integers: NDArray[Any]) -> NDArray[Any]:
+    """For each member, the product of its blocks' counts and its forced weights.
+
+    A lone matrix may have very many factors, and a stack very many members.
+    """
+    records, totals = blocks.members, np.zeros(len(integers), object)
+    if len(integers) == 1:
+        ((feasible, start, stop, _),) = records.tolist()
         if feasible:
-            forced = integers[member, blocks.positions[start:stop]].tolist() if stop > start else []
-            totals[member] = _product(factors[cuts[member] : cuts[member + 1]] + forced)
+            forced = integers[0, blocks.positions[start:stop]].tolist() if stop > start else []
+            totals[0] = _product(factors.tolist() + forced)
+        return totals
+    totals[records["feasible"] != 0] = 1
+    np.multiply.at(totals, blocks.spans["member"], factors.astype(object))
+    sizes = (records["forced_stop"] - records["forced_start"]) * (records["feasible"] != 0)
+    members = np.arange(sizes.size).repeat(sizes)
+    slots = np.arange(members.size) + (records["forced_stop"] - sizes.cumsum())[members]
+    np.multiply.at(totals, members, integers[members, blocks.positions[slots]].astype(object))
     return totals
 
 
