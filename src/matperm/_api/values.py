@@ -23,6 +23,7 @@ from matperm._api.pipeline import Outcomes
 from matperm._kernels.arrays import EPSILON, Floats, Integers
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.elementary import add_exactly
+from matperm._kernels.machine import keep_freed_memory
 from matperm._planning.machine import CHUNK_SECONDS
 from matperm._planning.planner import quick_pass
 from matperm._planning.quick import ExactPass, QuickPass
@@ -103,12 +104,16 @@ class Values(Outcomes):
         return blocks
 
     def put(self, index: int, cost: Cost, outcome: Answer) -> None:
+        slots = slot_range(self.blocks, index)
+        if self.answers.marginals.size == slots[1] - slots[0] and outcome.marginals is not None:
+            # NumPy copies nothing when an array is assigned to itself.
+            self.answers = self.answers._replace(marginals=outcome.marginals)
         put_answer(self.blocks, self.answers, index, outcome)
         if outcome.marginal_error is not None:
             self._errors = self._errors or self.answers._replace(
                 marginals=np.zeros_like(self.answers.marginals)
             )
-            self._errors.marginals[slice(*slot_range(self.blocks, index))] = outcome.marginal_error
+            self._errors.marginals[slice(*slots)] = outcome.marginal_error
 
     def marginal_errors(self, totals: Answers) -> Floats | None:
         """``[member, position]``; None if no block has any but rounding errors."""
@@ -123,8 +128,12 @@ class Values(Outcomes):
         finished, members = self._finished, self._members
         if finished and members is None:
             return finished
-        late = _new_totals(self.call.problem, self.blocks.members.size, self.call.goal.marginals)
-        _combine(self.blocks[:], (answers or self.answers)[:], late[:])
+        answers, blocks, wanted = answers or self.answers, self.blocks, self.call.goal.marginals
+        is_in_place = wanted and _is_whole_and_in_order(blocks)
+        late = _new_totals(self.call.problem, blocks.members.size, wanted and not is_in_place)
+        _combine(blocks[:], answers[:], late[:])
+        if is_in_place:
+            late = late._replace(marginals=answers.marginals[None])
         return late if members is None or finished is None else _merged(finished, members, late)
 
 
@@ -134,6 +143,13 @@ class WholeValues(Values):
     def begin(self) -> list[int]:
         blocks = split(self.call.problem, self.call.method.keeps_diagonal)
         return self.begin_with(quick_pass(self.call), blocks)
+
+
+def _is_whole_and_in_order(blocks: Blocks) -> bool:
+    """Whether one block has all the positions as its slots, so that its marginals need no copy."""
+    positions = blocks.positions
+    is_whole = blocks.spans.size == 1 and slot_range(blocks, 0) == (0, positions.size)
+    return is_whole and bool((positions[1:] > positions[:-1]).all())
 
 
 def _slots_per_chunk(quick: QuickPass) -> int:
@@ -163,7 +179,7 @@ def _solve(
     """The totals of the members that are finished, and the others."""
     quick, keeps_diagonal, marginals = settings
     count = len(piece.values)
-    totals, members = _new_totals(piece, count, marginals), None
+    totals, members = _new_totals(piece, count, marginals and isinstance(quick, ExactPass)), None
     if isinstance(quick, ExactPass) and (solved := quick.run_unsplit(piece, totals, runner)):
         if solved == count:
             return totals, None
@@ -174,7 +190,7 @@ def _solve(
     if open_indices(answers):
         members = np.arange(count) if members is None else members
         return totals, _Unfinished(members, blocks, answers)
-    late = totals if members is None else _new_totals(piece, members.size, marginals)
+    late = _new_totals(piece, len(piece.values), marginals)
     _combine(blocks[:], answers[:], late[:])
     return late if members is None else _merged(totals, members, late), None
 
@@ -182,6 +198,7 @@ def _solve(
 def _solve_in_pieces(
     settings: _Settings, problem: Problem, step: int, runner: Runner
 ) -> tuple[Answers, _Unfinished | None]:
+    keep_freed_memory()
     firsts = range(0, len(problem.values), step)
     pieces = [problem.members(slice(first, first + step)) for first in firsts]
     outcomes = runner.map(functools.partial(_solve, settings), pieces, "stack")

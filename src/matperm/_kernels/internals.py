@@ -230,7 +230,7 @@ def optimise(kernel: Translated, symbol: str) -> Compiled:
 def _optimiser() -> Any:
     """Numba's code generator, with the processor's instructions but not its tuning.
 
-    Tuned for a wide processor, LLVM unrolls every loop. That slows compiling, and speeds up nothing.
+    Tuned for a wide processor, LLVM unrolls every loop. That only slows the compiling.
     """
     generator, options = copy.copy(cpu_target.target_context.codegen()), dict[str, Any]()
     generator._customize_tm_options(options)

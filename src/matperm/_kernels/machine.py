@@ -10,6 +10,8 @@ import math
 import os
 from typing import Any
 
+import numpy as np
+
 # The rest is left to the caller and the system. Free memory is not used, since it varies, and plans
 # must repeat.
 _MEMORY_SHARE = 0.7
@@ -20,6 +22,16 @@ def affinity() -> frozenset[int]:
     process = _process(os.getpid())
     has_affinity = hasattr(process, "cpu_affinity")
     return frozenset(process.cpu_affinity() if has_affinity else range(os.cpu_count() or 1))
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Let one call reuse the memory of the last, where page faults would take half of its time.
+
+    glibc gives freed memory back to the system past twice the largest block that it has seen freed,
+    of up to 32 MiB. This block is never touched, and a limit that the user has set still holds.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def usable_cores() -> int:

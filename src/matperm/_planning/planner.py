@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from matperm._algorithms.interface import DRAWS, Goal, OpenBlock
+from matperm._kernels.machine import keep_freed_memory
 from matperm._planning import table
 from matperm._planning.methods import Exactness, Method
 from matperm._planning.quick import QuickPass, exact_pass
@@ -86,6 +87,7 @@ class Plan(NamedTuple):
 
 def make_plan(call: Call, blocks: Sequence[OpenBlock]) -> Plan:
     """Unless the call is dry, this raises a ``BlockError`` as soon as it knows of a refusal."""
+    keep_freed_memory()
     threads = Runner(call.runner.threads)
     for opened in blocks:
         opened.runner = threads
