@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.exact.neighbourhood import neighbourhood
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._problem.blocks import Block, is_partial, rows_of_entries
@@ -26,6 +27,8 @@ def may_be_planar(block: Block) -> bool:
 def is_planar(block: Block) -> bool:
     import rustworkx
 
+    if (part := neighbourhood(block)) and not is_planar(part):
+        return False
     graph: rustworkx.PyGraph[None, None] = rustworkx.PyGraph()
     rows, cols = rows_of_entries(block), block.cols + block.row_unmatched.size
     graph.extend_from_edge_list(list(zip(rows.tolist(), cols.tolist(), strict=True)))

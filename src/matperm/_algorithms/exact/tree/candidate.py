@@ -14,6 +14,7 @@ from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.exact import modular
 from matperm._algorithms.exact.dense import aligned_rows, shape_of
 from matperm._algorithms.exact.modular import with_inverses
+from matperm._algorithms.exact.neighbourhood import neighbourhood
 from matperm._algorithms.exact.tree import circuit, search
 from matperm._algorithms.exact.tree.graph import Graph, entries_left, scan_work, twins_of
 from matperm._algorithms.exact.tree.search import Tree
@@ -78,10 +79,16 @@ def tree_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | N
     # The guess is of no use unless the run, which takes at least as long, fits too.
     if not probe.affords({"block setup": 1, _STEP: 2 * guessed}):
         return None
+    if (part := neighbourhood(block)) and not _has_tree(part):
+        return Candidate(opened, goal, probed=scan_work(block))
     if not (tree := search.first_guess(block, twin)):
         return Candidate(opened, goal, probed={"block setup": 1, _STEP: guessed})
     work = {"block setup": 1, _STEP: guessed + tree.work}
     return _Guess(opened, goal, work, tree=tree, guessed=guessed)
+
+
+def _has_tree(part: Block) -> bool:
+    return bool(search.first_guess(part, twins_of(part, slot_logs(part).view(np.int64))))
 
 
 @dataclass(frozen=True, kw_only=True)
