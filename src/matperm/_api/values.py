@@ -120,7 +120,8 @@ class Values(Outcomes):
         if self._errors is None:
             return None
         # Forced pairs get their marginal of 1 when the blocks are combined, so it is taken off.
-        np.add(self._errors.marginals, self.answers.marginals, out=self._errors.marginals)
+        with np.errstate(all="ignore"):  # The slots outside the blocks were never written.
+            np.add(self._errors.marginals, self.answers.marginals, out=self._errors.marginals)
         errors = self.totals(self._errors).marginals
         return np.subtract(errors, totals.marginals, out=errors)
 
