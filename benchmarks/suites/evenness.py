@@ -18,7 +18,7 @@ from benchmarks.timing import Row, best_time, duration
 
 ORDER = 1.2
 METHODS = ("modified_bethe", "bethe")
-SIZES = (1000, 10_000, 100_000)
+SIZES = (1000, 10_000)
 TARGET = 4
 
 
