@@ -1,8 +1,8 @@
 """Best assignments and second derivatives.
 
 A *solve* is one call of SciPy's `linear_sum_assignment` on the same costs, with a column for each
-track's miss in a scene. For k = 200, fastmurty, which is written in C, took 26 solves on uniform costs,
-13 on the large scene, and 70 µs on the small one; it is not on PyPI, and is not run here. A
+track's miss in a scene. For k = 200, fastmurty, which is written in C, took 26 solves on uniform
+costs, 13 on the large scene, and 70 µs on the small one; it is not on PyPI, and is not run here. A
 Hessian-vector product is timed on one core, beside the marginals.
 """
 

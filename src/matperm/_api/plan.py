@@ -103,7 +103,8 @@ def _memory(size: float) -> str:
 def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool = False) -> Plan:
     """The blocks, methods, time and memory of ``permanent`` with these arguments.
 
-    None of it is run, beyond the short probing of how sparse blocks could be solved exactly.
+    None of it is run, beyond the short probing of how sparse blocks could be solved exactly, and
+    the best assignment of a block with over 30,000 columns.
     """
     weights, goal = as_weights(weights), Goal(MARGINALS if marginals else VALUE)
     execute(costs := _Costs(weights, dry_call(as_method(method), problem_of(weights), goal)))

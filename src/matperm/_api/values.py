@@ -16,11 +16,10 @@ from matperm._algorithms.answers import (
     open_indices,
     put_answer,
 )
-from matperm._algorithms.exact.quick import Plain
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes
-from matperm._kernels.arrays import EPSILON, Floats, Integers
+from matperm._kernels.arrays import EPSILON, Floats, Integers, Plain
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.elementary import add_exactly
 from matperm._kernels.machine import keep_freed_memory

@@ -1,5 +1,7 @@
 """Names for the array types that kernels take, and the precision of their floats."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,5 +9,8 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int32]
 Integers = NDArray[np.int64]
 Records = NDArray[np.void]
+# A named tuple's fields alone. Numba reads each name to find a call's types, which takes ten times
+# as long as the rest of the call. So the kernels of a small call name their arguments themselves.
+Plain = tuple[Any, ...]
 
 EPSILON = float(np.finfo(np.float64).eps)

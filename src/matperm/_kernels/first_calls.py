@@ -18,7 +18,7 @@ from matperm._kernels import build, cache, internals, interpreter, workers
 from matperm._kernels.internals import Entry, Kinds
 from matperm._kernels.interrupts import interruptibly
 
-# These were timed by hand on the package's kernels, in steps of the interpreter, so they hold on
+# These were timed on the package's kernels, in steps of the interpreter, so they hold on
 # fast and slow machines alike. Compiling takes about 2,000 steps for each byte of bytecode that a
 # kernel reaches, and a million more for any kernel at all.
 _STEPS_PER_BYTE, _STEPS_PER_KERNEL = 1000, 500_000

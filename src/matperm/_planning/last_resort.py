@@ -81,7 +81,7 @@ def _cost(task: Task) -> Cost:
         return Cost("modified_bethe", seconds, machine.PROPAGATION_BYTES_PER_SLOT * slots)
     method = "loop_corrected" if is_corrected else "modified_bethe"
     seconds += _correction_seconds(task, task.marginals)
-    return Cost(method, seconds, machine.CORRECTED_BYTES_PER_SLOT * slots)
+    return Cost(method, seconds, machine.corrected_bytes(slots, slots - task.block.logs.size))
 
 
 def _chunk(tasks: list[Task]) -> tuple[Blocks, Integers, bool]:

@@ -80,9 +80,13 @@ def propagation_steps(share: Share) -> Iterator[Step]:
         task = functools.partial(_propagate, settings_of(call.method), call.goal.marginals)
         return call.runner.map(task, list(zip(blocks, starts(call, blocks), strict=True)), "blocks")
 
-    price, sizes = SECONDS_PER["propagated slot"], [slot_count(opened.block) for opened in blocks]
-    costs = [Cost(call.method.name, price * n, PROPAGATION_BYTES_PER_SLOT * n) for n in sizes]
+    name, sizes = call.method.name, [slot_count(opened.block) for opened in blocks]
+    costs = [Cost(name, _propagation_seconds(n), PROPAGATION_BYTES_PER_SLOT * n) for n in sizes]
     yield Step(share.places, costs, run)
+
+
+def _propagation_seconds(n_slots: int) -> float:
+    return SECONDS_PER["propagated slot"] * n_slots * machine.sweep_slowdown(n_slots)
 
 
 def _propagate(settings: Settings, marginals: bool, job: tuple[OpenBlock, Floats | None]) -> Answer:
@@ -102,8 +106,8 @@ def correction_seconds(block: Block, marginals: bool) -> float:
 def corrected_cost(block: Block, marginals: bool) -> Cost:
     """The price of the whole loop-corrected method, from Python."""
     slots = slot_count(block)
-    seconds = SECONDS_PER["propagated slot"] * slots + correction_seconds(block, marginals)
-    return Cost("loop_corrected", seconds, machine.CORRECTED_BYTES_PER_SLOT * slots)
+    seconds = _propagation_seconds(slots) + correction_seconds(block, marginals)
+    return Cost("loop_corrected", seconds, machine.corrected_bytes(slots, slots - block.logs.size))
 
 
 def propagate_within(settings: Settings, opened: OpenBlock, seconds: float) -> Answer:

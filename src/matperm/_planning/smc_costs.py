@@ -18,7 +18,8 @@ PRICES = Prices(
     call=machine.CALL_SECONDS,
     cache_bytes=machine.CACHE_BYTES,
 )
-_LONG, _NARROW = 200, 20
+# A band has at least this many rows, which span fewer than this many columns on average.
+_FEWEST_BAND_ROWS, _WIDEST_BAND = 200, 20
 
 
 def setup_seconds(n_slots: int) -> float:
@@ -29,7 +30,7 @@ def least_seconds(block: Block) -> float:
     """For an estimate that has a chance of saying more than the bounds."""
     shape = block.row_unmatched.size, block.col_unmatched.size
     # A narrow band has only so many sets of columns, however long it is.
-    if shape[0] >= _LONG and (span := _mean_span(block)) < _NARROW:
+    if shape[0] >= _FEWEST_BAND_ROWS and (span := _mean_span(block)) < _WIDEST_BAND:
         per_state = shape[0] * PRICES.of_state(1, block.logs.size / shape[0])
         runs = FEWEST_RUNS * (IDLE_STATES + 2**span) * float(per_state)
         return min(setup_seconds(slot_count(block)) + runs, _least_seconds(*shape, block.logs.size))

@@ -13,7 +13,6 @@ from matperm._algorithms.assignment.duals import (
     PrimalDual,
     assign_greedily,
     has_optional_cols,
-    is_run,
     list_rows,
     new_state,
     reduce_columns,
@@ -22,14 +21,11 @@ from matperm._algorithms.assignment.paths import augment, new_search
 from matperm._algorithms.assignment.phases import augment_in_phases
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
-from matperm._kernels.elementary import exp
 from matperm._kernels.interrupts import watching_flag
-from matperm._kernels.lanes import WIDTH, load, store
 from matperm._problem.blocks import (
     FEWEST_SLOTS_FOR_LONG_STEPS,
     FREE,
     Block,
-    entries_of,
     row_parts,
     slot_count,
     square_up,
@@ -45,7 +41,6 @@ _READS_PER_SQUARED_ROW = 64
 _AS_GIVEN, _TRANSPOSED, _SQUARE = range(3)
 # In the first two, duals start at the unmatched logs. Lower ones than this would round away ties.
 _LOWEST_START = -64.0
-_LOGS_PER_BATCH = 256
 
 
 class Scaling(NamedTuple):
@@ -196,29 +191,3 @@ def _centre(block: Block, state: PrimalDual) -> None:
     for line in range(state.row_dual.size):
         state.row_dual[line] -= shift
         state.col_dual[line] += shift
-
-
-@hot
-def scale_entries(block: Block, scaling: Scaling, weights: Floats, first: int, past: int) -> None:
-    """Short rows would leave lanes idle, so the logs of several wait for one exponentiation."""
-    done = block.row_start[first]
-    for row in range(first, past):
-        start, stop, of_row = block.row_start[row], block.row_start[row + 1], scaling.rows[row]
-        if stop - start >= WIDTH and is_run(block, start, stop):
-            shift = block.cols[start] - start
-            for lane in range(start, stop, WIDTH):
-                of_cols = load(scaling.cols, lane + shift, stop + shift)
-                store(load(block.logs, lane, stop) - of_cols - of_row, weights, lane, stop)
-        else:
-            for entry in entries_of(block.row_start, row):
-                of_col = scaling.cols[np.uint32(block.cols[entry])]
-                weights[entry] = block.logs[entry] - of_col - of_row
-        if stop - done >= _LOGS_PER_BATCH or row == past - 1:
-            _exponentiate(weights, done, stop)
-            done = stop
-
-
-@hot
-def _exponentiate(logs: Floats, start: int, stop: int) -> None:
-    for lane in range(start, stop, WIDTH):
-        store(exp(load(logs, lane, stop)), logs, lane, stop)

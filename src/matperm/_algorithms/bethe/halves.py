@@ -74,7 +74,8 @@ class Halves:
         graph, messages = self._graph, self._messages
         if not self._rounds:
             return sweep(graph, messages)
-        # Whatever else changes the upward messages, such as a Newton step, changes ``below`` too.
+        # Other steps, such as Newton's, change the messages between sweeps. The checksum shows
+        # that, and the late sums are then found again.
         if self._checksum != _checksum(messages.below):
             self._find_late()
         for copy in self._copies:

@@ -163,7 +163,7 @@ def balance_unassigned(graph: Graph, messages: Messages) -> None:
 def fix_gauge(graph: Graph, messages: Messages) -> None:
     """Move the ratio of each node's ``out`` and ``into`` to the weights; no belief changes.
 
-    That ratio can residual without end, or grow exponentially along a staircase.
+    That ratio can drift without end, or grow exponentially along a staircase.
     """
     out, into, _ = messages.whole.reshape(3, -1)
     has_both = (out > 0) & (into > 0)

@@ -37,7 +37,7 @@ from matperm._runtime.work import Runner
 # A count that no run reaches, and that still fits in a kernel's integers.
 NO_LIMIT = 2**62
 # The unit of Newton work is one edge of the graph in one step. A step costs this many units more,
-# and so does each edge in its linear system. The ratios were set by timing steps, by hand.
+# and so does each edge in its linear system. The ratios come from timing steps.
 _WORK_PER_STEP, _WORK_PER_SAMPLED_EDGE, _WORK_PER_EXACT_EDGE = 4000, 20, 80
 # Compiled code cannot be interrupted, so it leaves longer Newton runs to Python.
 _MOST_QUICK_WORK = 10**7

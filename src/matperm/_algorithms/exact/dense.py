@@ -84,7 +84,7 @@ def aligned_rows(count: int, length: int) -> Floats:
 
 
 @hot
-def prefetch(stack: Floats, member: int, unused: Floats) -> None:
+def stream_members(stack: Floats, member: int, unused: Floats) -> None:
     """Now and then, stream the next members into the cache. Read singly, each waits for memory."""
     if member % _MEMBERS_AHEAD == 1:
         ahead, seen = stack[member : member + _MEMBERS_AHEAD], broadcast(0.0)

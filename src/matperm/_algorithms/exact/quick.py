@@ -25,7 +25,7 @@ from matperm._algorithms.exact.dense import (
 from matperm._algorithms.exact.glynn import signs, square
 from matperm._algorithms.exact.subsets import layers as subsets
 from matperm._algorithms.exact.subsets.residues import Residues, count_cheap
-from matperm._kernels.arrays import Floats, Indices, Integers, Records
+from matperm._kernels.arrays import Floats, Indices, Integers, Plain, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.lanes import WIDTH, trailing_zeros
 from matperm._problem.blocks import Block, Blocks, block_at
@@ -34,9 +34,6 @@ from matperm._problem.blocks import Block, Blocks, block_at
 _ROUGH, _CLOSE, _ROUNDS = 0.5, 0.02, 400
 # A block whose shorter side is this long is beyond any allowance, by either algorithm.
 NEVER_CHEAP = 32
-# A named tuple's fields alone. Numba reads each name to find a call's types, which takes ten times
-# as long as the rest of the call. So the kernels of a small call name their arguments themselves.
-Plain = tuple[Any, ...]
 WHOLE = 0, 1  # The only part of one
 # Counts return to Python after this many blocks, so that Ctrl-C is heard.
 _BLOCKS_PER_SLICE = 500

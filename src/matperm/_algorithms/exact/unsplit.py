@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from matperm._algorithms.answers import Answers
-from matperm._algorithms.exact.dense import Shape, aligned, collect, padded, prefetch, spread
+from matperm._algorithms.exact.dense import Shape, aligned, collect, padded, spread, stream_members
 from matperm._algorithms.exact.glynn import square
 from matperm._algorithms.exact.quick import (
     NEVER_CHEAP,
@@ -114,7 +114,7 @@ def _solve_each(
         for col in range(problem.n_cols if row else 0):
             block.cols[(row - 1) * problem.n_cols + col] = col
     for member in range(len(problem.values)):
-        prefetch(problem.values, member, room.snapped)
+        stream_members(problem.values, member, room.snapped)
         if not _read(problem, member, weights):
             continue
         spread(block, shape, dense, 0.0)

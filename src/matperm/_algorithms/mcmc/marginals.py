@@ -229,7 +229,10 @@ def _centre(block: Block, marginals: Floats, logs: Floats, iterations: int) -> b
 def _conjugate_gradients(
     times: Callable[[Floats], Floats], diagonal: Floats, wanted: Floats, iterations: int
 ) -> tuple[Floats, Floats]:
-    """The solution and its residual. SciPy's sums in BLAS, whose threads ignore ``workers``."""
+    """The solution and its residual.
+
+    SciPy's solver takes its sums in BLAS, whose threads ignore ``workers``.
+    """
     solution, residual = np.zeros_like(wanted), wanted.copy()
     direction, before = np.zeros_like(wanted), 1.0
     for _ in range(iterations):

@@ -34,7 +34,7 @@ from matperm._kernels.lanes import (
 from matperm._problem.blocks import are_adjacent, at_cols
 from matperm._runtime.work import Runner
 
-# The unit of work is one entry in one sweep. A column costs this many, by timings made by hand.
+# The unit of work is one entry in one sweep. A column costs this many, as timed.
 _WORK_PER_COLUMN = 16
 # Kernels return to hear Ctrl-C after this much work.
 WORK_PER_CALL = 20_000_000

@@ -42,13 +42,13 @@ def take_step(
     graph: Graph,
     messages: Messages,
     active: Active,
-    solve_exactly: Callable[[System], Floats] | None,
+    solver: Callable[[System], Floats] | None,
 ) -> bool:
-    """Without ``solve_exactly`` the factors are sampled. Return whether a step was found."""
+    """Without ``solver`` the factors are sampled. Return whether a step was found."""
     layout = layout_of(graph, messages, active)
     change = np.empty(3 * layout.size, np.float64)
-    if solve_exactly is not None:
-        change = solve_exactly(system_of(graph, messages, active, layout))
+    if solver is not None:
+        change = solver(system_of(graph, messages, active, layout))
     elif not solve(system_of(graph, messages, active, layout), change):
         return False
     for first in range(0, active.edges.size, _EDGES_PER_CALL):

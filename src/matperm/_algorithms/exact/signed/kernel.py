@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact.dense import aligned, prefetch
+from matperm._algorithms.exact.dense import aligned, stream_members
 from matperm._algorithms.exact.glynn.signs import Running, nothing_yet
 from matperm._algorithms.exact.modular import multiply, reduce
 from matperm._algorithms.exact.signed.walk import (
@@ -293,7 +293,7 @@ def sum_patterns(
     """For each matrix, sum the terms of this range of high patterns."""
     kind, prime, inverse = walk.field
     for member in range(len(matrices)):
-        prefetch(matrices, member, room.low)
+        stream_members(matrices, member, room.low)
         out[member, EXPONENT] = _find_scales(matrices[member], walk, room)
         dropped, sums = _split(matrices[member], walk, room), (nothing_yet(), nothing_yet())
         out[member, DROPPED] = _effect_of_dropping(dropped, walk, room) if dropped > 0 else 0.0
