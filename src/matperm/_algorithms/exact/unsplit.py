@@ -15,13 +15,12 @@ from matperm._algorithms.exact.quick import (
     NEVER_CHEAP,
     WHOLE,
     BlockAllowance,
-    Plain,
     Room,
     needs,
     new_room,
     solve_loaded,
 )
-from matperm._kernels.arrays import Floats
+from matperm._kernels.arrays import Floats, Plain
 from matperm._kernels.compile import hot, hot_kernel, kernel
 from matperm._kernels.elementary import exp
 from matperm._kernels.lanes import WIDTH, broadcast, load, pad, store, total, where_less
