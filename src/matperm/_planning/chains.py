@@ -20,7 +20,8 @@ _FEW_COLUMNS = 30_000
 def assignment_seconds(block: Block) -> float:
     slots, lines = slot_count(block), max(block.row_unmatched.size, block.col_unmatched.size)
     work = {"assigned slot": slots, "assigned row": lines}
-    return machine.seconds_of(work) * machine.slowdown(slots)
+    # The searches read only the best few entries of a long row, and the rest are read in order.
+    return machine.seconds_of(work) * machine.slowdown(min(slots, machine.LONG_LINE * lines))
 
 
 def sweeps_allowed(block: Block, seconds: float) -> int:

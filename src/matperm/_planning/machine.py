@@ -86,6 +86,8 @@ CORRECTED_MARGINALS_SLOWDOWN, CORRECTED_BYTES_PER_SLOT = 4, 400
 # The default corrects no block that would need more than the first figure for each entry, unless it
 # needs less than the second in all.
 MOST_BYTES_PER_ENTRY, HARMLESS_BYTES = 200, 5e8
+# A line's entries past this many are only streamed through, and so cost less time and memory.
+LONG_LINE = 100
 # A population of this many bytes takes twice as long for each state.
 CACHE_BYTES = 4e7
 # A chain on this many scattered columns finds half in the cache, and waits this long for another.
@@ -149,7 +151,7 @@ def chain_step_seconds(n_entries: float, cols_in_use: float) -> float:
 def corrected_bytes(n_slots: int, n_lines: int) -> float:
     """Long lines are thinned, and their other entries need only belief propagation's memory."""
     extra = CORRECTED_BYTES_PER_SLOT - PROPAGATION_BYTES_PER_SLOT
-    return PROPAGATION_BYTES_PER_SLOT * n_slots + extra * min(n_slots, 100 * n_lines)
+    return PROPAGATION_BYTES_PER_SLOT * n_slots + extra * min(n_slots, LONG_LINE * n_lines)
 
 
 def quick_seconds_per_slot(side: int) -> float:
