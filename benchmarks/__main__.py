@@ -26,6 +26,7 @@ INTRODUCTION = """# Benchmarks
 of a ratio are timed in one run, as the best of repeated whole calls, after compiling. A speed-up is
 written with ×, so one below 1× is a loss. The matrix families are defined in
 `benchmarks/families.py`. Rows that read public data run when `MATPERM_TEST_DATA` names its folder.
+The two cores are a share of a larger machine, on which a time can double from one run to the next.
 """
 
 
