@@ -26,7 +26,7 @@ ORDER = 1
 METHODS = ("modified_bethe", "bethe")
 
 PEAK_MEMORY = """
-import re, pathlib, numpy as np, matperm
+import ctypes, re, pathlib, numpy as np, matperm
 from benchmarks import families
 def status(key):
     text = pathlib.Path("/proc/self/status").read_text()
@@ -34,6 +34,7 @@ def status(key):
 rng = np.random.default_rng(0)
 matperm.permanent(families.particles(rng, 3000), "modified_bethe", marginals=True)
 matrix = families.{}
+ctypes.CDLL(None).malloc_trim(0)  # The call could otherwise reuse freed memory unseen.
 pathlib.Path("/proc/self/clear_refs").write_text("5")
 before = status("VmRSS")
 matperm.permanent(matrix, "modified_bethe", marginals=True)

@@ -10,6 +10,7 @@ from matperm._algorithms.loop_correction.determinant import (
 )
 from matperm._algorithms.loop_correction.edges import (
     Linearised,
+    Slopes,
     Symmetric,
     adjoint_rhs,
     assemble,
@@ -28,7 +29,7 @@ from matperm._algorithms.loop_correction.fronts import (
 from matperm._algorithms.loop_correction.hub import H, Hub
 from matperm._algorithms.loop_correction.pivots import STIFFENED
 from matperm._algorithms.loop_correction.thinning import Thinning, thinned
-from matperm._kernels.arrays import Floats
+from matperm._kernels.arrays import Floats, Indices
 
 # The linear response is solved with at most this many restarts of this length.
 _RESTARTS, _RESTART_LENGTH = 4, 25
@@ -36,7 +37,21 @@ _RESTARTS, _RESTART_LENGTH = 4, 25
 
 def correct_sparsely(model: Linearised, thinning: Thinning, gradient: Floats, tol: float) -> float:
     """As ``correct_densely``, on the edges that are affordable and a hub for the others."""
-    (kept, factors), is_saturated = thinned(model, thinning), thinning.is_saturated
+    kept, factors = thinned(model, thinning)
+    correction, slopes = _thinned_terms(model, kept, factors, thinning, gradient.size > 0)
+    if slopes:
+        whole, rhs = new_matrix(model.nodes.size, model.edges.size), np.empty(3 * model.nodes.size)
+        assemble(model, whole)
+        adjoint_rhs(model, whole, slopes, rhs)
+        by_weights(model, whole, slopes, _respond(model, whole, factors, rhs, tol), gradient)
+    return correction
+
+
+def _thinned_terms(
+    model: Linearised, kept: Indices, factors: Factors, thinning: Thinning, with_slopes: bool
+) -> tuple[float, Slopes | None]:
+    """With slopes, the factors are left ready for the linear response, and the rest is freed."""
+    is_saturated = thinning.is_saturated
     core, hub, none = Linearised(model.edges[kept], model.nodes), Hub(model, kept), np.empty(0)
     matrix = new_matrix(model.nodes.size + 1, kept.size + model.nodes.size)
     flows, by_spokes = np.empty(model.nodes.size + 1), matrix.links[9 * kept.size :]
@@ -48,8 +63,8 @@ def correct_sparsely(model: Linearised, thinning: Thinning, gradient: Floats, to
         return assemble(core, matrix) + factorise(matrix, flows, factors)
 
     correction = -log_determinant(True) / 2
-    if not gradient.size:
-        return correction - hub.short_loops(core, none, none)
+    if not with_slopes:
+        return correction - hub.short_loops(core, none, none), None
     differentiate(factors, flows, matrix, np.empty(largest_front(factors.pattern.tree)))
     by_couplings(core, matrix)
     by_spokes *= -1  # Each spoke is in the matrix twice, and the correction takes minus a half.
@@ -59,11 +74,7 @@ def correct_sparsely(model: Linearised, thinning: Thinning, gradient: Floats, to
     through_flows(core, flows, slopes)
     hub.by_messages(by_spokes, -flows[-1] / 2, slopes)
     log_determinant(False)
-    whole, rhs = new_matrix(model.nodes.size, model.edges.size), np.empty(3 * model.nodes.size)
-    assemble(model, whole)
-    adjoint_rhs(model, whole, slopes, rhs)
-    by_weights(model, whole, slopes, _respond(model, whole, factors, rhs, tol), gradient)
-    return correction
+    return correction, slopes
 
 
 def _respond(
