@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -40,7 +42,8 @@ def test_log_is_within_an_ulp_over_the_whole_range():
     rng = np.random.default_rng(0)
     ends = [5e-324, 2.3e-308, 1.0, np.finfo(float).max]
     values = np.r_[np.exp(rng.uniform(-744, 709.7, 100_000)), rng.uniform(0.5, 2, 100_000), ends]
-    np.testing.assert_array_max_ulp(apply(values)[1], np.log(values), 1)
+    # With AVX-512, the log of NumPy 1.26 is itself more than an ulp off.
+    np.testing.assert_array_max_ulp(apply(values)[1], list(map(math.log, values)), 1)
 
 
 def test_log_of_special_values():
