@@ -48,7 +48,7 @@ class Halves:
         self._graph, self._messages, self._runner = graph, messages, runner
         self._copies, self._spans, self._rounds = [messages], [all_nodes(graph)], _rounds_of(graph)
         if self._rounds:
-            self._spans, self._late = _spans_of(graph, 2), np.empty_like(messages.below)
+            self._spans, self._late = spans_of(graph, 2), np.empty_like(messages.below)
             second = messages._replace(scratch=np.empty_like(messages.scratch))
             self._copies.append(second._replace(below=np.empty_like(messages.below)))
             self._checksum: int | None = None
@@ -129,7 +129,7 @@ def _checksum(values: Floats) -> int:
     return int(values.view(np.int64).sum())
 
 
-def _spans_of(graph: Graph, count: int) -> list[Span]:
+def spans_of(graph: Graph, count: int) -> list[Span]:
     """Cut the nodes into spans of equal work. A node with no upward edge takes next to none."""
     starts = graph.edge_start
     work = starts[1:] + _EDGES_PER_NODE * np.cumsum(starts[1:] > starts[:-1])
@@ -141,7 +141,7 @@ def _rounds_of(graph: Graph) -> list[tuple[Span, Span]]:
     """The fewest rounds that leave few messages late, or none if they would be too short."""
     n_rounds, n_edges = 1, graph.upper.size
     while n_edges >= 2 * n_rounds * FEWEST_EDGES_PER_HALF:
-        spans = _spans_of(graph, 2 * n_rounds)
+        spans = spans_of(graph, 2 * n_rounds)
         rounds = list(zip(spans[::2], spans[1::2], strict=True))
         if sum(_count_late(graph, *halves) for halves in rounds) <= _MOST_LATE_SHARE * n_edges:
             return rounds

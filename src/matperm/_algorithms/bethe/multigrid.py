@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, UP, Graph, Span, bandwidth
-from matperm._algorithms.bethe.halves import FEWEST_EDGES_PER_HALF
+from matperm._algorithms.bethe.halves import FEWEST_EDGES_PER_HALF, spans_of
 from matperm._algorithms.bethe.messages import (
     Message,
     Messages,
@@ -95,8 +95,7 @@ class Multigrid:
         self._graph, self._messages, self._runner = graph, messages, runner
         self._parts = [all_nodes(graph)]
         if graph.upper.size >= 2 * FEWEST_EDGES_PER_HALF:
-            middle = int(np.searchsorted(graph.edge_start, graph.upper.size // 2))
-            self._parts = [(0, middle), (middle, graph.edge_start.size - 1)]
+            self._parts = spans_of(graph, 2)
         self._moved = np.inf
         self._history: list[tuple[Floats, Floats, Floats]] = []
         self._scale = np.zeros(graph.edge_start.size - 1)
