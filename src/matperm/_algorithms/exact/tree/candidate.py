@@ -5,18 +5,21 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.exact import modular
 from matperm._algorithms.exact.dense import aligned_rows, shape_of
-from matperm._algorithms.exact.modular import with_inverses
 from matperm._algorithms.exact.neighbourhood import neighbourhood
 from matperm._algorithms.exact.tree import circuit, search
-from matperm._algorithms.exact.tree.graph import Graph, entries_left, scan_work, twins_of
+from matperm._algorithms.exact.tree.graph import entries_left, scan_work, twins_of
+from matperm._algorithms.exact.tree.leaves import (
+    log_orderings,
+    residue_leaves,
+    residues_of,
+    wide_leaves,
+)
 from matperm._algorithms.exact.tree.search import Tree
 from matperm._algorithms.exact.tree.tables import (
     CURSOR,
@@ -45,7 +48,6 @@ from matperm._algorithms.interface import (
 )
 from matperm._kernels import machine
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Integers
-from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH
 from matperm._problem.blocks import Block, slot_logs
@@ -63,7 +65,6 @@ _GATES_PER_SLICE = 4_000_000
 _MOST_STATES = 2**31 - 8
 # This covers the graph, the outline, the instructions and the leaves.
 _BYTES_PER_NODE = 180
-_NO_PRIMES = np.empty((0, 0))
 
 
 def tree_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
@@ -349,65 +350,3 @@ def expected_size(tree: Tree, keep: bool) -> tuple[float, float]:
 
 def _table_bytes(states: float, gates: float, parts: int) -> float:
     return states * (12 + 8 * parts) + 12 * gates
-
-
-def wide_leaves(block: Block, graph: Graph) -> Leaves:
-    """The values wᵗ/t! of taking each leaf t times, as wide floats."""
-    values = np.empty((graph.most.size + int(graph.most.sum()), 2))
-    leaves = Leaves(values, np.empty(graph.most.size, np.int64), _NO_PRIMES)
-    _fill_wide(graph, slot_logs(block), leaves)
-    return leaves
-
-
-@hot
-def _widened(log: float) -> tuple[float, float]:
-    """The log as a small rest, and a multiple of GRAIN."""
-    exponent = GRAIN * np.rint(log / GRAIN)
-    return log - exponent, exponent
-
-
-@hot_kernel
-def _fill_wide(graph: Graph, logs: Floats, leaves: Leaves) -> None:
-    row, values = 0, leaves.values
-    for leaf in range(graph.most.size):
-        rest, exponent = _widened(logs[graph.slot[leaf]])
-        leaves.first[leaf], values[row, 0], values[row, 1] = row, 1.0, 0.0
-        for times in range(1, graph.most[leaf] + 1):
-            log, carried = _widened(times * rest - (math.lgamma(times + 1.0) if times > 1 else 0))
-            values[row + times, 0], values[row + times, 1] = (
-                math.exp(log),
-                times * exponent + carried,
-            )
-        row += graph.most[leaf] + 1
-
-
-def log_orderings(graph: Graph) -> float:
-    return math.fsum(math.lgamma(copies + 1) for copies in graph.copies[graph.copies > 1].tolist())
-
-
-def residue_leaves(graph: Graph, integers: NDArray[Any], primes: list[int]) -> Leaves:
-    """The same as residues. Leaves of equal weight share their values."""
-    distinct, kinds = np.unique(integers[graph.slot], return_inverse=True)
-    most = np.zeros(distinct.size, np.int32)
-    np.maximum.at(most, kinds, graph.most)
-    first = np.cumsum(most + 1, dtype=np.int64) - (most + 1)
-    values = np.ones((distinct.size + int(most.sum()), len(primes)))
-    values[first + 1] = modular.residues(distinct, primes)
-    if (top := int(most.max())) < 2:
-        return Leaves(values, first[kinds], with_inverses(primes))
-    moduli, largest = np.array(primes, object), math.factorial(top)
-    inverse_factorials = [np.array([pow(largest % p, -1, p) for p in primes], object)]
-    for times in range(top, 0, -1):
-        inverse_factorials.append(inverse_factorials[-1] * times % moduli)
-    for kind in np.flatnonzero(most > 1).tolist():
-        power = weight = values[first[kind] + 1].astype(np.int64).astype(object)
-        for times in range(2, most[kind] + 1):
-            power = power * weight % moduli
-            values[first[kind] + times] = power * inverse_factorials[top - times] % moduli
-    return Leaves(values, first[kinds], with_inverses(primes))
-
-
-def residues_of(graph: Graph, total: Floats, primes: list[int]) -> list[int]:
-    """The permanent's residues, from the root's."""
-    orderings = math.prod(map(math.factorial, graph.copies[graph.copies > 1].tolist()))
-    return [int(part) * orderings % prime for part, prime in zip(total, primes, strict=True)]
