@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._algorithms.exact.tree.candidate import TreeRun
 from matperm._algorithms.exact.tree.graph import NONE, Graph
 from matperm._algorithms.exact.tree.leaves import wide_leaves
+from matperm._algorithms.exact.tree.run import TreeRun
 from matperm._algorithms.exact.tree.search import Tree
 from matperm._algorithms.exact.tree.tables import Instructions
 from matperm._kernels.arrays import Indices, Integers

@@ -12,8 +12,8 @@ from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.exact.dense import optional_cols
 from matperm._algorithms.exact.rooks.board import Board, Circuit, boards_of, rook_polynomial
 from matperm._algorithms.exact.tree import search
-from matperm._algorithms.exact.tree.candidate import expected_size
 from matperm._algorithms.exact.tree.graph import scan_work, twins_of
+from matperm._algorithms.exact.tree.run import expected_size
 from matperm._algorithms.exact.tree.tables import Instructions, instructions_of
 from matperm._algorithms.interface import (
     COUNT,
