@@ -183,7 +183,7 @@ def test_annealed_trees_agree_with_subsets():
         lines = [rng.standard_normal(size) if trial % 3 else None for size in shape]
         problem = with_repeats(rng, logs, *lines) if trial % 2 else (logs, *lines)
         for opened in blocks_of(as_weights(*problem)):
-            guess = search.first_guess(opened.block, twins_in(opened.block))
+            guess, _ = search.first_guess(opened.block, twins_in(opened.block))
             tree, _ = search.improve(guess._replace(work=2e9), 1e7)
             improved += not np.array_equal(tree.children, guess.children)
             leaves = wide_leaves(opened.block, tree.graph)

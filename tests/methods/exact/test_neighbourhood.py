@@ -9,7 +9,7 @@ from matperm._algorithms.exact.tree import search
 def test_a_large_random_block_is_ruled_out_by_a_part(monkeypatch):
     sizes, guess = [], search.first_guess
     monkeypatch.setattr(
-        search, "first_guess", lambda block, twin: sizes.append(twin.size) or guess(block, twin)
+        search, "first_guess", lambda *given: sizes.append(given[1].size) or guess(*given)
     )
     assert plan(families.regular(np.random.default_rng(0), 40_000)).steps[0].method != "exact"
     assert 0 < max(sizes) < 40_000

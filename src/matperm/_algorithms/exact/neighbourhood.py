@@ -8,7 +8,8 @@ import numpy as np
 from matperm._problem.blocks import Block
 
 _FEWEST_ROWS, _MOST_ENTRIES_PER_ROW = 20_000, 200
-# In a random sparse block, a smaller share of the rows would hold hardly any cycles.
+# In a random sparse block, a smaller share of the rows would hold hardly any cycles. Where
+# rows are long, it takes only as many entries as there are rows.
 _SHARE = 1 / 8
 
 
@@ -24,7 +25,7 @@ def neighbourhood(block: Block) -> Block | None:
     graph = sparse.csr_array((block.logs, block.cols + n_rows, starts), (n_lines, n_lines))
     order = breadth_first_order(graph, 0, directed=False, return_predecessors=False)
     is_near = np.zeros(n_rows, bool)
-    is_near[order[order < n_rows][: int(_SHARE * n_rows)]] = True
+    is_near[order[order < n_rows][: int(n_rows * min(_SHARE, n_rows / block.logs.size))]] = True
     degrees = np.diff(block.row_start)
     used, cols = np.unique(block.cols[is_near.repeat(degrees)], return_inverse=True)
     # The other rows may take the columns that they share with the part.

@@ -48,14 +48,18 @@ def rooks_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | 
         return None
     if not all(part.min() == part.max() for part in _weights(opened, goal) if part.size):
         return None
+
+    def affords(steps: float) -> bool:
+        return probe.affords(probed | {_STEP: probed[_STEP] + steps})
+
     planned = []
     for board in boards_of(_forbidden(block)):
         slots = slot_count(board.block)
         probed["block setup"] += 1
-        probed[_STEP] += 2 * search.WORK_PER_GUESSED_LEAF * slots
         twin = twins_of(board.block, np.zeros(slots, np.int64))
         # A longer search would delay every dense 0/1 block, and bring few of them within reach.
-        tree = search.first_guess(board.block, twin) if probe.affords(probed) else None
+        tree, steps = search.first_guess(board.block, twin, affords)
+        probed[_STEP] += steps
         if not tree or (instructions := instructions_of(tree)) is None:
             return Candidate(opened, goal, probed=probed)
         planned.append(_Planned(board, tree, instructions))

@@ -33,7 +33,7 @@ from matperm._algorithms.interface import (
 from matperm._kernels import machine
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Integers
 from matperm._kernels.lanes import WIDTH
-from matperm._problem.blocks import Block, slot_logs
+from matperm._problem.blocks import slot_count, slot_logs
 from matperm._runtime.work import SERIAL, Runner
 
 _STEP = "tree step"
@@ -43,6 +43,8 @@ _RESIDUES_AT_ONCE, _MOST_PRIMES = 1 << 23, 256
 # This share of a probe goes to trying the tree, and the rest to finding it.
 _TRIAL_SHARE = 0.2
 _WIDEST_GENERIC = 40
+# Finding equal lines takes about this many steps for each slot, and so does a neighbourhood.
+_SCAN_STEPS = 30
 
 
 def tree_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
@@ -54,20 +56,27 @@ def tree_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | N
     # With no zeros and no equal lines every set is a state, so a tree is the last resort.
     if entries == n_rows * n_cols and (probe.has_candidate or n_cols > _WIDEST_GENERIC):
         return None
-    guessed = 2 * search.WORK_PER_GUESSED_LEAF * (entries + twin.size)
-    # The guess is of no use unless the run, which takes at least as long, fits too.
-    if not probe.affords({"block setup": 1, _STEP: 2 * guessed}):
+    guessed = _SCAN_STEPS * slot_count(block) + 0.0
+
+    def affords(steps: float) -> bool:
+        return probe.affords(_work_of(guessed + steps))
+
+    if not affords(search.least_work(entries)):
         return None
-    if (part := neighbourhood(block)) and not _has_tree(part):
-        return Candidate(opened, goal, probed=scan_work(block))
-    if not (tree := search.first_guess(block, twin)):
-        return Candidate(opened, goal, probed={"block setup": 1, _STEP: guessed})
-    work = {"block setup": 1, _STEP: guessed + tree.work}
-    return _Guess(opened, goal, work, tree=tree, guessed=guessed)
+    if part := neighbourhood(block):
+        tree, steps = search.first_guess(part, twins_of(part, slot_logs(part).view(np.int64)))
+        guessed += steps + _SCAN_STEPS * slot_count(block)
+        if not tree:
+            return Candidate(opened, goal, probed=_work_of(guessed))
+    tree, steps = search.first_guess(block, twin, affords)
+    guessed += steps
+    if not tree:
+        return Candidate(opened, goal, probed=_work_of(guessed))
+    return _Guess(opened, goal, _work_of(guessed + tree.work), tree=tree, guessed=guessed)
 
 
-def _has_tree(part: Block) -> bool:
-    return bool(search.first_guess(part, twins_of(part, slot_logs(part).view(np.int64))))
+def _work_of(steps: float) -> dict[str, float]:
+    return {"block setup": 1, _STEP: steps}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +89,7 @@ class _Guess(Rough):
         tree, searched = search.improve(self.tree, (1 - _TRIAL_SHARE) * allowance)
         spent = self.guessed + searched
         if (instructions := instructions_of(tree)) is None:
-            return Candidate(opened, goal, probed={"block setup": 1, _STEP: spent})
+            return Candidate(opened, goal, probed=_work_of(spent))
         n_primes = modular.primes_needed(opened.block) if goal.name == COUNT else 0
         if n_primes > _MOST_PRIMES and tree.work < _TRIAL_SHARE * allowance:
             # A run in floats costs little beside so many primes, and tells how many are needed.
@@ -92,12 +101,12 @@ class _Guess(Rough):
         run = TreeRun(tree, instructions, leaves, goal.marginals or goal.draws > 0)
         run.work_until(min(allowance - searched, _TRIAL_SHARE * allowance))
         steps, size = run.forecast()
-        work = {"block setup": 1, _STEP: spent + passes * steps}
+        work = _work_of(spent + passes * steps)
         # A draw visits each node, which was timed at a quarter of a dense row's choice.
         work["drawn choice"] = goal.draws * instructions.nodes.size / 4
         if goal.name == COUNT:
             work |= modular.conversion_work(opened.integers, n_primes)
-        probed = {"block setup": 1, _STEP: spent + run.spent}
+        probed = _work_of(spent + run.spent)
         return TreeCandidate(opened, goal, work, size, probed, trial=run, n_primes=n_primes)
 
 

@@ -19,7 +19,7 @@ _NO_PRIMES = np.empty((0, 0))
 
 def wide_leaves(block: Block, graph: Graph) -> Leaves:
     """The values wᵗ/t! of taking each leaf t times, as wide floats."""
-    values = np.empty((graph.most.size + int(graph.most.sum()), 2))
+    values = np.empty((1 + int(graph.most.sum()), 2))
     leaves = Leaves(values, np.empty(graph.most.size, np.int64), _NO_PRIMES)
     _fill_wide(graph, slot_logs(block), leaves)
     return leaves
@@ -35,16 +35,17 @@ def _widened(log: float) -> tuple[float, float]:
 @hot_kernel
 def _fill_wide(graph: Graph, logs: Floats, leaves: Leaves) -> None:
     row, values = 0, leaves.values
+    values[0, 0], values[0, 1] = 1.0, 0.0
     for leaf in range(graph.most.size):
         rest, exponent = _widened(logs[graph.slot[leaf]])
-        leaves.first[leaf], values[row, 0], values[row, 1] = row, 1.0, 0.0
+        leaves.first[leaf] = row
         for times in range(1, graph.most[leaf] + 1):
             log, carried = _widened(times * rest - (math.lgamma(times + 1.0) if times > 1 else 0))
             values[row + times, 0], values[row + times, 1] = (
                 math.exp(log),
                 times * exponent + carried,
             )
-        row += graph.most[leaf] + 1
+        row += graph.most[leaf]
 
 
 def log_orderings(graph: Graph) -> float:

@@ -32,7 +32,7 @@ _GATES_PER_SLICE = 4_000_000
 # States and gates are numbered in 32 bits.
 _MOST_STATES = 2**31 - 8
 # This covers the graph, the outline, the instructions and the leaves.
-_BYTES_PER_NODE = 180
+_BYTES_PER_NODE = 90
 
 
 class TreeRun:
@@ -40,13 +40,10 @@ class TreeRun:
 
     def __init__(self, tree: Tree, instructions: Instructions, leaves: Leaves, keep: bool) -> None:
         self.graph, self.instructions = tree.graph, instructions
-        self.leaves, self.keep = leaves, keep
-        facts = tree.outline.facts
-        self._expected = np.zeros(tree.order.size + 2)  # The work before each instruction
-        facts["work"][tree.order].cumsum(out=self._expected[1:-1])
-        self._expected[-1] = self._expected[-2]
+        self.leaves, self.keep, self._expected = leaves, keep, tree.expected
         self._states, self._gates = expected_size(tree, keep)
-        self._tree_bytes = _BYTES_PER_NODE * facts.size + 8 * facts["width"].sum()
+        self._tree_bytes = _BYTES_PER_NODE * tree.order.size + 8 * int(tree.widths.sum())
+        self._tree_bytes += instructions.masks.nbytes
         self._parts = instructions.masks.shape[1] + leaves.values.shape[1]
         self.tables = self._new_tables(min(self._states, 2.0**18), min(self._gates, 2.0**20))
 
@@ -169,10 +166,8 @@ class TreeRun:
 
 def expected_size(tree: Tree, keep: bool) -> tuple[float, float]:
     """The states and gates held at once, by the outline."""
-    facts = tree.outline.facts[: tree.order.size]
-    if keep:
-        return float(facts["states"].sum()), float(facts["gates"].sum())
-    return 2.5 * float(facts["states"].max()), 0.0
+    states, gates, largest = tree.sizes.tolist()
+    return (states, gates) if keep else (2.5 * largest, 0.0)
 
 
 def _table_bytes(states: float, gates: float, parts: int) -> float:

@@ -5,9 +5,11 @@ have used them.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matperm._algorithms.exact.tree.graph import Graph, fewest, graphs_of, is_open_end
 from matperm._algorithms.exact.tree.orders import (
@@ -17,7 +19,7 @@ from matperm._algorithms.exact.tree.orders import (
     order_by_degree,
     order_by_sweep,
 )
-from matperm._kernels.arrays import Indices, Integers, Records
+from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import Block
@@ -42,13 +44,27 @@ FACTS = np.dtype(
 
 
 class Outline(NamedTuple):
-    """By node, with two spare nodes for trials."""
+    """Annealing needs every node's facts, and two spare nodes for trials.
+
+    If lines are packed, ``facts`` and ``first`` are only a stack of the tables not yet joined.
+    """
 
     facts: Records
     first: Integers  # Where its open lines start in the next two
     lines: Indices  # Ascending
     inside: Indices  # How much of each line's room lies in the subtree
     spacing: int  # The room that each node has; 0 if they are packed
+
+
+class Tree(NamedTuple):
+    work: float
+    graph: Graph
+    children: Indices
+    order: Indices  # Children first
+    outline: Outline
+    widths: NDArray[np.uint8]  # In that order: each node's open lines
+    expected: Floats  # The work before each node, and twice that of them all
+    sizes: Floats  # The states of all tables, their gates, and the states of the largest
 
 
 def new_outline(n_nodes: int, spacing: int) -> Outline:
@@ -144,36 +160,47 @@ def outline_join(graph: Graph, outline: Outline, left: int, right: int, node: in
 
 
 @hot_kernel
-def outline_tree(
-    graph: Graph, children: Indices, order: Indices, outline: Outline, most: float
-) -> float:
+def outline_tree(tree: Tree, most: float) -> float:
     """Return the work of all the joins, infinite if one is too wide or it passes ``most``."""
-    work, used = 0.0, 0
-    for node in order:
-        outline.first[node] = used
-        if node < graph.most.size and used + 2 <= outline.lines.size:
-            _outline_leaf(graph, outline, node)
-        elif node < graph.most.size:
-            return np.inf
+    _, graph, children, order, outline, widths, expected, sizes = tree
+    facts, first, _, _, spacing = outline
+    work, used, depth = 0.0, 0, 0
+    for index in range(order.size):
+        node, expected[index] = order[index], work
+        place = node if spacing else depth
+        first[place] = used
+        if node >= graph.most.size:
+            left = children[node, 0] if spacing else depth - 2
+            right = children[node, 1] if spacing else depth - 1
+            work, depth = work + outline_join(graph, outline, left, right, place), depth - 2
+        elif used + 2 <= outline.lines.size:
+            _outline_leaf(graph, outline, node, place)
         else:
-            work += outline_join(graph, outline, children[node, 0], children[node, 1], node)
+            return np.inf
         if work > most:
             return np.inf
-        used += outline.spacing or outline.facts[node]["width"]
-    outline.first[-2], outline.first[-1] = used, used + outline.spacing
+        table = facts[place]
+        widths[index], sizes[0] = table["width"], sizes[0] + table["states"]
+        sizes[1], sizes[2] = sizes[1] + table["gates"], max(sizes[2], table["states"])
+        if not spacing and place != depth:
+            facts[depth], first[depth] = table, used
+        used, depth = used + (spacing or table["width"]), depth + 1
+    expected[-2] = expected[-1] = work
+    if spacing:
+        first[-2], first[-1] = used, used + spacing
     return work
 
 
 @hot
-def _outline_leaf(graph: Graph, outline: Outline, leaf: int) -> None:
-    facts, width, sign = outline.facts[leaf], 0, 0
+def _outline_leaf(graph: Graph, outline: Outline, leaf: int, node: int) -> None:
+    facts, width, sign = outline.facts[node], 0, 0
     low, high = fewest(graph, leaf), graph.most[leaf]
     for side in range(2):
         if is_open_end(graph, leaf, side):
-            place = outline.first[leaf] + width
+            place = outline.first[node] + width
             outline.lines[place], outline.inside[place] = graph.ends[leaf, side], high
             width, sign = width + 1, sign + 1 - 2 * side
-    facts["width"], facts["states"] = width, high - low + 1
+    facts["width"], facts["states"], facts["gates"] = width, high - low + 1, 0.0
     facts["least"], facts["most"] = min(sign * low, sign * high), max(sign * low, sign * high)
     facts["choices"] = math.log(2) if high - low == 1 else math.log(facts["states"])
 
@@ -214,7 +241,9 @@ def anneal(graph: Graph, children: Indices, outline: Outline, stage: Stage) -> N
 
 
 # The search's own work is counted in steps too, as timed beside the joins.
-_WORK_PER_GUESS, WORK_PER_GUESSED_LEAF, _WORK_PER_SWAP = 200_000, 600, 320
+_WORK_PER_GUESS, _WORK_PER_SWAP = 200_000, 320
+# For each leaf: a tree from a sweep, one by minimum degree, and the least that any run takes.
+_SWEEP_WORK, _DEGREE_WORK, _LEAST_RUN_WORK = 300, 600, 200
 # A kernel returns after this many steps, so that Ctrl-C is heard.
 WORK_PER_CALL = 1e8
 # The search for a better tree may take this share of the best tree's work.
@@ -227,30 +256,36 @@ _ROOM = 64
 _INVERSE_TEMPERATURES = np.geomspace(4.0, 40.0, 20)
 
 
-class Tree(NamedTuple):
-    work: float
-    graph: Graph
-    children: Indices
-    order: Indices  # Children first
-    outline: Outline
-
-
 def _outlined(graph: Graph, children: Indices, spacing: int, most: float = _HOPELESS) -> Tree:
     order = np.empty(len(children), np.int32)
     children_first(children, order)
-    outline = new_outline(order.size, spacing)
-    work = outline_tree(graph, children, order, outline, most)
-    return Tree(work, graph, children, order, outline)
+    outputs = np.empty(order.size, np.uint8), np.empty(order.size + 2), np.zeros(3)
+    tree = Tree(math.inf, graph, children, order, new_outline(order.size, spacing), *outputs)
+    return tree._replace(work=outline_tree(tree, most))
 
 
-def first_guess(block: Block, twin: Indices) -> Tree | None:
-    """The best of a few greedy trees, in time about linear; None if all are hopeless."""
-    best = None
+def least_work(n_leaves: int) -> float:
+    """Of finding any tree and running it."""
+    return (_SWEEP_WORK + _LEAST_RUN_WORK) * n_leaves
+
+
+def first_guess(
+    block: Block, twin: Indices, affords: Callable[[float], bool] = math.isfinite
+) -> tuple[Tree | None, float]:
+    """The best of a few greedy trees, and the steps that they took, which are about linear.
+
+    It is None if all are hopeless. Each is tried only if the steps so far and a run are affordable.
+    """
+    best, spent = None, 0.0
     for graph in graphs_of(block, twin, KEY_BITS):
         order, n_leaves = np.empty(graph.copies.size, np.int32), graph.most.size
         for side in (0, 1, None):
-            if best and best.work < _WORK_PER_GUESS + 2 * WORK_PER_GUESSED_LEAF * n_leaves:
+            if best and best.work < _WORK_PER_GUESS + 2 * _DEGREE_WORK * n_leaves:
                 break
+            steps = (_DEGREE_WORK if side is None else _SWEEP_WORK) * n_leaves
+            if not affords(spent + steps + _LEAST_RUN_WORK * n_leaves):
+                return best, spent
+            spent += steps
             if side is not None:
                 order_by_sweep(graph, side, order)
             elif has_wide_part(graph, order) or not order_by_degree(graph, order):
@@ -261,17 +296,16 @@ def first_guess(block: Block, twin: Indices) -> Tree | None:
             if tree.work < (best.work if best else math.inf):
                 best = tree
         # The first way merges the most, so the others cost more to try than it did.
-        if best and best.work < _WORK_PER_GUESS + WORK_PER_GUESSED_LEAF * n_leaves:
+        if best and best.work < _WORK_PER_GUESS + _DEGREE_WORK * n_leaves:
             break
-    return best
+    return best, spent
 
 
 def improve(tree: Tree, allowance: float) -> tuple[Tree, float]:
     """Anneal for longer and longer, while that may pay. Return the best tree and the work spent."""
     if _SEARCH_SHARE * tree.work < _FEWEST_SWEEPS * _WORK_PER_SWAP * tree.graph.most.size:
         return tree, 0.0
-    widths = tree.outline.facts["width"]
-    spacing, mean_width = max(_ROOM, int(widths.max())), widths.mean()
+    spacing, mean_width = max(_ROOM, int(tree.widths.max())), tree.widths.mean()
     sweep_work = _WORK_PER_SWAP * (1 + mean_width / 8) * tree.graph.most.size
     sweeps, spent = _FEWEST_SWEEPS, 0.0
     while True:

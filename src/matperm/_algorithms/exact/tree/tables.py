@@ -15,7 +15,6 @@ from matperm._algorithms.exact.tree.graph import NONE, SCRAMBLE, Graph, fewest
 from matperm._algorithms.exact.tree.search import (
     MOST_WORDS,
     WORD_BITS,
-    Outline,
     Tree,
     at,
     field_bits,
@@ -32,57 +31,80 @@ CLOSING = 1  # The fields of the lines that close
 SINGLES = 2  # The fields of one bit
 GUARDS = 3  # The top bits of the others
 BIAS = 4  # Added to those, it carries into the guard when they pass their line's copies
+_MOST_RECENT = 1 << 15
 
 
 class Instructions(NamedTuple):
     """Each instruction loads a leaf, or joins the last two tables."""
 
     nodes: Indices
-    masks: Integers  # [instruction, word, 5]
+    kinds: Indices  # A long, narrow tree has only a few different masks.
+    masks: Integers  # [kind, word, 5]
 
 
 def instructions_of(tree: Tree) -> Instructions | None:
     """None if the keys do not fit."""
     for words in (1, MOST_WORDS):
-        instructions = Instructions(tree.order, np.zeros((tree.order.size, words, 5), np.int64))
-        if _write_masks(tree.graph, tree.children, tree.outline, instructions):
-            return instructions
+        kinds, masks = np.empty_like(tree.order), np.empty((tree.order.size, words, 5), np.int64)
+        if n_kinds := _write_masks(tree, kinds, masks):
+            return Instructions(tree.order, kinds, masks[:n_kinds])
     return None
 
 
 @kernel
-def _write_masks(
-    graph: Graph, children: Indices, outline: Outline, instructions: Instructions
-) -> bool:
-    """Place each line in the keys, from the root down. False if they do not fit."""
-    words = instructions.masks.shape[1]
+def _write_masks(tree: Tree, kinds: Indices, masks: Integers) -> int:
+    """Place each line in the keys, from the root down. Return the kinds; 0 if they do not fit."""
+    graph, widths, spacing, words = tree.graph, tree.widths, tree.outline.spacing, masks.shape[1]
+    recent, kind, stop = filled(min(widths.size, _MOST_RECENT), NONE), 0, 0
+    for width in widths:
+        stop += spacing or width
     limits, in_use = np.zeros(words, np.int64), np.zeros(words, np.int64)
     word_of, shift_of = filled(graph.copies.size, NONE), filled(graph.copies.size, 0)
-    for index in range(instructions.nodes.size - 1, -1, -1):
-        node, masks = instructions.nodes[index], instructions.masks
-        is_leaf = node < graph.most.size
-        # A line that the node's left child has, and it has not, closes here and needs a place.
-        for turn in range(1 if is_leaf else 2):
-            source = children[node, 0] if turn else node
-            for k in range(outline.facts[source]["width"]):
-                line = outline.lines[outline.first[source] + k]
+    for index in range(widths.size - 1, -1, -1):
+        is_leaf, first = tree.order[index] < graph.most.size, stop
+        for word in range(words):
+            for mask in range(5):
+                masks[kind, word, mask] = 0
+        # A line that the node's last child has, and it has not, closes here and needs a place.
+        for source in range(index, index - (1 if is_leaf else 2), -1):
+            first -= spacing or widths[source]
+            for place in range(first, first + widths[source]):
+                line = tree.outline.lines[place]
                 copies, closes = int(graph.copies[line]) + 0, word_of[line] == NONE
                 bits = field_bits(copies)
                 field, word, shift = (1 << bits) - 1, max(word_of[line], 0), shift_of[line] + 0
                 while closes and (shift + bits > WORD_BITS or in_use[word] & field << shift):
                     word, shift = (word + 1, 0) if shift + bits >= WORD_BITS else (word, shift + 1)
                     if word == words:
-                        return False
+                        return 0
                 word_of[line], shift_of[line] = word, shift
                 in_use[word] |= field << shift
-                masks[index, word, CLOSING] |= closes * field << shift
-                masks[index, word, FULL] |= (1 if is_leaf else closes * copies) << shift
-                masks[index, word, SINGLES if copies == 1 else GUARDS] |= 1 << (shift + bits - 1)
+                masks[kind, word, CLOSING] |= closes * field << shift
+                masks[kind, word, FULL] |= (1 if is_leaf else closes * copies) << shift
+                masks[kind, word, SINGLES if copies == 1 else GUARDS] |= 1 << (shift + bits - 1)
                 limits[word] |= copies << shift
         for word in range(words):
-            masks[index, word, BIAS] = in_use[word] & ~(masks[index, word, GUARDS] | limits[word])
+            masks[kind, word, BIAS] = in_use[word] & ~(masks[kind, word, GUARDS] | limits[word])
             limits[word] = in_use[word] = 0
-    return True
+        kinds[index] = _recall(masks, kind, recent)
+        kind, stop = kind + (kinds[index] == kind), stop - (spacing or widths[index])
+    return kind
+
+
+@hot
+def _recall(masks: Integers, kind: int, recent: Indices) -> int:
+    """A recent kind with the same masks, or else this one."""
+    code = 0
+    for word in range(masks.shape[1]):
+        for mask in range(5):
+            code = code * SCRAMBLE + masks[kind, word, mask]
+    place, difference = _hash(code, 32) * recent.size >> 32, 0
+    for word in range(masks.shape[1] if recent[place] != NONE else 0):
+        for mask in range(5):
+            difference |= masks[kind, word, mask] ^ masks[recent[place], word, mask]
+    if difference or recent[place] == NONE:
+        recent[place] = kind
+    return int(recent[place])
 
 
 GRAIN = 128.0
@@ -114,7 +136,7 @@ CURSOR = np.dtype(
 
 
 class Leaves(NamedTuple):
-    values: Floats  # [first + times taken, part]
+    values: Floats  # [first + times taken, part]; row 0 is 1, for any leaf that is not taken
     first: Integers  # By leaf
     primes: Floats  # [2, part]: the primes and their inverses; empty for wide floats
 
@@ -335,7 +357,8 @@ def advance(program: Program, tables: Tables, until: float, words: Words) -> int
     """Go on until the work done passes ``until``. In the end the last state is the total."""
     (graph, instructions, leaves), now = program, tables.cursor[0]
     while now["instruction"] < instructions.nodes.size:
-        leaf, masks = instructions.nodes[now["instruction"]], instructions.masks[now["instruction"]]
+        leaf = instructions.nodes[now["instruction"]]
+        masks = instructions.masks[instructions.kinds[now["instruction"]]]
         if now["work"] > until:
             return PAUSED
         if leaf >= graph.most.size:
@@ -350,7 +373,7 @@ def advance(program: Program, tables: Tables, until: float, words: Words) -> int
             for times in range(fewest(graph, leaf), graph.most[leaf] + 1):
                 for word in range(len(words)):
                     tables.keys[state, word] = times * masks[word, FULL]
-                _copy(leaves.values, leaves.first[leaf] + times, tables.values, state)
+                _copy(leaves.values, times and leaves.first[leaf] + times, tables.values, state)
                 state += 1
             tables.stack[now["depth"], 0], tables.stack[now["depth"], 1] = start, state
             tables.leaf_state[leaf], now["top"] = start, state
