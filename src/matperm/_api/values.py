@@ -25,7 +25,7 @@ from matperm._kernels.elementary import add_exactly
 from matperm._kernels.machine import keep_freed_memory
 from matperm._planning.machine import CHUNK_SECONDS
 from matperm._planning.planner import quick_pass
-from matperm._planning.quick import ExactPass, QuickPass
+from matperm._planning.quick import QuickPass
 from matperm._planning.steps import Cost
 from matperm._problem.blocks import Blocks, concatenated, joined, slot_range
 from matperm._problem.problem import Problem
@@ -178,9 +178,9 @@ def _solve(
 ) -> tuple[Answers, _Unfinished | None]:
     """The totals of the members that are finished, and the others."""
     quick, keeps_diagonal, marginals = settings
-    count = len(piece.values)
-    totals, members = _new_totals(piece, count, marginals and isinstance(quick, ExactPass)), None
-    if isinstance(quick, ExactPass) and (solved := quick.run_unsplit(piece, totals, runner)):
+    count, run_unsplit = len(piece.values), quick.run_unsplit
+    totals, members = _new_totals(piece, count, marginals and run_unsplit is not None), None
+    if run_unsplit and (solved := run_unsplit(piece, totals, runner)):
         if solved == count:
             return totals, None
         members = np.flatnonzero(totals.records["kind"] == 0)

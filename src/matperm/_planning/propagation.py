@@ -53,6 +53,7 @@ def starts(call: Call, blocks: Iterable[OpenBlock]) -> Iterator[Floats | None]:
 class _PropagationPass(NamedTuple):
     settings: Settings | None  # None if the compiled loop cannot serve the method's settings
     seconds_per_slot: float = SECONDS_PER["quickly propagated slot"]
+    run_unsplit: None = None
 
     def seconds(self, blocks: Blocks, marginals: bool) -> Floats:
         """Only a run shows which blocks stay open, so all are priced as if they did."""
@@ -128,6 +129,7 @@ def with_newton_limit(settings: Settings, seconds: float) -> Settings:
 class _CorrectionPass(NamedTuple):
     settings: Settings
     seconds_per_slot: float = SECONDS_PER["quickly propagated slot"] + SECONDS_PER["corrected slot"]
+    run_unsplit: None = None
 
     def seconds(self, blocks: Blocks, marginals: bool) -> Floats:
         each = (block_at(blocks, index) for index in range(blocks.spans.size))

@@ -5,6 +5,7 @@ It asks for no forecasts. Each block has an allowance, and one that needs more s
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -36,6 +37,10 @@ class QuickPass(Protocol):
     @property
     def seconds_per_slot(self) -> float:
         """A rough figure, which sets the size of chunks."""
+
+    @property
+    def run_unsplit(self) -> Callable[[Problem, Answers, Runner], int] | None:
+        """For a pass that can answer some members without a split. It returns how many."""
 
     def seconds(self, blocks: Blocks, marginals: bool) -> Floats:
         """Each block's time, or infinity if it would stay open."""
@@ -75,7 +80,6 @@ class ExactPass(NamedTuple):
             _call_estimates(answers.records[first:last])
 
     def run_unsplit(self, problem: Problem, answers: Answers, runner: Runner) -> int:
-        """Answer the members that need no split, and return how many there are."""
         count = solve_positive_members(problem, answers, self._allowance(1, 1), runner)
         if self.is_estimate:
             _call_estimates(answers.records)
