@@ -7,17 +7,19 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
-from matperm._algorithms.interface import DRAWS, Goal, OpenBlock
+from matperm._algorithms.answers import Answer, Kind
+from matperm._algorithms.interface import DRAWS, VALUE, Goal, OpenBlock
 from matperm._errors import BudgetError
 from matperm._kernels.machine import usable_bytes
-from matperm._planning import machine
+from matperm._planning import machine, table
 from matperm._planning.batches import side_by_side
 from matperm._planning.budget import shares_of
 from matperm._planning.forecast import Forecast, by_rank, forecast
 from matperm._planning.limit import Limit
 from matperm._planning.methods import Exactness
+from matperm._planning.smc_costs import least_seconds
 from matperm._planning.steps import REMEDY, BlockError, Call, Cost, Step
-from matperm._problem.blocks import slot_count
+from matperm._problem.blocks import Block, slot_count
 from matperm._runtime.work import Runner
 
 # Within a budget, probes get this share of it, but no more than this many seconds.
@@ -43,7 +45,12 @@ class _Run(NamedTuple):
 
 
 def plan_exact(call: Call, blocks: Sequence[OpenBlock], seconds: float) -> ExactPart:
-    rules = {Exactness.ALWAYS: _all, Exactness.AFFORDABLE: _affordable, Exactness.CHEAP: _cheap}
+    rules = {
+        Exactness.ALWAYS: _all,
+        Exactness.AFFORDABLE: _affordable,
+        Exactness.CHEAP: _cheap,
+        Exactness.QUICK: _narrow,
+    }
     return rules[call.method.exactness](call, blocks, seconds)
 
 
@@ -105,6 +112,37 @@ def _cheap(call: Call, blocks: Sequence[OpenBlock], seconds: float) -> ExactPart
     return ExactPart(_step(call, {place: run for place, run in enumerate(runs) if run}), seconds)
 
 
+def _narrow(call: Call, blocks: Sequence[OpenBlock], seconds: float) -> ExactPart:
+    """A sparse block is exact if its tree costs less than the least estimate would.
+
+    Other short cuts are not looked for, so that an estimate can still check them.
+    """
+    others = tuple(each.name for each in table.exact_algorithms(VALUE) if each.name != "tree")
+    runs, left = {}, seconds
+    for place, share in enumerate(shares_of(blocks).tolist() if blocks else ()):
+        if call.goal.name == DRAWS or not _is_sparse((opened := blocks[place]).block):
+            continue
+        # The choice is made for the value, which asking for marginals must not change.
+        limit = min(least_seconds(opened.block), share * seconds)
+        chosen = forecast(opened, Goal(), limit / 8, limit, others)
+        is_cheap = chosen.seconds <= limit
+        left -= chosen.seconds if is_cheap else chosen.searched
+        if is_cheap and call.goal.marginals:
+            chosen = forecast(opened, call.goal, limit / 8, limit, others)
+        if is_cheap and chosen.is_in_reach:
+            runs[place] = _Run([chosen], 2 * max(limit, chosen.seconds))
+    step, left = _step(call, runs), max(left, seconds / 2)
+
+    def run() -> list[Answer | None]:
+        return [answer and answer._replace(kind=Kind.ESTIMATE) for answer in step.run()]
+
+    return ExactPart(step._replace(run=run), left)
+
+
+def _is_sparse(block: Block) -> bool:
+    return 2 * block.logs.size < block.row_unmatched.size * block.col_unmatched.size
+
+
 def _step(call: Call, runs: dict[int, _Run]) -> Step:
     def run_all() -> list[Any]:
         seconds = _seconds_alone([run.forecast[0] for run in runs.values()], call)
@@ -148,8 +186,6 @@ def _improved(chosen: Forecast, limit: float) -> Forecast:
     search = min(
         _SEARCH_SHARE * chosen.seconds / (1 if chosen.on_gpu else sharers), _LONGEST_SEARCH
     )
-    block = opened.block
-    is_sparse = 2 * block.logs.size < block.row_unmatched.size * block.col_unmatched.size
-    if search <= chosen.searched or not (chosen.probed or is_sparse):
+    if search <= chosen.searched or not (chosen.probed or _is_sparse(opened.block)):
         return chosen
     return min(chosen, forecast(opened, goal, search, limit), key=by_rank)

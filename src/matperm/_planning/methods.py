@@ -24,7 +24,7 @@ class Exactness(enum.Enum):
     ALWAYS = enum.auto()  # All of them, or else the call is refused
     AFFORDABLE = enum.auto()  # Those that fit in their part of the budget
     CHEAP = enum.auto()  # Those that cost about what proven bounds would
-    QUICK = enum.auto()  # Those that the quick pass takes
+    QUICK = enum.auto()  # Those that cost less than any estimate
     NEVER = enum.auto()
 
 

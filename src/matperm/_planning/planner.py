@@ -92,7 +92,7 @@ def make_plan(call: Call, blocks: Sequence[OpenBlock]) -> Plan:
     for opened in blocks:
         opened.runner = threads
     budget = _budget(call, blocks)
-    if call.method.exactness in (Exactness.QUICK, Exactness.NEVER):
+    if call.method.exactness is Exactness.NEVER:
         steps = _inexact_steps(Share(call, blocks, list(range(len(blocks))), budget))
         return Plan(call, blocks, steps, budget)
     from matperm._planning.exact import plan_exact

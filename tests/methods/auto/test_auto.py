@@ -93,7 +93,8 @@ def test_a_long_narrow_block_is_exact():
     assert result.log_value == pytest.approx(known.log_tilings(4, 500), abs=1e-8)
 
 
-def test_a_long_narrow_block_is_estimated_by_runs():
+def test_a_long_narrow_block_is_estimated_by_runs(monkeypatch):
+    monkeypatch.setattr("matperm._planning.exact.least_seconds", lambda block: 0.0)
     result = permanent(families.board(1500, 4), Estimate(seconds=1, rng=0))
     assert result.method == "estimate"
     assert result.log_value == pytest.approx(known.log_tilings(4, 1500), abs=0.02)

@@ -9,9 +9,12 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from benchmarks.families import board, regular, tangled
-from matperm import Auto, BudgetError, Exact, Weights, count, permanent
+from benchmarks.forms import ring, scene
+from matperm import Auto, BudgetError, Exact, Weights, count, permanent, plan
 from matperm._algorithms.exact.tree import orders
 from matperm._algorithms.exact.tree.graph import merged
+from matperm._algorithms.exact.tree.search import first_guess
+from matperm._algorithms.exact.tree.tables import instructions_of
 from matperm._algorithms.interface import MARGINALS, Goal, OpenBlock
 from matperm._algorithms.split import split
 from matperm._kernels import machine
@@ -121,3 +124,24 @@ def test_the_quick_pass_takes_the_same_blocks_with_any_workers():
         quick_pass(call).seconds(split(problem.members(slice(2))), False) for call in calls
     )
     np.testing.assert_array_equal(one, many)
+
+
+def test_a_ring_is_exact_on_a_budget_near_its_own_time():
+    assert plan(ring(RNG, 100_000), Auto(seconds=0.25)).steps[0].method == "exact"
+
+
+@pytest.mark.parametrize("make", [ring, scene])
+def test_an_estimate_solves_narrow_blocks(make):
+    weights = make(np.random.default_rng(1), 400)
+    found, truth = (permanent(weights, method, marginals=True) for method in ("estimate", "exact"))
+    assert (found.kind, found.method, found.confidence) == ("estimate", "estimate", 0.95)
+    assert found.log_interval == pytest.approx(truth.log_interval, abs=1e-9)
+    assert abs(found.marginals - truth.marginals).max() < 1e-10
+    assert permanent(weights, "estimate").log_value == found.log_value
+    assert plan(board(32, 32), "estimate").steps[0].method != "exact"
+
+
+def test_a_long_narrow_tree_holds_few_masks():
+    block = block_at(split(problem_of(Weights(board(4, 2000)))), 0)
+    tree, _ = first_guess(block, np.arange(8000, dtype=np.int32))
+    assert len(instructions_of(tree).masks) < tree.order.size / 20
