@@ -33,12 +33,13 @@ SECONDS_PER = {
     "subset residue update": 8e-10,
     "tree step": 5e-10,
     # Kasteleyn's method: calling SciPy, the passes over an entry, the factors and the inverse, a
-    # step of a factorisation modulo primes, and one row in one stage of a draw.
+    # step of a factorisation modulo primes, and for a draw one row and one update of a front.
     "planar setup": 1e-3,
     "planar entry": 1e-6,
     "planar update": 2.5e-8,
     "planar residue update": 3.5e-9,
-    "planar staged row": 9e-7,
+    "planar drawn row": 3e-7,
+    "planar drawn update": 6e-11,
     # Rook numbers: one product of polynomials, one of their coefficients, and one for marginals.
     "rook gate": 3e-6,
     "rook coefficient": 1.5e-8,

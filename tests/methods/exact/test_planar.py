@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 from benchmarks import families, known
 from matperm import Exact, Weights, count, permanent, sample
 from matperm._algorithms.exact import modular
-from matperm._algorithms.exact.planar import draws, factors, signs
+from matperm._algorithms.exact.planar import dissection, draws, factors, planarity
 from matperm._algorithms.exact.planar.candidate import Planar
 from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, Goal, unlimited
 from matperm._planning.forecast import forecast
@@ -88,8 +88,8 @@ def test_any_weights_on_any_planar_graph(sigma):
     for pattern in patterns + [random_planar(rng, 12) for _ in range(200)]:
         if opened := known.largest_open_block(log_normal(shuffled(pattern), sigma, rng)):
             tried += 1
-            assert signs.may_be_planar(opened.block)
-            assert signs.is_planar(opened.block)
+            assert planarity.may_be_planar(opened.block)
+            assert planarity.is_planar(opened.block)
             ours, theirs = (
                 Planar(opened, Goal(MARGINALS)).run(SERIAL),
                 by_others(opened, Goal(MARGINALS)),
@@ -106,7 +106,19 @@ def test_planarity_agrees_with_networkx():
         if block is not None:
             graph = nx.Graph(zip(rows_of_entries(block), ~block.cols, strict=True))
             seen[is_planar := nx.is_planar(graph)] += 1
-            assert (signs.may_be_planar(block) and signs.is_planar(block)) == is_planar
+            assert (planarity.may_be_planar(block) and planarity.is_planar(block)) == is_planar
+    assert min(seen[True], seen[False]) > 30
+
+
+def test_planarity_agrees_with_networkx_where_one_entry_decides():
+    rng, seen = np.random.default_rng(1), collections.Counter()
+    for trial in range(200):
+        pattern = families.board(8, 10).toarray() * (rng.random((40, 40)) < 0.85)
+        pattern[trial % 40, (trial + rng.integers(-6, 7)) % 40] = 1
+        if (block := known.largest_block(shuffled(pattern, trial))) is not None:
+            graph = nx.Graph(zip(rows_of_entries(block), ~block.cols, strict=True))
+            seen[is_planar := nx.is_planar(graph)] += 1
+            assert planarity.is_planar(block) == is_planar
     assert min(seen[True], seen[False]) > 30
 
 
@@ -114,14 +126,14 @@ def test_optional_lines_and_one_crossing_rule_it_out():
     board = families.board(8, 8)
     for weights in (families.tangled(board), Weights(board, unmatched_rows=1, unmatched_cols=1)):
         block = known.largest_block(weights)
-        assert not (signs.may_be_planar(block) and signs.is_planar(block))
+        assert not (planarity.may_be_planar(block) and planarity.is_planar(block))
 
 
 def test_neither_it_nor_the_tree_makes_the_other_wait(monkeypatch):
     wide = forecast(known.largest_open_block(families.board(32, 32)), Goal())
     assert wide.algorithm == "planar"
     assert wide.searched < 2 * wide.seconds
-    monkeypatch.delattr(signs, "is_planar")
+    monkeypatch.delattr(planarity, "is_planar")
     assert forecast(known.largest_open_block(families.board(4, 2000)), Goal()).algorithm == "tree"
 
 
@@ -171,9 +183,8 @@ def test_counts_with_weights_even_if_pivots_vanish(weights):
     assert Planar(opened, Goal(COUNT)).run(SERIAL) == integer_permanent(matrix)
 
 
-def test_draws_over_many_stages_follow_the_weights(monkeypatch):
-    monkeypatch.setattr(draws, "SMALL_PART", 1)
-    monkeypatch.setattr(draws, "WIDEST", 2)
+def test_draws_over_many_fronts_follow_the_weights(monkeypatch):
+    monkeypatch.setattr(dissection, "SMALL_PART", 1)
     matrix, size = log_normal(families.board(4, 5), 0.3, np.random.default_rng(0)), 15_000
     opened = known.largest_open_block(matrix)
     opened.seed = np.random.SeedSequence(0)
@@ -185,6 +196,20 @@ def test_draws_over_many_stages_follow_the_weights(monkeypatch):
     expected = np.exp(list(found.values()))
     assert set(tally) <= set(found)
     assert chisquare([tally[k] for k in found], size * expected / expected.sum()).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("sigma", [1, 30])
+def test_draws_on_any_planar_graph_have_its_marginals(sigma, monkeypatch):
+    monkeypatch.setattr(dissection, "SMALL_PART", 2)
+    rng, size = np.random.default_rng(sigma), 1000
+    patterns = [families.board(6, 40), families.hexagon(6), wheel(40)]
+    for pattern in patterns + [random_planar(rng, 12) for _ in range(60)]:
+        if opened := known.largest_open_block(log_normal(shuffled(pattern), sigma, rng)):
+            opened.seed, block = np.random.SeedSequence(0), opened.block
+            columns = Planar(opened, Goal(DRAWS, size)).run(SERIAL)
+            shares = (columns[:, rows_of_entries(block)] == block.cols).mean(axis=0)
+            truth = by_others(opened, Goal(MARGINALS)).marginals[: shares.size]
+            assert (abs(shares - truth) < 5 * np.sqrt(truth * abs(1 - truth) / size) + 0.003).all()
 
 
 def test_draws_of_a_diamond_are_frozen_in_its_corners():
@@ -201,7 +226,11 @@ def test_draws_of_a_diamond_are_frozen_in_its_corners():
 
 
 def test_draws_with_the_wrong_chances_are_dropped(monkeypatch):
-    products, opened = draws._products, known.largest_open_block(families.board(8, 8))
-    monkeypatch.setattr(draws, "_products", lambda *arguments: products(*arguments) + 1e-5)
+    def spoilt(*arguments):
+        fronts = fronts_of(*arguments)
+        return fronts._replace(spare=fronts.spare + 1e-5)
+
+    fronts_of, opened = draws.fronts_of, known.largest_open_block(families.board(8, 8))
+    monkeypatch.setattr(draws, "fronts_of", spoilt)
     opened.seed = np.random.SeedSequence(0)
     assert Planar(opened, Goal(DRAWS, 3)).run(SERIAL) is None

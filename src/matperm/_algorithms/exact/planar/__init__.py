@@ -1,5 +1,5 @@
 """Kasteleyn's method: with the right signs, a planar block's permanent is a determinant.
 
-``signs`` recognises such a block and finds them. ``factors`` gives the value and marginals from a
-sparse LU, ``draws`` gives draws from more of those, and ``residues`` gives counts.
+``planarity`` recognises such a block, and ``signs`` finds them. ``factors`` gives the value and
+marginals from a sparse LU, ``draws`` gives draws along a ``dissection``, and ``residues`` counts.
 """

@@ -7,7 +7,7 @@ import numpy as np
 
 from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.exact import modular
-from matperm._algorithms.exact.planar import signs
+from matperm._algorithms.exact.planar import planarity
 from matperm._algorithms.interface import (
     COUNT,
     Allowance,
@@ -22,7 +22,9 @@ from matperm._kernels.lanes import WIDTH
 from matperm._problem.blocks import FREE, slot_count
 from matperm._runtime.work import Runner
 
-_STAGED_ROW = "planar staged row"
+_UPDATE = "planar drawn update"
+# A draw from a board makes about this many updates for each n^1.5.
+_DRAWN_UPDATES = 80
 # A count's factorisation makes about this many updates for each n^1.5, as measured on boards.
 _RESIDUE_UPDATES = 10
 # For each n log₂ n, the factors of a board have about this many entries, and they take these bytes
@@ -30,30 +32,32 @@ _RESIDUE_UPDATES = 10
 _FILL, _BYTES_PER_FILL = 5, 50
 # Pivoting may make the factors dense on a row's columns, at this cost for the cube of their number.
 _UPDATES_PER_CUBE = 0.003
-_BYTES_PER_CHUNK_OF_DRAWS = 2e8
 
 
 def planar_candidate(opened: OpenBlock, goal: Goal, probe: Probe) -> Candidate | None:
     """The work is that of a square lattice, which has about the longest separators."""
     block, n = opened.block, opened.block.row_unmatched.size
     work = {"planar setup": 1.0, "planar entry": block.logs.size}
-    if not (probe.affords(work) and signs.may_be_planar(block)):
+    if not (probe.affords(work) and planarity.may_be_planar(block)):
         return None
     lengths = np.diff(block.row_start).astype(float)
     dense = _UPDATES_PER_CUBE * float(np.sum(lengths**3))
     work["planar update"] = n**1.5 + dense
-    if not (probe.affords(work) and signs.is_planar(block)):
+    if not probe.affords(work):
         return None
+    if not planarity.is_planar(block):
+        return Candidate(opened, goal, probed={"scanned slot": block.logs.size})
     size = (_FILL * n * math.log2(n) + float(lengths @ lengths)) * _BYTES_PER_FILL
     if goal.name == COUNT:
         batches = math.ceil((n_primes := modular.primes_needed(block)) / WIDTH)
         work |= modular.conversion_work(opened.integers, n_primes) | {"residue pass": 3 * batches}
         work["planar residue update"] = batches * _RESIDUE_UPDATES * n**1.5
     elif goal.draws:
-        stages = math.log2(n) + math.sqrt(n) / 16
-        work |= {"planar setup": 1 + stages, _STAGED_ROW: (1 + goal.draws) * n * stages}
-        work["planar update"] += 3 * goal.draws * dense
-        size += _BYTES_PER_CHUNK_OF_DRAWS
+        # A front has all the rows of a long column, as it has all the columns of a long row.
+        lengths = np.append(lengths, np.bincount(block.cols))
+        updates = _DRAWN_UPDATES * n**1.5 + float(np.sum(lengths**3))
+        work |= {"planar drawn row": (1 + goal.draws) * n, _UPDATE: (1 + goal.draws) * updates}
+        size += _BYTES_PER_FILL * float(lengths.max()) ** 2 + 12.0 * goal.draws * n
     return Planar(opened, goal, work, size)
 
 
@@ -84,15 +88,15 @@ class Planar(Candidate):
         return residues.count(self.opened, runner)
 
     def draw(self, runner: Runner, allowance: Allowance) -> Indices | None:
-        from matperm._algorithms.exact.planar import draws, factors
+        from matperm._algorithms.exact.planar import dissection, draws, factors
 
         if (solution := factors.solve(self.opened, allowance)) is None:
             return None
-        stages, rows_left = [], allowance(_STAGED_ROW) / (1 + self.goal.draws)
-        for stage in draws.stages_of(solution.matrix):
-            stages.append(stage)
-            if (rows_left := rows_left - stage.left.size) < 0:
-                raise AllowanceSpent
-        task = functools.partial(draws.draw, solution, stages)
+        tree = dissection.dissect(solution.matrix)
+        if (1 + self.goal.draws) * draws.updates_per_draw(tree) > allowance(_UPDATE):
+            raise AllowanceSpent
+        if (fronts := draws.fronts_of(solution.matrix, tree)) is None:
+            return None
+        task = functools.partial(draws.draw, solution, fronts)
         columns = self.draw_in_chunks(task, solution.matrix.size, runner)
         return None if np.any(columns == FREE) else columns

@@ -1,149 +1,275 @@
-"""Draws by nested dissection (Wilson, 1997).
+"""Draws by nested dissection (Wilson, 1997), on the fronts of one factorisation.
 
-In each stage some rows take their columns one by one, by the marginals of what is left. A choice
-changes the inverse by rank one, and only its entries among these rows and their columns are kept.
-The rows are separators, so what is left falls apart, and one solve serves a row of every part.
-Several draws at once are just more parts.
+A node's *front* is a dense matrix of its own rows and its children's spare ones. From the leaves
+up, the columns that close at a node are eliminated, and what is left are its spare rows. No choice
+above the node changes that work, since it can only take away open columns.
+
+A draw goes from the root down. A front, less the columns taken, is square, and its inverse gives
+the marginals of the node's own rows. They choose in turn, and each changes the inverse by rank one.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csgraph, csr_array
 
-from matperm._algorithms.exact.planar.factors import Signed, Solution, with_factors
+from matperm._algorithms.exact.dense import aligned, padded
+from matperm._algorithms.exact.planar.dissection import Dissection
+from matperm._algorithms.exact.planar.factors import Signed, Solution
 from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel
-from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._kernels.interrupts import watching_flag
+from matperm._kernels.lanes import WIDTH, broadcast, load, store
 from matperm._problem.blocks import FREE
 
-# A part with no more rows than the first number is finished at once. A separator with more than the
-# second takes several stages, which bounds the memory.
-SMALL_PART, WIDEST = 12, 48
 # A draw's probability may be off by this share.
 _TOLERANCE = 1e-8
+_TAKEN = -1
 
 
-class Stage(NamedTuple):
-    left: Integers  # The rows that have no column before it
-    rows: Integers  # Those that get one, part by part
-    rank: Integers  # For each of those: its place in its part's rows,
-    part_stop: Integers  # where its part's rows end,
-    start: Integers  # and where its entries start
-    entries: Integers
+class Fronts(NamedTuple):
+    matrix: Signed
+    tree: Dissection
+    # Each node's columns: those that close, the others that its own rows touch, and the rest.
+    cols: Indices
+    col_start: Integers  # By node, like the next two
+    n_touched: Integers
+    spare_start: Integers
+    spare: Floats  # For each node, [spare row, open column]
 
 
-class _Draws(NamedTuple):
-    uniforms: Floats  # [draw, row]
-    chosen: Integers  # [draw, row]: an entry
-    is_free: NDArray[np.bool_]  # [draw, column]
-    log_chances: Floats  # Of the choices so far
+class _Room(NamedTuple):
+    front: Floats
+    place: Indices  # Each column's in the front, unless it is taken
+    chosen: Indices  # Each row's entry
+    abandoned: Indices
 
 
-def stages_of(matrix: Signed) -> Iterator[Stage]:
-    """A part's separator is the middle level of a breadth-first search from one of its ends."""
-    n, left = matrix.size, np.arange(matrix.size)
-    # The graph has the rows that are left, copies of one empty row, and from n on the columns.
-    row_start = matrix.rows.searchsorted(np.arange(n + 2))
-    indices = matrix.cols + n, row_start.astype(np.int32)
-    pattern = csr_array((np.ones(matrix.cols.size), *indices), (n + 1, 2 * n))
-    while left.size:
-        stop_if_abandoned()
-        graph = pattern[np.append(left, np.full(2 * n - left.size, n))]
-        labels = csgraph.connected_components(graph, directed=False)[1][: left.size]
-        _, ends, part, sizes = np.unique(labels, True, True, True)
-        stops = sizes.cumsum()
-        for _ in range(2):
-            level = csgraph.dijkstra(graph, False, ends.astype(np.int32), min_only=True)
-            order = np.lexsort((level[: left.size], part))
-            ends = order[stops - 1]
-        middle, part = level[order[stops - 1 - sizes // 2]], part[order]
-        is_taken = (level[order] == middle[part]) | (sizes[part] <= SMALL_PART)
-        taken, part = order[is_taken], part[is_taken]
-        rank = np.arange(part.size) - part.searchsorted(part)
-        taken, part, rank = (each[rank < WIDEST] for each in (taken, part, rank))
-        rows = left[taken]
-        lengths = row_start[rows + 1] - row_start[rows]
-        start = np.append(0, lengths.cumsum())
-        entries = np.arange(start[-1]) + (row_start[rows] - start[:-1]).repeat(lengths)
-        yield Stage(left, rows, rank, part.searchsorted(part, "right"), start, entries)
-        left = np.delete(left, taken)
+def _sizes(tree: Dissection) -> tuple[Integers, Integers, Integers]:
+    """Each front's own rows, all its rows, and its columns."""
+    nodes = tree.nodes
+    own, closed = nodes["own_stop"] - nodes["own_start"], nodes["n_closed"]
+    return own, closed + nodes["n_spare"], closed + nodes["n_open"]
 
 
-def draw(solution: Solution, stages: Sequence[Stage], uniforms: Floats) -> Indices:
+def updates_per_draw(tree: Dissection) -> float:
+    own, rows, _ = _sizes(tree)
+    return float((own + rows / 3) @ rows**2)
+
+
+def _new_room(tree: Dissection, abandoned: Indices) -> _Room:
+    own, rows, cols = _sizes(tree)
+    front = aligned(int((rows * (cols + own + 2 * WIDTH)).max()))
+    return _Room(front, np.zeros_like(tree.order), np.zeros_like(tree.order), abandoned)
+
+
+def fronts_of(matrix: Signed, tree: Dissection) -> Fronts | None:
+    """None if rounding has made the matrix singular."""
+    sizes = _sizes(tree)[2], tree.nodes["n_spare"] * tree.nodes["n_open"]
+    col_start, spare_start = (np.append(0, size.cumsum()) for size in sizes)
+    cols, n_touched = np.empty(col_start[-1], np.int32), np.empty_like(col_start)
+    fronts = Fronts(
+        matrix, tree, cols, col_start, n_touched, spare_start, np.empty(spare_start[-1])
+    )
+    is_regular = watching_flag(True, lambda flag: _factorise(fronts, _new_room(tree, flag)))
+    return fronts if is_regular else None
+
+
+def draw(solution: Solution, fronts: Fronts, uniforms: Floats) -> Indices:
     """``[draw, row]``; all FREE if the chance of some draw's choices was not its probability."""
-    matrix, shape = solution.matrix, uniforms.shape
-    draws = _Draws(uniforms, np.zeros(shape, np.int64), np.ones(shape, bool), np.zeros(shape[0]))
-    for stage in stages:
-        stop_if_abandoned()
-        products = _products(matrix, stage, draws.is_free)
-        if products is None or not _choose(stage, matrix.cols, products, draws):
-            return np.full(shape, FREE, np.int32)
-    logs = np.log(np.abs(matrix.terms[draws.chosen])).sum(axis=1) - solution.log_determinant
-    if np.abs(logs - draws.log_chances).max() > _TOLERANCE + solution.error:
-        return np.full(shape, FREE, np.int32)
-    return matrix.cols[draws.chosen]
-
-
-def _products(matrix: Signed, stage: Stage, is_free: NDArray[np.bool_]) -> Floats | None:
-    """``[draw, entry, rank]``: the entry, times the inverse at its column and its part's row."""
-    size, row_place = len(is_free), np.full(matrix.size, FREE)
-    row_place[stage.left] = np.arange(stage.left.size)
-    col_place = is_free.cumsum().reshape(is_free.shape) - 1
-    draws, entries = np.nonzero(is_free[:, matrix.cols] & (row_place[matrix.rows] != FREE))
-    rows = draws * stage.left.size + row_place[matrix.rows[entries]]
-    cols = col_place[draws, matrix.cols[entries]]
-    remaining = Signed(
-        size * stage.left.size, rows.astype(np.int32), cols.astype(np.int32), matrix.terms[entries]
+    matrix, chosen = solution.matrix, np.zeros(uniforms.shape, np.int32)
+    chances = np.empty(len(uniforms))
+    watching_flag(
+        True, lambda flag: _draw(fronts, _new_room(fronts.tree, flag), uniforms, chosen, chances)
     )
-    units = np.zeros((stage.rank.max() + 1, size, stage.left.size))
-    units[stage.rank, :, row_place[stage.rows]] = 1.0
-    inverse = with_factors(remaining, lambda lu: lu.solve(units.reshape(len(units), -1).T))
-    if inverse is None:
-        return None
-    wanted: NDArray[Any] = inverse[col_place[:, matrix.cols[stage.entries]]]
-    return np.ascontiguousarray(wanted * matrix.terms[stage.entries, None])
-
-
-@hot
-def _pick(stage: Stage, cols: Indices, products: Floats, draws: _Draws, at: tuple[int, int]) -> int:
-    """A place in the stage's entries for one draw and row, or FREE if none has any chance."""
-    index, turn = at
-    rank, picked, total, uniform = (
-        stage.rank[turn],
-        FREE,
-        0.0,
-        draws.uniforms[index, stage.rows[turn]],
-    )
-    for place in range(stage.start[turn], stage.start[turn + 1]):
-        if draws.is_free[index, cols[stage.entries[place]]] and products[index, place, rank] > 0:
-            total += products[index, place, rank]
-        else:
-            products[index, place, rank] = 0.0
-    if not 0 < total < np.inf:
-        return FREE
-    target = uniform * total
-    for place in range(stage.start[turn], stage.start[turn + 1]):
-        if target >= 0 and products[index, place, rank] > 0:
-            picked, target = place, target - products[index, place, rank]
-    draws.log_chances[index] += math.log(products[index, picked, rank] / total)
-    return picked
+    with np.errstate(all="ignore"):
+        logs = np.log(np.abs(matrix.terms[chosen])).sum(axis=1) - solution.log_determinant
+        is_right = np.abs(logs - chances).max() <= _TOLERANCE + solution.error
+    return matrix.cols[chosen] if is_right else np.full(uniforms.shape, FREE, np.int32)
 
 
 @hot_kernel
-def _choose(stage: Stage, cols: Indices, products: Floats, draws: _Draws) -> bool:
-    for index in range(products.shape[0]):
-        for turn in range(stage.rows.size):
-            picked = _pick(stage, cols, products, draws, (index, turn))
-            if picked == FREE:
-                return False
-            entry, rank, stop = stage.entries[picked], stage.rank[turn], stage.part_stop[turn]
-            draws.chosen[index, stage.rows[turn]], draws.is_free[index, cols[entry]] = entry, False
-            for place in range(stage.start[turn + 1], stage.start[stop]):
-                factor = products[index, place, rank] / products[index, picked, rank]
-                for later in range(rank + 1, rank + stop - turn):
-                    products[index, place, later] -= factor * products[index, picked, later]
+def _factorise(fronts: Fronts, room: _Room) -> bool:
+    for index in range(fronts.tree.nodes.size - 1, -1, -1):
+        node = fronts.tree.nodes[index]
+        closed, n_open, n_spare = node["n_closed"], node["n_open"], node["n_spare"]
+        shape = closed + n_spare, padded(closed + n_open)
+        _list_columns(fronts, index, room.place)
+        _assemble(fronts, index, room, shape)
+        if not _eliminate(room, shape, closed):
+            return False
+        for row in range(n_spare):
+            spare = fronts.spare[fronts.spare_start[index] + row * n_open :]
+            for col in range(n_open):
+                spare[col] = room.front[(closed + row) * shape[1] + closed + col]
     return True
+
+
+@hot
+def _open(fronts: Fronts, index: int) -> slice:
+    """Where a node's open columns are listed."""
+    stop = fronts.col_start[index + 1]
+    return slice(stop - fronts.tree.nodes[index]["n_open"], stop)
+
+
+@hot
+def _list(cols: Indices, count: int, place: Indices, col: int) -> int:
+    """Add a column to the first ``count``, unless it is among them. Return how many there are."""
+    if place[col] < count and cols[place[col]] == col:
+        return count
+    cols[count], place[col] = col, count
+    return count + 1
+
+
+@hot
+def _list_columns(fronts: Fronts, index: int, place: Indices) -> None:
+    nodes, order, closer, row_start = fronts.tree
+    node, cols, count = nodes[index], fronts.cols[fronts.col_start[index] :], 0
+    for turn in range(2):
+        for row in order[node["own_start"] : node["own_stop"]]:
+            for col in fronts.matrix.cols[row_start[row] : row_start[row + 1]]:
+                if turn or closer[col] == index:
+                    count = _list(cols, count, place, col)
+    fronts.n_touched[index] = count
+    for child in range(node["first_child"], node["past_child"]):
+        for col in fronts.cols[_open(fronts, child)]:
+            count = _list(cols, count, place, col)
+
+
+@hot_kernel
+def _assemble(fronts: Fronts, index: int, room: _Room, shape: tuple[int, int]) -> None:
+    """Its own rows come last."""
+    nodes, order, _, row_start = fronts.tree
+    node, front, place, width, at = nodes[index], room.front, room.place, shape[1], 0
+    for start in range(0, shape[0] * width, WIDTH):
+        store(broadcast(0.0), front, start)
+    for child in range(node["first_child"], node["past_child"]):
+        cols, spare = fronts.cols[_open(fronts, child)], fronts.spare[fronts.spare_start[child] :]
+        n_spare = nodes[child]["n_spare"]
+        for k in range(cols.size):
+            target = at + place[cols[k]]
+            for row in range(n_spare if place[cols[k]] != _TAKEN else 0):
+                front[np.uint64(target + row * width)] = spare[np.uint64(row * cols.size + k)]
+        at += n_spare * width
+    for row in order[node["own_start"] : node["own_stop"]]:
+        for entry in range(row_start[row], row_start[row + 1]):
+            if place[fronts.matrix.cols[entry]] != _TAKEN:
+                front[at + place[fronts.matrix.cols[entry]]] = fronts.matrix.terms[entry]
+        at += width
+
+
+@hot
+def _clear(
+    front: Floats, width: int, pivot: tuple[int, int], rows: tuple[int, int], first: int
+) -> None:
+    """From each of these rows, take the multiple of the pivot's that clears the pivot's column.
+
+    Only the vectors from column ``first`` on are written.
+    """
+    source, col = pivot[0] * width, pivot[1]
+    inverse = 1 / front[source + col]
+    for row in range(rows[0] * width, rows[1] * width, width):
+        factor = inverse * front[np.uint64(row + col)]
+        if factor != 0 and row != source:
+            for at in range(first - first % WIDTH, width, WIDTH):
+                store(load(front, row + at) - load(front, source + at) * factor, front, row + at)
+
+
+@hot_kernel
+def _eliminate(room: _Room, shape: tuple[int, int], n_pivots: int) -> bool:
+    """Clear the first columns below the diagonal, with partial pivoting. False if one is 0."""
+    front, (n_rows, width) = room.front, shape
+    for col in range(n_pivots):
+        best, largest, own = 0, 0.0, col * width
+        for row in range(own, n_rows * width, width):
+            size = abs(front[np.uint64(row + col)])
+            best, largest = (row, size) if size > largest else (best, largest)
+        if room.abandoned[0] or not largest:
+            return False
+        for at in range(col - col % WIDTH, width, WIDTH):
+            upper, lower = load(front, own + at), load(front, best + at)
+            store(upper, front, best + at)
+            store(lower, front, own + at)
+        _clear(front, width, (col, col), (col + 1, n_rows), col + 1)
+    return True
+
+
+@hot_kernel
+def _draw(
+    fronts: Fronts, room: _Room, uniforms: Floats, chosen: Indices, log_chances: Floats
+) -> None:
+    for index in range(len(uniforms)):
+        log_chances[index] = 0.0
+        for col in range(room.place.size):
+            room.place[col] = 0
+        for node in range(fronts.tree.nodes.size):
+            log_chances[index] += _choose(fronts, node, room, uniforms[index])
+        for row in range(room.chosen.size):
+            chosen[index, row] = room.chosen[row]
+
+
+@hot
+def _place_free(fronts: Fronts, index: int, place: Indices) -> tuple[int, int]:
+    """Return how many columns the node's own rows do not touch, which come first, and all."""
+    first, count, n_untouched = fronts.col_start[index], 0, 0
+    for k in range(fronts.col_start[index + 1] - 1, first - 1, -1):
+        if place[fronts.cols[k]] != _TAKEN:
+            place[fronts.cols[k]], count = count, count + 1
+            n_untouched += k - first >= fronts.n_touched[index]
+    return n_untouched, count
+
+
+@hot
+def _choose(fronts: Fronts, index: int, room: _Room, uniforms: Floats) -> float:
+    """Give a node's own rows their columns. Return the log of that chance, or NaN if it fails."""
+    node, front, place = fronts.tree.nodes[index], room.front, room.place
+    own = fronts.tree.order[node["own_start"] : node["own_stop"]]
+    first, size = _place_free(fronts, index, place)
+    # The inverse's columns for the own rows are solved for beside the front.
+    beside, width, log_chance = padded(size), padded(size) + padded(own.size), 0.0
+    if size != node["n_closed"] + node["n_spare"]:
+        return math.nan
+    _assemble(fronts, index, room, (size, width))
+    for turn in range(own.size):
+        front[(size - own.size + turn) * width + beside + turn] = 1.0
+    if not _eliminate(room, (size, width), size):
+        return math.nan
+    for col in range(size - 1, first - 1, -1):
+        _clear(front, width, (col, col), (first, col * (not room.abandoned[0])), beside)
+        for at in range(col * width + beside, (col + 1) * width, WIDTH):
+            store(load(front, at) / front[col * width + col], front, at)
+    for turn in range(own.size):
+        chance = _pick(fronts, own[turn], room, (width, beside + turn), uniforms[own[turn]])
+        if room.abandoned[0] or not 0 < chance <= 1:
+            return math.nan
+        col, log_chance = fronts.matrix.cols[room.chosen[own[turn]]], log_chance + math.log(chance)
+        _clear(front, width, (place[col], beside + turn), (first, size), beside + turn + 1)
+        # With this row of zeros, the later choices pass over the column.
+        for at in range(place[col] * width + beside, (place[col] + 1) * width, WIDTH):
+            store(broadcast(0.0), front, at)
+        place[col] = _TAKEN
+    return log_chance
+
+
+@hot
+def _marginal(fronts: Fronts, entry: int, room: _Room, inverse: tuple[int, int]) -> float:
+    """``inverse`` is the front's width, and where it has the inverse's column for this row."""
+    place = room.place[fronts.matrix.cols[entry]]
+    if place == _TAKEN:
+        return 0.0
+    return float(max(fronts.matrix.terms[entry] * room.front[place * inverse[0] + inverse[1]], 0.0))
+
+
+@hot
+def _pick(fronts: Fronts, row: int, room: _Room, inverse: tuple[int, int], uniform: float) -> float:
+    """Choose the row's entry, and return its chance."""
+    start, stop = fronts.tree.row_start[row], fronts.tree.row_start[row + 1]
+    total = picked = 0.0
+    for entry in range(start, stop):
+        total += _marginal(fronts, entry, room, inverse)
+    target = uniform * total
+    for entry in range(start, stop):
+        marginal = _marginal(fronts, entry, room, inverse)
+        if target >= 0 and marginal > 0:
+            room.chosen[row], picked, target = entry, marginal, target - marginal
+    return picked / total if picked else 0.0

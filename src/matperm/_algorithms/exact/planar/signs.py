@@ -11,28 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact.neighbourhood import neighbourhood
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel
-from matperm._problem.blocks import Block, is_partial, rows_of_entries
+from matperm._problem.blocks import Block
 
 _UNSEEN = -1
-
-
-def may_be_planar(block: Block) -> bool:
-    """By Euler's formula, a planar bipartite graph on v vertices has at most 2v - 4 edges."""
-    return block.logs.size <= 4 * block.row_unmatched.size - 4 and not is_partial(block)
-
-
-def is_planar(block: Block) -> bool:
-    import rustworkx
-
-    if (part := neighbourhood(block)) and not is_planar(part):
-        return False
-    graph: rustworkx.PyGraph[None, None] = rustworkx.PyGraph()
-    rows, cols = rows_of_entries(block), block.cols + block.row_unmatched.size
-    graph.extend_from_edge_list(list(zip(rows.tolist(), cols.tolist(), strict=True)))
-    return bool(rustworkx.is_planar(graph))
 
 
 class _Search(NamedTuple):

@@ -9,7 +9,6 @@ import numpy as np
 from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.exact import modular
 from matperm._algorithms.exact.dense import shape_of
-from matperm._algorithms.exact.neighbourhood import neighbourhood
 from matperm._algorithms.exact.tree import circuit, search
 from matperm._algorithms.exact.tree.graph import entries_left, scan_work, twins_of
 from matperm._algorithms.exact.tree.leaves import (
@@ -18,6 +17,7 @@ from matperm._algorithms.exact.tree.leaves import (
     residues_of,
     wide_leaves,
 )
+from matperm._algorithms.exact.tree.neighbourhood import neighbourhood
 from matperm._algorithms.exact.tree.run import TreeRun, expected_size
 from matperm._algorithms.exact.tree.search import Tree
 from matperm._algorithms.exact.tree.tables import GRAIN, Leaves, instructions_of

@@ -1,7 +1,4 @@
-"""A connected part of a large sparse block, on which a look that must fail does so sooner.
-
-If the part is not planar, or has no narrow tree, then the same holds for the block.
-"""
+"""A connected part of a large sparse block, which has a narrow tree if the block has."""
 
 import numpy as np
 
