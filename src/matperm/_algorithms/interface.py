@@ -16,6 +16,7 @@ from matperm._algorithms.answers import Answer
 from matperm._algorithms.assignment.best import Assignment, best_assignment
 from matperm._kernels.arrays import Floats, Indices
 from matperm._problem.blocks import Blocks, block_at, slot_range
+from matperm._runtime.parts import threads_for
 from matperm._runtime.work import SERIAL, Runner, once
 
 if TYPE_CHECKING:
@@ -85,7 +86,6 @@ class OpenBlock:
     def scale(self, discount: "Discount", tolerance: float, work: int) -> "tuple[Beliefs, int]":
         """Go on from the last scaling to this one, in place. Return it, and the work done."""
         from matperm._algorithms.scaling.beliefs import iterate_scaling, starting_beliefs
-        from matperm._algorithms.scaling.parts import threads_for
 
         beliefs = self._beliefs = self._beliefs or starting_beliefs(self.padded)
         threads = threads_for(self.padded, self.runner)

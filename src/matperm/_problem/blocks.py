@@ -10,15 +10,11 @@ from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.containers import counts_to_cursors
 from matperm._kernels.lanes import WIDTH, Lanes, gather, load
-from matperm._runtime.work import Runner
 
 # The partner of a line that is not assigned.
 FREE = -1
 # On a block this large, one assignment or one factorisation can keep Ctrl-C waiting for a second.
 FEWEST_SLOTS_FOR_LONG_STEPS = 100_000
-# A smaller part of a pass over the entries is over before another thread has woken.
-_FEWEST_ENTRIES_PER_PART = 100_000
-_PARTS_PER_THREAD = 2
 # The cache holds a line from each of this many rows of a dense matrix.
 _ROWS_PER_TILE = 64
 
@@ -204,15 +200,6 @@ def _mirror(block: Block, turned: Block, square: Block) -> None:
             to_cols[step], to_logs[step] = cols[step] + shift, logs[step]
         to += cols.size + is_optional
         square.row_start[line + 1], square.row_unmatched[line] = to, -np.inf
-
-
-def row_parts(n_rows: int, n_entries: int, runner: Runner) -> list[tuple[int, int]]:
-    """Ranges of rows for threads to share, in a pass whose result does not depend on the cuts."""
-    count = n_entries // _FEWEST_ENTRIES_PER_PART
-    if count < 2 or (threads := runner.threads) == 1:
-        return [(0, n_rows)]
-    count = min(count, _PARTS_PER_THREAD * threads)
-    return [(n_rows * part // count, n_rows * (part + 1) // count) for part in range(count)]
 
 
 def rows_of_entries(block: Block) -> Indices:

@@ -15,10 +15,10 @@ from matperm._problem.blocks import (
     Blocks,
     block_at,
     count_finite,
-    row_parts,
 )
 from matperm._problem.dulmage_mendelsohn import decompose
 from matperm._problem.problem import MAX_LOG, Problem
+from matperm._runtime.parts import row_parts
 from matperm._runtime.work import SERIAL, Runner
 
 # Reading this many dense entries takes far longer than starting a thread. A sparse matrix is

@@ -26,11 +26,11 @@ from matperm._problem.blocks import (
     FEWEST_SLOTS_FOR_LONG_STEPS,
     FREE,
     Block,
-    row_parts,
     slot_count,
     square_up,
     transposed,
 )
+from matperm._runtime.parts import row_parts
 from matperm._runtime.work import SERIAL, Runner
 
 # Once shortest paths have read this many shortlists, and one more for each row, an auction is the
@@ -77,7 +77,7 @@ def best_assignment(block: Block, runner: Runner = SERIAL) -> Assignment:
 
 def _started(block: Block, runner: Runner) -> PrimalDual:
     state = new_state(block)
-    parts = row_parts(block.row_unmatched.size, block.logs.size, runner)
+    parts = row_parts(block.row_unmatched.size, block.logs.size, runner, state.col_dual.size)
     duals = np.empty((len(parts), state.col_dual.size))
     runner.together(lambda k: reduce_columns(block, duals[k], *parts[k]), range(len(parts)))
     duals.max(axis=0, out=state.col_dual)

@@ -21,9 +21,9 @@ from matperm._problem.blocks import (
     at_cols,
     entries_of,
     is_partial,
-    row_parts,
     slot_count,
 )
+from matperm._runtime.parts import row_parts
 from matperm._runtime.work import Runner
 
 # While a sparse graph is laid out, this is the place of an entry within one node.

@@ -11,7 +11,8 @@ import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel
-from matperm._problem.blocks import FREE, row_parts
+from matperm._problem.blocks import FREE
+from matperm._runtime.parts import row_parts
 from matperm._runtime.work import SERIAL, Runner
 
 Span = tuple[int, int]  # The first of some nodes, edges or slots, and the one after the last

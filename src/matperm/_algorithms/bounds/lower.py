@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from matperm._algorithms.scaling.padded import Padded, exact_sum, size_of
-from matperm._algorithms.scaling.parts import rows_of_part, sum_parts
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of
 from matperm._kernels.elementary import add_exactly, log
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, Lanes, broadcast, load, maximum, total
+from matperm._runtime.parts import rows_of_part, sum_parts
 from matperm._runtime.work import Runner
 
 # A repair fails only where it would make a belief negative. The next one avoids that entry.

@@ -18,9 +18,9 @@ from matperm._algorithms.scaling.beliefs import (
     sweep_work,
 )
 from matperm._algorithms.scaling.padded import Padded, by_entry, size_of
-from matperm._algorithms.scaling.parts import sum_parts, threads_for
 from matperm._kernels.arrays import EPSILON, Floats
 from matperm._kernels.compile import jitable
+from matperm._runtime.parts import sum_parts, threads_for
 from matperm._runtime.work import SERIAL, Runner
 
 # A loose tolerance will do, since Sinkhorn's scaling is not the best for Soules' bound anyway.

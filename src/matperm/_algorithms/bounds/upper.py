@@ -13,27 +13,28 @@ import numpy as np
 from matperm._algorithms.assignment.best import Scaling
 from matperm._algorithms.scaling.beliefs import SURE, Beliefs
 from matperm._algorithms.scaling.padded import (
+    BATCH,
     SAFE_FROM_ABOVE,
     SMALLEST,
     Padded,
+    end_of_batch,
     exact_sum,
     exponentiate,
     rounded_up,
     scale_rows,
     taken_out,
 )
-from matperm._algorithms.scaling.parts import (
-    BATCH,
-    end_of_batch,
-    first_at_least,
-    rows_of_part,
-    sum_parts,
-)
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import counts_to_cursors, filled
 from matperm._kernels.elementary import log
 from matperm._kernels.lanes import WIDTH, broadcast, largest, load, maximum, pad, total, where_less
+from matperm._runtime.parts import (
+    first_at_least,
+    rows_of_part,
+    share_of,
+    sum_parts,
+)
 from matperm._runtime.work import Runner
 
 # These are the steps of the descent on Soules' bound. Together they gain 2 to 10% of the gap, and
@@ -164,10 +165,7 @@ def _row_norms(padded: Padded, job: tuple[Scaling, Floats], part: int) -> float:
 @kernel
 def _column_norms(padded: Padded, scaling: Scaling, part: int) -> float:
     """Sum the log norms of the part's share of the columns."""
-    first, last = (
-        padded.n_cols * part // padded.n_parts,
-        padded.n_cols * (part + 1) // padded.n_parts,
-    )
+    first, last = share_of(padded.n_cols, part, padded.n_parts)
     cursor, spans = filled(last - first + 2, 0), np.empty((padded.n_rows, 2), np.int32)
     for row in range(padded.n_rows):
         start = first_at_least(padded.cols, first, padded.row_start[row], padded.row_start[row + 1])

@@ -12,8 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.assignment.best import Scaling
-from matperm._algorithms.scaling.padded import NO_SLOT, Padded, exponentiate, scale_rows
-from matperm._algorithms.scaling.parts import end_of_batch, rows_of_part, sum_parts
+from matperm._algorithms.scaling.padded import (
+    NO_SLOT,
+    Padded,
+    end_of_batch,
+    exponentiate,
+    scale_rows,
+)
 from matperm._kernels.arrays import Floats, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.elementary import clamped, exp, log
@@ -32,6 +37,7 @@ from matperm._kernels.lanes import (
     where_less,
 )
 from matperm._problem.blocks import are_adjacent, at_cols
+from matperm._runtime.parts import rows_of_part, sum_parts
 from matperm._runtime.work import Runner
 
 # The unit of work is one entry in one sweep. A column costs this many, as timed.

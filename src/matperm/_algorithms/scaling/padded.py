@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.assignment.best import Assignment, Scaling
-from matperm._algorithms.scaling.parts import count_parts
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import filled
@@ -33,6 +32,7 @@ from matperm._kernels.lanes import (
     where_less,
 )
 from matperm._problem.blocks import FREE, Block, at_cols, count_finite, rows_of_entries
+from matperm._runtime.parts import count_parts, first_at_least
 
 # The slot of the pool's entries in spare columns, which the block does not have.
 NO_SLOT = -1
@@ -40,6 +40,8 @@ SMALLEST = 1e-300
 # Clipping logs to this range only raises weights, which keeps an upper bound valid. A weight that
 # is too large becomes infinite.
 SAFE_FROM_ABOVE = math.log(SMALLEST), 710.0
+# A batch of rows has fewer entries than this, besides those of its last row.
+BATCH = 512
 
 
 class Padded(NamedTuple):
@@ -266,6 +268,13 @@ def scaled_logs(padded: Padded, scaling: Scaling) -> Floats:
     logs = np.empty(padded.logs.size, np.float64)
     scale_rows(padded, scaling, (0, padded.n_rows + 1), logs)
     return logs
+
+
+@hot
+def end_of_batch(padded: Padded, first: int, last: int) -> int:
+    """The rows from ``first`` up to this one stay in the fastest cache from loop to loop."""
+    goal = int(np.int64(padded.row_start[first])) + BATCH
+    return first_at_least(padded.row_start, goal, first + 1, min(last, first + BATCH))
 
 
 @hot_kernel
