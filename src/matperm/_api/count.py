@@ -1,13 +1,12 @@
 """The permanent of whole numbers, to the last digit."""
 
-import collections
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from matperm._algorithms.exact.modular import balanced_product
 from matperm._algorithms.interface import COUNT, Goal, OpenBlock
 from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes, execute
@@ -89,7 +88,7 @@ def _totals(blocks: Blocks, factors: NDArray[Any], integers: NDArray[Any]) -> ND
         ((feasible, start, stop, _),) = records.tolist()
         if feasible:
             forced = integers[0, blocks.positions[start:stop]].tolist() if stop > start else []
-            totals[0] = _product(factors.tolist() + forced)
+            totals[0] = balanced_product(factors.tolist() + forced)
         return totals
     totals[records["feasible"] != 0] = 1
     np.multiply.at(totals, blocks.spans["member"], factors.astype(object))
@@ -138,12 +137,3 @@ def _is_whole(values: NDArray[Any]) -> NDArray[np.bool_]:
         for value in values.flat
     ]
     return np.array(flags, bool).reshape(values.shape)
-
-
-def _product(factors: list[int]) -> int:
-    """In pairs, since a running product of very many factors takes quadratic time."""
-    if len(factors) > 16:
-        factors = [factor**times for factor, times in collections.Counter(factors).items()]
-    while len(factors) > 16:
-        factors = [math.prod(factors[first : first + 2]) for first in range(0, len(factors), 2)]
-    return math.prod(factors)

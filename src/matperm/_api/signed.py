@@ -1,5 +1,6 @@
 """The permanent of a matrix with negative or complex entries."""
 
+import functools
 import math
 import numbers
 import sys
@@ -11,11 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from matperm._algorithms.exact.signed.pieces import shifted
 from matperm._algorithms.exact.signed.sums import Batch, Values
+from matperm._algorithms.exact.signed.walk import MOST_LINES
 from matperm._api.result import format_value
 from matperm._errors import BudgetError, WeightsError, message_of, option
 from matperm._kernels.arrays import Integers
 from matperm._planning.methods import Exact
-from matperm._planning.signed import MOST_LINES_IN_ALL, Group, solve
+from matperm._planning.signed import MOST_LINES_IN_ALL, Group, solve, solve_sparse
 from matperm._planning.steps import BlockError
 from matperm._problem.array_like import Axis, index_array, match, number_array
 from matperm._problem.problem import index_name
@@ -68,17 +70,25 @@ def signed_permanent(  # noqa: PLR0913
         BudgetError: The job would take too long.
     """
     runner, limit = runner_for(workers, progress), Exact(seconds).seconds or math.inf
-    a, axes = _entries(a)
-    rows = _repeats(row_repeats, a.shape[-2], axes[-2], "row_repeats")
-    cols = _repeats(col_repeats, a.shape[-1], axes[-1], "col_repeats")
-    shape = _stack_shape(a, rows, cols)
+    if row_repeats is None and col_repeats is None and _is_large_and_sparse(a):
+        a, shape = _canonical(a), tuple[int, ...]()
+        run = functools.partial(solve_sparse, a)
+    else:
+        a, axes = _entries(a)
+        rows = _repeats(row_repeats, a.shape[-2], axes[-2], "row_repeats")
+        cols = _repeats(col_repeats, a.shape[-1], axes[-1], "col_repeats")
+        shape = _stack_shape(a, rows, cols)
+        run = functools.partial(solve, _groups(a, rows, cols, shape))
     is_whole, size = a.dtype.kind not in "fc", math.prod(shape)
     # The permanent of no lines is 1.
     found = Values(np.ones(size, object if is_whole else a.dtype), np.zeros(size), np.zeros(size))
     try:
-        solve(_groups(a, rows, cols, shape), found, limit, runner)
+        run(found, limit, runner)
     except BadEntry:
-        place = tuple(np.argwhere(~np.isfinite(a))[0].tolist())
+        if isinstance(a, np.ndarray):
+            place = tuple(np.argwhere(~np.isfinite(a))[0].tolist())
+        else:
+            place = tuple(int(axis[np.isfinite(a.data).argmin()]) for axis in a.tocoo().coords)
         raise WeightsError(f"entry {place} is {a[place]}, but entries must be finite") from None
     except BlockError as error:
         raise BudgetError(index_name(shape, error.member) + message_of(error.error)) from None
@@ -88,11 +98,28 @@ def signed_permanent(  # noqa: PLR0913
     return SignedResult(values.reshape(shape), errors.reshape(shape))
 
 
+def _is_sparse(a: Any) -> bool:
+    sparse = None if isinstance(a, np.ndarray) else sys.modules.get("scipy.sparse")
+    return bool(sparse and sparse.issparse(a))
+
+
+def _is_large_and_sparse(a: Any) -> bool:
+    """Such a matrix can only be answered in blocks, so it is never written out."""
+    return _is_sparse(a) and a.ndim == 2 and a.shape[0] == a.shape[1] > MOST_LINES
+
+
+def _canonical(a: Any) -> Any:
+    a = a.tocsr(copy=True)
+    a.sum_duplicates()
+    a.data = _entries(a.data[None])[0][0]
+    return a
+
+
 def _entries(a: Any) -> tuple[NDArray[Any], tuple[Axis, ...]]:
     """As doubles, complex doubles, 64-bit integers or Python's ints."""
     if isinstance(a, Weights):
         raise WeightsError("signed_permanent takes a plain matrix; for Weights use permanent")
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(a):
+    if _is_sparse(a):
         _check_lines(max(a.shape))
         a = a.toarray()
     a, axes = number_array(a, "the matrix")

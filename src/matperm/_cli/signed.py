@@ -6,7 +6,6 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import matperm
 from matperm._cli.commands import options_of
@@ -37,8 +36,8 @@ def signed(file: str, arguments: argparse.Namespace) -> Report:
     return Report(fields, {"permanent": values, "trust": trust})
 
 
-def _matrix_of(contents: Contents) -> NDArray[Any]:
-    """Dense, and as integers if they are all whole, since text does not tell the two apart."""
+def _matrix_of(contents: Contents) -> Any:
+    """As integers if they are all whole, since text does not tell the two apart."""
     values = contents.values
     if values.dtype.kind in "fc" and (is_infinite := np.isinf(values)).any():
         raise WeightsError(f"{contents.place(int(is_infinite.argmax()))} is not finite")
@@ -47,6 +46,10 @@ def _matrix_of(contents: Contents) -> NDArray[Any]:
     if contents.pairs is None:
         return values
     rows, cols, shape = contents.pairs
+    if values.dtype != object:
+        from scipy.sparse import coo_array
+
+        return coo_array((values, (rows, cols)), shape)
     if max(shape) > MOST_LINES_IN_ALL:
         raise WeightsError(f"it has more than the limit of {MOST_LINES_IN_ALL:,} rows or columns")
     matrix = np.zeros(shape, values.dtype)

@@ -1,13 +1,13 @@
 """The plan for signed entries: small matrices as they are, and the others split and scaled."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matperm._algorithms.exact.signed.pieces import pieces_of
+from matperm._algorithms.exact.modular import balanced_product
+from matperm._algorithms.exact.signed.pieces import Pieces
 from matperm._algorithms.exact.signed.sums import Batch, Values, product
 from matperm._algorithms.exact.signed.walk import MODULAR, MOST_LINES
 from matperm._errors import BudgetError, option
@@ -15,7 +15,6 @@ from matperm._kernels.arrays import Integers
 from matperm._planning.batches import side_by_side
 from matperm._planning.machine import PYTHON_BLOCK_SECONDS, seconds_of
 from matperm._planning.steps import BlockError, describe_seconds
-from matperm._problem.split import BadEntry
 from matperm._runtime.work import Runner
 
 # Repeats are written out to find the blocks, so this bounds the memory.
@@ -33,7 +32,9 @@ class Group(NamedTuple):
 
 class _Split(NamedTuple):
     member: int
-    pieces: list[Batch] | None
+    pieces: Pieces
+    batches: list[tuple[Batch, Integers | None]]  # Those that are not scaled have their indices.
+    seconds: float
 
 
 class _Limit:
@@ -42,49 +43,70 @@ class _Limit:
     def __init__(self, seconds: float, runner: Runner) -> None:
         self._allowed, self._runner, self._total = seconds, runner, 0.0
 
-    def add(self, batches: Iterable[Batch], member: int) -> float:
-        """Return their time on one core."""
-        own = 0.0
-        for batch in batches:
-            own += seconds_of(batch.work)
-            total, n = self._total + own, sum(batch.rows)
-            if total > self._allowed or not batch.is_in_reach:
-                total /= self._runner.slots
-            if n > MOST_LINES:
-                cause = f"a block has {n:,} rows with their repeats, past the limit of {MOST_LINES}"
-                raise BlockError(member, BudgetError(cause))
-            if total > self._allowed or not batch.is_in_reach:
-                cause = (
-                    f"with a {n} x {n} block, this would take at least {describe_seconds(total)}"
-                )
-                if batch.is_in_reach:
-                    cause += f", past the limit of {self._allowed:g} s; lift the limit with "
-                    cause += option(seconds=None)
-                raise BlockError(member, BudgetError(cause))
-        self._total += own
+    def add(self, batch: Batch, member: int) -> float:
+        """Return its time on one core."""
+        self._total += (own := seconds_of(batch.work))
+        total, n = self._total, sum(batch.rows)
+        if total > self._allowed or not batch.is_in_reach:
+            total /= self._runner.slots
+        if total > self._allowed or not batch.is_in_reach:
+            cause = f"with a {n} x {n} block, this would take at least {describe_seconds(total)}"
+            if batch.is_in_reach:
+                cause += f", past the limit of {self._allowed:g} s; lift the limit with "
+                cause += option(seconds=None)
+            raise BlockError(member, BudgetError(cause))
         return own
+
+
+def _is_small(batch: Batch) -> bool:
+    """Splitting or scaling a matrix takes a little Python, and may not save as much."""
+    return seconds_of(batch.work) <= PYTHON_BLOCK_SECONDS * len(batch.matrices)
+
+
+def _split(matrix: Any, member: int, limit: _Limit) -> _Split:
+    """Small blocks of one size go together, so that they pay no Python for each."""
+    pieces = Pieces(matrix)
+    if not pieces.is_feasible:
+        return _Split(member, pieces, [], 0.0)
+    if (n := pieces.sizes.max(initial=0)) > MOST_LINES:
+        cause = f"a block has {n:,} rows with their repeats, past the limit of {MOST_LINES}"
+        raise BlockError(member, BudgetError(cause))
+    batches, seconds = [], 0.0
+    for batch, indices in _batches(pieces):
+        batches.append((batch, indices))
+        seconds += limit.add(batch, member)
+    return _Split(member, pieces, batches, seconds)
+
+
+def _batches(pieces: Pieces) -> Iterator[tuple[Batch, Integers | None]]:
+    if (forced := pieces.forced()).matrices.size:
+        yield forced, None
+    for size in np.unique(pieces.sizes).tolist():
+        indices = np.flatnonzero(pieces.sizes == size)
+        if _is_small(pieces.stack(indices[:1])):
+            yield pieces.stack(indices), indices
+        else:
+            yield from ((pieces.scaled(index), None) for index in indices.tolist())
 
 
 def solve(groups: Sequence[Group], found: Values, seconds: float, runner: Runner) -> None:
     """Fill in each member of ``found``. Whole numbers need only their values."""
-    limit, small, splits = _Limit(seconds, runner), list[Group](), list[_Split]()
-    costs: dict[bool, list[float]] = {False: [], True: []}
+    limit, small, costs = _Limit(seconds, runner), list[Group](), list[float]()
+    splits: list[_Split] = []
 
     def add_splits(group: Group, places: Iterable[int]) -> None:
+        matrices, rows, cols, _ = group.batch
         for place in places:
-            if group.batch.kind != MODULAR and not np.isfinite(group.batch.matrices[place]).all():
-                raise BadEntry
-            splits.append(split := _Split(group.members[place], pieces_of(group.batch, place)))
-            costs[False].append(limit.add(split.pieces or (), int(split.member)))
+            matrix = matrices[place].repeat(rows, axis=0).repeat(cols, axis=1)
+            splits.append(_split(matrix, int(group.members[place]), limit))
 
     for group in groups:
-        # Splitting a matrix takes a little Python, and may not save as much.
-        if seconds_of(group.batch.work) <= PYTHON_BLOCK_SECONDS * group.members.size:
+        if _is_small(group.batch):
             small.append(group)
-            costs[True].append(limit.add([group.batch], int(group.members[-1])))
+            costs.append(limit.add(group.batch, int(group.members[-1])))
         else:
             add_splits(group, range(group.members.size))
-    outcomes = _run_all(_run_batch, [group.batch for group in small], costs[True], runner)
+    outcomes = _run_all(_run_batch, [group.batch for group in small], costs, runner)
     for group, outcome in zip(small, outcomes, strict=True):
         _put(
             found,
@@ -93,9 +115,14 @@ def solve(groups: Sequence[Group], found: Values, seconds: float, runner: Runner
         )
         if group.batch.kind != MODULAR:
             add_splits(group, _doubtful(group.batch, outcome))
-    outcomes = _run_all(_run_pieces, [split.pieces for split in splits], costs[False], runner)
+    outcomes = _run_all(_run_pieces, splits, [split.seconds for split in splits], runner)
     for split, outcome in zip(splits, outcomes, strict=True):
         _put(found, split.member, outcome)
+
+
+def solve_sparse(matrix: Any, found: Values, seconds: float, runner: Runner) -> None:
+    """As ``solve``, for one square CSR matrix in canonical form."""
+    _put(found, 0, _run_pieces(_split(matrix, 0, _Limit(seconds, runner)), runner))
 
 
 def _run_all(task: Any, jobs: list[Any], costs: list[float], runner: Runner) -> list[Any]:
@@ -114,12 +141,20 @@ def _run_batch(batch: Batch, runner: Runner) -> Sequence[NDArray[Any]]:
         return [batch.integers(runner)] if batch.kind == MODULAR else batch.floats(runner)
 
 
-def _run_pieces(pieces: list[Batch] | None, runner: Runner) -> Sequence[Any]:
-    if pieces is None:
+def _run_pieces(split: _Split, runner: Runner) -> Sequence[Any]:
+    if not split.batches:
         return 0, 0.0, 0.0
-    if pieces[0].kind == MODULAR:
-        return [math.prod(factor for piece in pieces for factor in piece.integers(runner))]
-    return product(piece.floats(runner) for piece in pieces)
+    if split.batches[0][0].kind == MODULAR:
+        factors = [factor for batch, _ in split.batches for factor in batch.integers(runner)]
+        return [balanced_product(factors)]
+    parts = []
+    for batch, indices in split.batches:
+        parts.append(part := Values(*_run_batch(batch, runner)))
+        if indices is not None:
+            for place in _doubtful(batch, part):
+                scaled = split.pieces.scaled(int(indices[place]))
+                _put(part, slice(place, place + 1), scaled.floats(runner))
+    return product(parts)
 
 
 def _doubtful(batch: Batch, found: Any) -> list[int]:

@@ -10,8 +10,10 @@ import pytest
 from scipy import linalg, sparse
 from scipy.stats import unitary_group
 
+from benchmarks.forms import ring
 from matperm import BudgetError, WeightsError, permanent, signed_permanent
 from matperm._algorithms.exact.signed import sums
+from matperm._algorithms.exact.signed.pieces import Pieces
 from tests.methods.exact.references import derangements, hard_matrices, integer_permanent
 
 SPLITTER = np.array([[1, 1j], [1j, 1]]) / math.sqrt(2)
@@ -118,6 +120,30 @@ def test_blocks_are_found_in_any_order():
     assert vars(signed_permanent(matrix)) == {"value": 0, "error": 0}
 
 
+@pytest.mark.parametrize("kind", [float, complex, np.int8])
+def test_a_sparse_matrix_of_many_small_blocks(kind, monkeypatch):
+    rng, scaled, scale = np.random.default_rng(7), [], Pieces.scaled
+    monkeypatch.setattr(Pieces, "scaled", lambda *given: scaled.append(1) or scale(*given))
+    parts = [(30 * normal(rng, (n, n), kind is complex) + 1).astype(kind) for n in (1, 2, 3, 3, 4)]
+    if kind is np.int8:
+        truth = math.prod(integer_permanent(part.astype(object)) for part in parts) ** 500
+    else:
+        for part in parts:
+            part /= abs(complex(*exact_permanent(part))) ** (1 / len(part))
+        truth = math.prod(complex(*exact_permanent(part)) for part in parts) ** 500
+    # Its rows are so unequal that it must be scaled, and its permanent is 1.
+    wild = np.array([[2.0**200, 3 * 2.0**200], [2.0**-200, -(2.0**-199)]])
+    matrix = sparse.block_diag(parts * 500 + [wild] * (kind is not np.int8), "csr", kind)
+    n = matrix.shape[0]
+    found = signed_permanent(matrix[rng.permutation(n)][:, rng.permutation(n)].tocoo())
+    assert truth
+    assert len(scaled) == (kind is not np.int8)
+    if kind is np.int8:
+        assert found.value == truth
+    else:
+        assert abs(found.value - truth) <= found.error < 1e-9
+
+
 def test_stacks_and_repeats_broadcast(monkeypatch):
     monkeypatch.setattr(sums, "_SHORTEST_CHUNK", 100)
     stack = normal(np.random.default_rng(5), (7, 1, 3, 3))
@@ -178,6 +204,8 @@ def test_the_ends_of_the_range_of_floats():
     [
         ([[1, np.nan], [1, 1j]], {}, WeightsError, r"entry \(0, 1\) is \(nan"),
         (np.full((2, 30, 30), -np.inf), {}, WeightsError, r"entry \(0, 0, 0\) is -inf"),
+        (sparse.diags_array([1.0] * 299 + [np.inf]), {}, WeightsError, r"\(299, 299\) is inf"),
+        (ring(np.random.default_rng(0), 6000), {}, BudgetError, "6,000 rows .* limit of 256"),
         ([[1, 2, 3], [4, 5, 6]], {}, WeightsError, "2 rows and 3 columns"),
         (np.eye(2), {"row_repeats": [[1, 1], [2, 1]]}, WeightsError, "member 1: there are 3 rows"),
         (np.eye(2), {"row_repeats": [3, -1]}, WeightsError, "row_repeats must hold whole"),

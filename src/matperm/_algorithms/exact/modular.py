@@ -1,5 +1,6 @@
 """Whole numbers as residues modulo primes, held in floats so that they run in lanes."""
 
+import collections
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -223,3 +224,12 @@ def _log_upper_bound(block: Block) -> float:
                 by_sums += max(unmatched_log(block, line), 0.0)
         bound = min(bound, by_sums, by_pattern if has_bregman else np.inf)
     return bound
+
+
+def balanced_product(factors: list[int]) -> int:
+    """In pairs, since a running product of very many factors takes quadratic time."""
+    if len(factors) > 16:
+        factors = [factor**times for factor, times in collections.Counter(factors).items()]
+    while len(factors) > 16:
+        factors = [math.prod(factors[first : first + 2]) for first in range(0, len(factors), 2)]
+    return math.prod(factors)

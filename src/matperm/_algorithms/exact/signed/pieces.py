@@ -1,5 +1,6 @@
 """A matrix as independent blocks, scaled by its magnitudes, with equal lines merged."""
 
+import copy
 import math
 from typing import Any
 
@@ -7,45 +8,73 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.exact.signed.sums import Batch
-from matperm._algorithms.exact.signed.walk import MODULAR, MOST_LINES, Repeats
+from matperm._algorithms.exact.signed.walk import Repeats
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.scaling.beliefs import SINKHORN
 from matperm._algorithms.split import split
 from matperm._kernels.arrays import Integers
 from matperm._problem.problem import problem_of
+from matperm._problem.split import BadEntry
 from matperm._problem.weights import Weights
 
 # Scales are rounded to powers of two in any case.
 _TOLERANCE, _SCALING_WORK = 0.01, 1_000_000
 
 
-def pieces_of(batch: Batch, member: int) -> list[Batch] | None:
-    """Batches whose members' permanents multiply to this one's. None if its zeros make that 0."""
-    matrix = batch.matrices[member].repeat(batch.rows, axis=0).repeat(batch.cols, axis=1)
-    is_whole = batch.kind == MODULAR
-    magnitudes = matrix != 0 if is_whole else np.maximum(abs(matrix.real), abs(matrix.imag))
-    blocks = split(problem_of(Weights(magnitudes)))
-    is_feasible, start, stop, _ = blocks.members[0].tolist()
-    if not is_feasible:
-        return None
-    forced, pieces = blocks.positions[start:stop], []
-    if forced.size:
-        entries = matrix.reshape(-1, 1, 1)[forced]
-        shifts = np.frexp(magnitudes.ravel()[forced] * 1.0)[1]
-        entries = entries if is_whole else shifted(entries, shifts[:, None, None])
-        pieces.append(Batch(entries, (1,), (1,), shifts))
-    for index in range(blocks.spans.size):
-        opened = OpenBlock(blocks, index)
-        lines = np.split(opened.positions[opened.block.logs.size :] - matrix.size, 2)
-        own = matrix[np.ix_(lines[0], lines[1] - len(matrix))]
+class Pieces:
+    """The blocks of a square array, or of a CSR matrix in canonical form. It pickles.
+
+    Their permanents and the forced entries multiply to the matrix's, unless it is not feasible.
+    """
+
+    def __init__(self, matrix: Any) -> None:
+        is_dense = isinstance(matrix, np.ndarray)
+        self._values = matrix.ravel() if is_dense else matrix.data
+        self._is_whole = self._values.dtype.kind not in "fc"
+        if not (self._is_whole or np.isfinite(self._values).all()):
+            raise BadEntry
+        if is_dense:
+            magnitudes = self._magnitudes(matrix)
+        else:
+            magnitudes = copy.copy(matrix)
+            magnitudes.data = self._magnitudes(matrix.data)
+        self._blocks = split(problem_of(Weights(magnitudes)))
+        self.is_feasible = bool(self._blocks.members[0]["feasible"])
+        self.sizes: Integers = self._blocks.spans["n_rows"]
+
+    def _magnitudes(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self._is_whole:
+            return np.asarray(values != 0)
+        return np.asarray(np.maximum(abs(values.real), abs(values.imag)))
+
+    def forced(self) -> Batch:
+        _, start, stop, _ = self._blocks.members[0].tolist()
+        entries = self._values[self._blocks.positions[start:stop], None, None]
+        if self._is_whole:
+            return Batch(entries, (1,), (1,))
+        shifts = np.frexp(self._magnitudes(entries))[1]
+        return Batch(shifted(entries, shifts), (1,), (1,), shifts.ravel())
+
+    def stack(self, indices: Integers) -> Batch:
+        """Blocks of one size, as they are."""
+        blocks, spans = self._blocks, self._blocks.spans[indices]
+        n, counts = int(spans[0]["n_rows"]), spans["n_entries"]
+        slots = np.arange(counts.sum()) + (spans["slot"] + counts - counts.cumsum()).repeat(counts)
+        lengths = np.diff(blocks.row_start[spans["row"][:, None] + np.arange(n + 1)]).ravel()
+        matrices, rows = np.zeros((lengths.size, n), self._values.dtype), np.arange(lengths.size)
+        matrices[rows.repeat(lengths), blocks.cols[slots]] = self._values[blocks.positions[slots]]
+        return Batch(matrices.reshape(-1, n, n), (1,) * n, (1,) * n)
+
+    def scaled(self, index: int) -> Batch:
+        """One block, with its equal lines merged."""
+        own = self.stack(np.array([index])).matrices[0]
         (rows, row_repeats), (cols, col_repeats) = _merged(own), _merged(own.T)
         own, exponent = own[np.ix_(rows, cols)], 0
-        if not is_whole and sum(row_repeats) <= MOST_LINES:
-            by_row, by_col = _exponents(opened)
+        if not self._is_whole:
+            by_row, by_col = _exponents(OpenBlock(self._blocks, index))
             own = shifted(own, by_row[rows, None] + by_col[cols])
             exponent = int(by_row[rows] @ row_repeats + by_col[cols] @ col_repeats)
-        pieces.append(Batch(own[None], row_repeats, col_repeats, exponent).turned())
-    return pieces
+        return Batch(own[None], row_repeats, col_repeats, exponent).turned()
 
 
 def _merged(matrix: NDArray[Any]) -> tuple[list[int], Repeats]:
