@@ -17,7 +17,7 @@ from matperm._algorithms.interface import Work
 from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel, kernel
 from matperm._kernels.containers import filled, group_by
-from matperm._problem.blocks import Block, slot_count, unmatched_log
+from matperm._problem.blocks import Block, entries_of, slot_count, unmatched_log
 
 NONE = -1
 # This odd multiplier spreads keys over the high bits.
@@ -52,9 +52,12 @@ def _match_hashes(block: Block, labels: Integers, twin: Indices) -> bool:
     for line in range(twin.size):
         codes[line] = _mix(labels[block.logs.size + line], -1 - (line < n_rows))
     for row in range(n_rows):
-        for entry in range(block.row_start[row], block.row_start[row + 1]):
-            codes[row] += _mix(labels[entry], n_rows + block.cols[entry])
-            codes[n_rows + block.cols[entry]] += _mix(labels[entry], row)
+        code = codes[row]
+        for entry in entries_of(block.row_start, row):
+            code += _mix(labels[entry], n_rows + block.cols[entry])
+        codes[row] = code
+        for entry in entries_of(block.row_start, row):
+            codes[np.uint32(n_rows + block.cols[entry])] += _mix(labels[entry], row)
     table, is_any = filled(2 * twin.size, NONE), False
     for line in range(twin.size):
         place = (codes[line] >> 16 & 0xFFFFFFFF) * table.size >> 32
@@ -97,8 +100,9 @@ def entries_left(block: Block, twin: Indices) -> int:
     """How many entries are left once each line is merged with its twin."""
     n_rows, count = block.row_unmatched.size, 0
     for row in range(n_rows):
-        for entry in range(block.row_start[row], block.row_start[row + 1] * (twin[row] == row)):
-            count += twin[n_rows + block.cols[entry]] == n_rows + block.cols[entry]
+        if twin[row] == row:
+            for entry in entries_of(block.row_start, row):
+                count += twin[np.uint32(n_rows + block.cols[entry])] == n_rows + block.cols[entry]
     return count
 
 
