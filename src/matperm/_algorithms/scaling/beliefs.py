@@ -57,6 +57,9 @@ _LONGEST_EXTRAPOLATION = 8.0
 # Around long cycles the oscillation does not fade, and momentum feeds it. So when the disagreement
 # has risen by the first factor, momentum is off until plain sweeps have cut it by the second.
 _SETBACK, _RECOVERY = 2.0, 6.0
+# In a large block, a few columns can oscillate unseen by the disagreement, and keep it from ever
+# falling. So a column that the sweeps move this many times as far as the mean gets no momentum.
+_ROUGH = 30.0
 
 _RESTART = np.dtype(
     [
@@ -85,7 +88,7 @@ NEAR_BETHE = Discount(0.99)
 class Beliefs(NamedTuple):
     """The state of the iteration. Any state gives valid bounds and unbiased estimates."""
 
-    of_rows: Floats  # By entry; each row sums to 1, and the pool to its size
+    of_rows: Floats  # By entry, once swept; each row sums to 1, and the pool to its size
     offers: Floats  # By entry; the columns' beliefs, not yet normalised
     scaling: Scaling
 
@@ -117,7 +120,7 @@ class _Sweep(NamedTuple):
 @jitable
 def starting_beliefs(padded: Padded) -> Beliefs:
     scaling = Scaling(np.zeros(padded.n_rows + 1), np.zeros(padded.n_cols))
-    return Beliefs(np.zeros(padded.logs.size), np.zeros(padded.logs.size), scaling)
+    return Beliefs(np.empty(padded.logs.size), np.zeros(padded.logs.size), scaling)
 
 
 @jitable
@@ -341,12 +344,15 @@ def _no_momentum(log_cols: Floats) -> _Momentum:
 def _extrapolate(momentum: _Momentum, log_cols: Floats, factor: Floats) -> None:
     """Repeat part of the scales' last move, and update each column's pending factor to match."""
     n_cols, onward, before, after = log_cols.size, 0.0, momentum.before, momentum.after
+    rough = 0.0
     for col in range(n_cols):
         onward += (log_cols[col] - after[col]) * (log_cols[col] - before[col])
+        rough += abs(log_cols[col] - after[col]) * (_ROUGH / n_cols)
     share = _momentum_coefficient(momentum.restart[0], onward > 0)
     for col in range(0, n_cols, WIDTH):
         now = load(log_cols, col, n_cols)
         step = clamped(share * (now - load(before, col, n_cols)), _LONGEST_EXTRAPOLATION)
+        step = where_less(rough, magnitude(now - load(after, col, n_cols)), 0.0, step)
         store(now, before, col, n_cols)
         store(now + step, after, col, n_cols)
         store(now + step, log_cols, col, n_cols)
