@@ -63,3 +63,13 @@ def test_parts_of_a_step_run_at_once_and_pass_on_errors():
     assert sorted(Runner(2).together(lambda part: both.wait(), range(2))) == [0, 1]
     with pytest.raises(ZeroDivisionError):
         Runner(2).together(lambda part: (both.wait(), 1 / part), [1, 0])
+
+
+def test_nested_steps_use_as_many_threads_as_were_asked_for():
+    runner, seen = Runner(2), set()
+
+    def step():
+        return runner.together(lambda _: seen.add(threading.get_ident()) or time.sleep(0.01), "abc")
+
+    assert runner.both(step, lambda: len(step())) == ([None] * 3, 3)
+    assert len(seen) == 2

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import numbers
+import operator
 import os
 import threading
 from collections import deque
@@ -27,11 +28,14 @@ from matperm._runtime.executors import capacity_of, outcomes_from
 
 Chunk = TypeVar("Chunk")
 Outcome = TypeVar("Outcome")
+Other = TypeVar("Other")
 Workers = int | Executor | None
 Advance = Callable[[float], None]
 
 # This many chunks are kept in flight, so that no thread waits for the caller.
 _CHUNKS_PER_THREAD = 4
+
+_this_thread = threading.local()
 
 
 @functools.cache
@@ -39,10 +43,8 @@ def _thread_pool(threads: int, process: int) -> Executor:
     """The cache is keyed by process, since a forked child inherits a pool but not its threads."""
     # Ctrl-C while a pool starts a thread leaves one that blocks the interpreter's exit for ever.
     # So all are started now, and away from the main thread.
-    pool, all_started = (
-        ThreadPoolExecutor(threads, "matperm"),
-        threading.Barrier(threads, timeout=10),
-    )
+    pool = ThreadPoolExecutor(threads, "matperm", setattr, (_this_thread, "pool_size", threads))
+    all_started = threading.Barrier(threads, timeout=10)
     interruptibly(lambda: [pool.submit(all_started.wait) for _ in range(threads)])
     return pool
 
@@ -121,7 +123,7 @@ class Runner(NamedTuple):
         """Return ``task(part)`` for each part of one brief step, which may share memory.
 
         The caller works too, and waits for no thread that has not begun. So a busy pool costs
-        nothing, and a chunk may call this.
+        nothing, and a chunk or a part may call this.
         """
         n_helpers = min(self.threads, len(parts)) - 1
         if n_helpers < 1:
@@ -134,7 +136,9 @@ class Runner(NamedTuple):
                 stop_if_abandoned()
                 outcomes[index] = task(parts[index])
 
-        pool, abandoned = _thread_pool(self.threads, os.getpid()), Abandonment()
+        # A caller from outside counts as a thread, or nested steps would use one too many.
+        size = getattr(_this_thread, "pool_size", self.threads - 1)
+        pool, abandoned = _thread_pool(size, os.getpid()), Abandonment()
         helpers = [pool.submit(run_watching, abandoned, work) for _ in range(n_helpers)]
         try:
             work()
@@ -144,6 +148,14 @@ class Runner(NamedTuple):
         finally:
             abandoned.set()
         return [outcomes[index] for index in range(len(parts))]
+
+    def both(
+        self, first: Callable[[], Outcome], second: Callable[[], Other]
+    ) -> tuple[Outcome, Other]:
+        """Run two independent steps ``together``. Only the first is sure to find helpers."""
+        steps: list[Callable[[], Any]] = [first, second]
+        one, other = self.together(operator.call, steps)
+        return one, other
 
     def _outcomes(
         self, task: Callable[[Chunk], Outcome], chunks: Iterator[Chunk], total: int | None

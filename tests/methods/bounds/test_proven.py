@@ -8,7 +8,7 @@ from scipy.special import gammaln, xlogy
 from benchmarks import families, known
 from matperm import Bethe, Weights, bounds, permanent
 from matperm._algorithms.bethe.answer import PLAIN, answer_by
-from matperm._algorithms.bounds.lower import lower_bound
+from matperm._algorithms.bounds.lower import _repair, _violation, lower_bound
 from matperm._algorithms.bounds.proven import proven_bounds
 from matperm._algorithms.bounds.upper import fractional_bound, lowered_soules_bound, soules_bound
 from matperm._algorithms.scaling.beliefs import (
@@ -50,7 +50,7 @@ def test_each_bound_holds_whichever_beliefs_it_is_given(discount):
         truth = enumerate_logs(*logs_of_block(block)).log_value - padded.log_scale
         beliefs = starting_beliefs(padded)
         iterate_scaling(padded, beliefs, discount, (1e-9, rng.choice([0, 40_000])))
-        assert lower_bound(padded, beliefs.of_rows) <= truth + 1e-12
+        assert lower_bound(padded, beliefs.of_rows.copy()) <= truth + 1e-12
         assert lower_bound(padded, rng.random(padded.logs.size) ** 3) <= truth + 1e-12
         assert soules_bound(padded, beliefs.scaling) >= truth
         assert fractional_bound(padded, beliefs, 0.5) >= truth
@@ -114,6 +114,21 @@ def test_gap_on_uniform_matrices():
         block = known.largest_block(families.uniform(np.random.default_rng(seed), 20))
         lower, upper = proven_bounds(padded_block(block), AMPLE)
         assert upper - lower <= 3.5
+
+
+def test_few_repairs_make_beliefs_feasible_where_clusters_hang_by_light_entries():
+    padded = known.largest_open_block(
+        families.particles(np.random.default_rng(3), 6000, 0.27)
+    ).padded
+    beliefs, lacking = starting_beliefs(padded), np.empty(2 * padded.n_cols + 1)
+    iterate_scaling(padded, beliefs, BETHE, (0, 400 * sweep_work(padded)))
+    before = _violation(padded, beliefs.of_rows, lacking)
+    for _ in range(5):
+        _repair(padded, beliefs.of_rows, lacking)
+        after = _violation(padded, beliefs.of_rows, lacking)
+    assert after < 5e-4 * before
+    for lines in (padded.rows, padded.cols):
+        np.testing.assert_allclose(np.bincount(lines, beliefs.of_rows), 1, atol=2 * after)
 
 
 def test_another_methods_marginals_rescue_the_lower_bound_when_sweeps_run_out():

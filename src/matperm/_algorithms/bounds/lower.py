@@ -17,6 +17,7 @@ from matperm._runtime.work import Runner
 # A repair fails only where it would make a belief negative. The next one avoids that entry.
 _MOST_REPAIRS = 24
 _NEGLIGIBLE_PER_ROW = 1e-7
+_ROUNDING = 64 * EPSILON
 _SMALLEST = float(np.finfo(np.float64).tiny)
 # Beliefs are ranked by their leading bits: four ranks to a halving, down from 1.
 _BITS_OF_ONE, _RANK_SHIFT, _RANKS = 0x3FF0000000000000, 50, 256
@@ -24,8 +25,11 @@ _BITS_OF_ONE, _RANK_SHIFT, _RANKS = 0x3FF0000000000000, 50, 256
 
 @jitable
 def lower_bound(padded: Padded, beliefs: Floats, threads: Runner | None = None) -> float:
-    """Bound the scaled log permanent from any nonnegative beliefs. The result is at least 0."""
-    beliefs, lacking = beliefs.copy(), np.empty(padded.n_rows + 1 + padded.n_cols, np.float64)
+    """Bound the scaled log permanent from any nonnegative beliefs, which are repaired in place.
+
+    The result is at least 0.
+    """
+    lacking = np.empty(padded.n_rows + 1 + padded.n_cols, np.float64)
     violation = _violation(padded, beliefs, lacking)
     for _ in range(_MOST_REPAIRS):
         if violation < 8 * EPSILON * beliefs.size or (
@@ -35,10 +39,16 @@ def lower_bound(padded: Padded, beliefs: Floats, threads: Runner | None = None) 
         stop_if_abandoned()
         _repair(padded, beliefs, lacking)
         violation = _violation(padded, beliefs, lacking)
-    objective = sum_parts(_mean_field, padded, beliefs, threads)
-    objective += sum_parts(complement_terms, padded, beliefs, threads)
-    bound = objective - _allowance(padded, violation + 4 * EPSILON * beliefs.size)
+    mean_field, complements = bethe_terms(padded, beliefs, threads)
+    bound = mean_field + complements - _allowance(padded, violation + 4 * EPSILON * beliefs.size)
     return bound if bound > 0 else 0.0
+
+
+@jitable
+def bethe_terms(padded: Padded, beliefs: Floats, threads: Runner | None) -> tuple[float, float]:
+    """The two sums that make up the Bethe objective."""
+    mean_field = sum_parts(_mean_field, padded, beliefs, threads)
+    return mean_field, sum_parts(_complements, padded, beliefs, threads)
 
 
 @hot
@@ -59,7 +69,7 @@ def _mean_field(padded: Padded, beliefs: Floats, part: int) -> float:
 
 
 @hot_kernel
-def complement_terms(padded: Padded, beliefs: Floats, part: int) -> float:
+def _complements(padded: Padded, beliefs: Floats, part: int) -> float:
     """Return ``Σ (1 - b) log(1 - b)`` over the real rows."""
     first, last = rows_of_part(padded, part)
     sums = lost = broadcast(0.0)
@@ -105,23 +115,39 @@ def _roughly_heaviest_first(beliefs: Floats) -> Indices:
 
 @kernel
 def _repair(padded: Padded, beliefs: Floats, lacking: Floats) -> None:
-    """Make up what each line lacks along a spanning tree of the largest beliefs, leaves first."""
+    """Make up what each line lacks along a spanning tree of the largest beliefs, leaves first.
+
+    An entry that joins two trees will carry about what the smaller one lacks. One that this would
+    make negative gives all that it has, and leaves the joining to another.
+    """
     rows, cols, first_col = padded.rows, padded.cols, padded.n_rows + 1
     parent, degree = filled(lacking.size, NO_PARENT), filled(lacking.size, 0)
     # A line's tree entries are kept as their XOR, which is the entry itself once one is left.
-    entries = filled(lacking.size, 0)
+    entries, size = filled(lacking.size, 0), filled(lacking.size, 1)
+    net = lacking.copy()  # By root: what the tree's rows lack, less what its columns do
+    for line in range(first_col, net.size):
+        net[line] = -net[line]
     n_trees = lacking.size - (padded.pool_size == 0)
     for entry in _roughly_heaviest_first(beliefs):
         ends = np.int64(rows[entry]), first_col + cols[entry]
         first, second = root_of(parent, rows[entry]), root_of(parent, ends[1])
-        if first != second:
-            parent[first] = second
+        if first == second:
+            continue
+        small, large = (first, second) if size[first] < size[second] else (second, first)
+        belief, carried = beliefs[entry], net[first] if small == first else -net[second]
+        if belief + carried < -_ROUNDING:
+            beliefs[entry], net[first], net[second] = 0.0, net[first] + belief, net[second] - belief
             for end in ends:
-                degree[end] += 1
-                entries[end] ^= entry
-            n_trees -= 1
-            if n_trees == 1:
-                break
+                lacking[end] += belief
+            continue
+        parent[small], size[large] = large, size[large] + size[small]
+        net[large] += net[small]
+        for end in ends:
+            degree[end] += 1
+            entries[end] ^= entry
+        n_trees -= 1
+        if n_trees == 1:
+            break
     for leaf in range(lacking.size):
         while degree[leaf] == 1:
             entry = entries[leaf]
