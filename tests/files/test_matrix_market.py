@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import matperm
 from matperm import WeightsError
-from matperm._files.plain_lines import count_plain_lines
+from matperm._files.plain_lines import PlainLines
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
 SYMMETRIC = GENERAL.replace("general", "symmetric")
@@ -124,7 +124,9 @@ FIELD = st.text("0123456789.eE+- x", max_size=4) | st.from_regex(r"[0-9]{1,60}",
 def test_plain_lines_are_those_that_the_pattern_matches(line, before):
     is_plain = re.fullmatch(r"\d+ \d+ -?\d*\.?\d+([eE][-+]?\d+)?", line)
     text = "top\n" + "1 2 3.5\n" * before + line + "\n4 5 6\n"
-    assert count_plain_lines(text.encode(), 4, 2, 1) == (before + 2 if is_plain else None)
+    stream = PlainLines(b"head\n", text.encode(), 4, (before + 2, 2, 1))
+    assert stream.read().decode() == "head\n" + text[4:] * bool(is_plain)
+    assert stream.is_complete == bool(is_plain)
 
 
 @pytest.mark.parametrize("at", [0, 99_999])
@@ -134,6 +136,13 @@ def test_a_long_file_is_checked_throughout(read, at):
     lines[at] = lines[at].replace("0.5", "0.5.5")
     with pytest.raises(WeightsError, match=f"line {at + 3}, column 3"):
         read(f"{GENERAL}100000 1 100000\n" + "".join(lines))
+
+
+@pytest.mark.parametrize("promised", [150_000, 250_000])
+def test_a_long_file_with_the_wrong_count_is_refused(read, promised):
+    lines = "".join(f"{k + 1} 1 0.5\n" for k in range(200_000))
+    with pytest.raises(WeightsError, match=f"promises {promised:,} entries, but 200,000 follow"):
+        read(f"{GENERAL}300000 1 {promised}\n" + lines)
 
 
 def test_a_fraction_among_integers_is_not_cut_off(entries):

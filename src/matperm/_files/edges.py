@@ -172,9 +172,10 @@ def _index(
 
 def _distinct(numbers: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """As ``np.unique`` with its inverse, but small numbers need no sorting."""
-    if numbers.max() > 8 * numbers.size:
+    if (largest := int(numbers.max())) > 8 * numbers.size:
         return np.unique(numbers, return_inverse=True)
-    is_used = np.bincount(numbers) > 0
+    is_used = np.zeros(largest + 1, bool)
+    is_used[numbers] = True
     return np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int64) - 1)[numbers]
 
 

@@ -14,7 +14,7 @@ from matperm._files.contents import Contents, Mirror, Pairs, listed_once, mirror
 from matperm._files.grid import Grid, Layout, read_body
 from matperm._files.numbers import floats_suffice, quoted
 from matperm._files.options import Options
-from matperm._files.plain_lines import count_plain_lines
+from matperm._files.plain_lines import PlainLines
 from matperm._files.text import decode, delimited_grid
 from matperm._problem.weights import check_size
 
@@ -44,20 +44,6 @@ class _Header(NamedTuple):
     @property
     def width(self) -> int:
         return 2 * self.is_sparse + {"pattern": 0, "complex": 2}.get(self.field, 1)
-
-
-class _Joined(io.RawIOBase):
-    """A head, and then some data from ``start`` on, without a copy of it all."""
-
-    def __init__(self, head: bytes, data: bytes, start: int) -> None:
-        self._head, self._rest = io.BytesIO(head), io.BytesIO(data)
-        self._rest.seek(start)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return self._head.readinto(buffer) or self._rest.readinto(buffer)
 
 
 def read_matrix_market(data: bytes, options: Options) -> Contents:
@@ -124,19 +110,21 @@ def _read_plain(data: bytes, header: _Header) -> _Entries | None:
     """
     from scipy.io import mmread
 
-    indices = 2 * header.is_sparse
-    lines = count_plain_lines(data, header.end, indices, header.width - indices)
-    if not lines or lines != header.entries:
+    indices, lines = 2 * header.is_sparse, header.entries
+    if not 0 < lines < len(data):
         return None
     form, sizes = ("coordinate", (*header.shape, lines)) if indices else ("array", (lines, 1))
     field = header.field if header.field in ("pattern", "complex") else "real"
     head = f"%%MatrixMarket matrix {form} {field} general\n{' '.join(map(str, sizes))}\n"
+    stream = PlainLines(head.encode(), data, header.end, (lines, indices, header.width - indices))
     try:
-        found: Any = mmread(io.BufferedReader(_Joined(head.encode(), data, header.end), 2**16))
+        found: Any = mmread(io.BufferedReader(stream, 2**16))
     except (ValueError, OverflowError):
         return None
     ends, values = ([found.row, found.col], found.data) if indices else ([], found.ravel())
-    return (ends, values) if floats_suffice(values.view(float), data) else None
+    return (
+        (ends, values) if stream.is_complete and floats_suffice(values.view(float), data) else None
+    )
 
 
 def _read_cells(data: bytes, header: _Header, layout: Layout, options: Options) -> _Entries:

@@ -4,6 +4,7 @@ It matches a regular expression on all the lines at once, with one bit for each 
 method of parallel bit streams. A set bit marks how far the match has come in its line.
 """
 
+import io
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,21 +16,42 @@ Bits: TypeAlias = NDArray[np.uint64]
 _PIECE_BYTES = 2**20
 
 
-def count_plain_lines(data: bytes, start: int, indices: int, numbers: int) -> int | None:
-    r"""How many lines follow ``start``, or None unless each has just these fields and a line feed.
+class PlainLines(io.RawIOBase):
+    r"""A stream of a head, and then of the data's lines for as long as they are plain.
 
-    An index is ``\d+``, a number is ``-?\d*\.?\d+([eE][-+]?\d+)?``, and one space parts them.
-    A run of more than 64 digits may give None too.
+    A plain line has just its fields and a line feed. An index is ``\d+``, a number is
+    ``-?\d*\.?\d+([eE][-+]?\d+)?``, and one space parts them. A run of more than 64 digits may fail
+    too. Each piece is tested as it is asked for, so a parser's threads can work on the last.
     """
-    count = 0
-    while start < len(data):
-        stop = data.find(b"\n", start + _PIECE_BYTES) + 1 or len(data)
-        characters = np.frombuffer(data, np.uint8, stop - start, start)
+
+    def __init__(self, head: bytes, data: bytes, start: int, sizes: tuple[int, int, int]) -> None:
+        """The sizes are the number of lines promised, and of the indices and numbers in each."""
+        self._piece, self._data, self._stop = memoryview(head), data, start
+        self._lines_left, self._fields = sizes[0], sizes[1:]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether all the lines have been read, and were plain and as many as promised."""
+        return self._stop == len(self._data) and not self._lines_left
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._piece and self._stop < len(self._data):
+            self._test_piece()
+        size = min(len(buffer), len(self._piece))
+        buffer[:size], self._piece = self._piece[:size], self._piece[size:]
+        return size
+
+    def _test_piece(self) -> None:
+        stop = self._data.find(b"\n", self._stop + _PIECE_BYTES) + 1 or len(self._data)
+        piece = memoryview(self._data)[self._stop : stop]
+        characters = np.frombuffer(piece, np.uint8)
         is_end = characters == ord("\n")
-        if not (is_end[-1] and _all_match(characters, _bits(is_end), indices, numbers)):
-            return None
-        count, start = count + int(np.count_nonzero(is_end)), stop
-    return count
+        left = self._lines_left - int(np.count_nonzero(is_end))
+        if left >= 0 and is_end[-1] and _all_match(characters, _bits(is_end), *self._fields):
+            self._piece, self._stop, self._lines_left = piece, stop, left
 
 
 def _all_match(characters: NDArray[np.uint8], ends: Bits, indices: int, numbers: int) -> bool:

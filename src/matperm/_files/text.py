@@ -6,7 +6,7 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,14 @@ _ENCODINGS = (
 )
 _DELIMITERS = ";|\t, "
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 8, 4000
+_PIECE_CHARACTERS = 2**16
 # These are blank lines, and Markdown's fences and rules.
 _NO_CELLS = r"\s*+(?:$|```|[|+:\s]*[-=]{3}[-=|+:\s]*$"
 # In a table a blank must follow the mark, since #1 is a usual label.
 TABLE_COMMENT, LIST_COMMENT = r"[#%]+(?:\s|$)", "[#%]"
+# Excel names the separator in this way.
+_SEPARATOR = re.compile(r"sep=.$", re.MULTILINE)
+_LINE = re.compile(".+")
 _WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
 _WIDE_GAP = re.compile(r"\s{2,}")
 _OTHER_MARK = str.maketrans(".,", ",.")
@@ -62,58 +66,73 @@ def decode(data: bytes, encoding: str | None) -> str:
 
 def delimited_grid(text: str, options: Options, comment: str = TABLE_COMMENT) -> Grid:
     no_cells, is_comment = re.compile(f"{_NO_CELLS}|{comment})"), re.compile(rf"\s*{comment}").match
-    written = text.split("\n")
-    skip = max(options.skip, written[0][:-1] == "sep=")  # Excel names the separator in this way.
-    written[:skip] = [""] * len(written[:skip])
-    lines, comments = written.copy(), []
-    for k in _odd_lines(text):
-        if no_cells.match(written[k]):
-            lines[k] = ""
-            comments += [k] if not options.comments and is_comment(written[k]) else []
-    sample = _last_lines(lines) or _last_lines([written[k] for k in comments])
+    *skipped, rest = text.split("\n", max(options.skip, bool(_SEPARATOR.match(text))))
+    written = "\n" * len(skipped) + (rest if len(skipped) >= options.skip else "")
+    left_out = {k: line for k, line in _odd_lines(written) if no_cells.match(line[0])}
+    comments = {
+        k: it[0] for k, it in left_out.items() if not options.comments and is_comment(it[0])
+    }
+    body = _without(written, left_out.values())
+    sample = _last_lines(body) or _last_lines("\n".join(comments.values()))
     delimiter = options.delimiter or _detect_delimiter(sample)
-    labelled = sample + [written[k] for k in comments if is_text(sample[0].split()[0])]
+    labelled = sample + [line for line in comments.values() if is_text(sample[0].split()[0])]
     is_aligned = delimiter == " " and _labels_have_spaces(labelled)
+    mark = "\t" if is_aligned else delimiter
+    doubts_points = mark == ";" and "." in text
 
-    def grid_of(lines: list[str]) -> Grid:
-        mark = "\t" if is_aligned else delimiter
+    def grid_of(part: str) -> Grid:
         if is_aligned:
-            lines = ["\t".join(_WIDE_GAP.split(line.strip())) for line in lines]
-        read_plain = functools.partial(_read_plain, text, lines, mark)
-        doubts_points = mark == ";" and "." in text
-        return Grid(lambda: _rows(lines, mark), read_plain, "line", doubts_points, delimiter == " ")
+            part = "\n".join("\t".join(_WIDE_GAP.split(line.strip())) for line in _lines(part))
+        read_plain = functools.partial(_read_plain, text, part, mark)
+        return Grid(lambda: _rows(part, mark), read_plain, "line", doubts_points, delimiter == " ")
 
     # Some lines that start with # or % have text and numbers just where the rows have them.
-    examples = list(grid_of(sample).filled_rows()) if comments else []
+    examples = list(grid_of("\n".join(sample)).filled_rows()) if comments else []
     is_strict = options.comments is None and any(row.has_number for row in examples)
     has_corner = any(not row.cells[0] for row in examples)  # Labels may then be numbers.
 
     def form(row: Row) -> object:
         return list(map(is_text, row.cells[has_corner:])) if is_strict else len(row.cells)
 
-    rows = (Row(k + 1, next(grid_of([written[k]]).rows()).cells) for k in comments)
+    rows = (Row(k + 1, next(grid_of(line).rows()).cells) for k, line in comments.items())
     forms = list(map(form, examples))
     commented = {r.number - 1: r for r in rows if r.cells[0].strip("#%") and form(r) in forms}
-    return grid_of(lines)._replace(
+    return grid_of(body)._replace(
         commented=list(commented.values()),
         with_commented=lambda: grid_of(
-            [written[k] if k in commented else line for k, line in enumerate(lines)]
+            _without(written, (line for k, line in left_out.items() if k not in commented))
         ),
     )
 
 
-def _odd_lines(text: str) -> Iterator[int]:
-    """The indices of the first line, and of those that start with no letter or digit."""
+def _lines(text: str, step: int = 1) -> Iterator[str]:
+    """A piece at a time, since a list of them all takes many times the text's memory."""
+    cuts = [-1]
+    while (cut := text.find("\n", cuts[-1] + _PIECE_CHARACTERS)) >= 0:
+        cuts.append(cut)
+    spans = list(itertools.pairwise([*cuts, len(text)]))[::step]
+    return itertools.chain.from_iterable(text[a + 1 : b].split("\n")[::step] for a, b in spans)
+
+
+def _odd_lines(text: str) -> Iterator[tuple[int, re.Match[str]]]:
+    """The first line, and those that start with no letter or digit, with their indices."""
     index = counted = 0
-    yield index
-    for start in re.finditer(r"\n[^\w\n]", text):
-        index, counted = index + text.count("\n", counted, start.end()), start.end()
-        yield index
+    starts = (mark.start() + 1 for mark in re.finditer(r"\n[^\w\n]", text))
+    for start in itertools.chain([0], starts):
+        index, counted = index + text.count("\n", counted, start), start
+        if line := _LINE.match(text, start):
+            yield index, line
 
 
-def _last_lines(lines: list[str]) -> list[str]:
+def _without(text: str, lines: Iterable[re.Match[str]]) -> str:
+    """With these lines made empty."""
+    ends = [0, *itertools.chain.from_iterable(line.span() for line in lines), len(text)]
+    return "".join(text[start:stop] for start, stop in zip(ends[::2], ends[1::2], strict=True))
+
+
+def _last_lines(text: str) -> list[str]:
     """Some lines from the end, which is away from any title."""
-    last = list(itertools.islice(filter(None, reversed(lines)), _SAMPLE_LINES))
+    last = list(itertools.islice(filter(None, _lines(text, -1)), _SAMPLE_LINES))
     return last[: max(2, _SAMPLE_CHARACTERS // len(last[0]))] if last else []
 
 
@@ -122,7 +141,7 @@ def _detect_delimiter(sample: list[str]) -> str:
     text = "\n".join(line.strip(" ") for line in sample).replace("\0", "")  # NUL crashes it.
     marks = [mark for mark in _DELIMITERS if mark in text] or [" "]
     for mark in marks:
-        ends = [[*filter(None, row.cells)][-2:] for row in _rows(sample, mark)]
+        ends = [[*filter(None, row.cells)][-2:] for row in _rows("\n".join(sample), mark)]
         fitting = sum(
             len(end) == 2 and all(is_number(c) and " " not in c for c in end) for end in ends
         )
@@ -144,7 +163,8 @@ def _labels_have_spaces(sample: list[str]) -> bool:
     )
 
 
-def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    lines = _lines(text)
     if delimiter == " ":
         for number, line in enumerate(lines, 1):
             if '"' in line:
@@ -163,14 +183,15 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
         raise WeightsError(f"line {number}: {error}; is a quote left open?") from None
 
 
-def _read_plain(
-    text: str, lines: list[str], delimiter: str, layout: Layout, mark: str
-) -> Body | None:
-    def respelled(texts: list[str]) -> list[str]:
+def _read_plain(text: str, part: str, delimiter: str, layout: Layout, mark: str) -> Body | None:
+    def respelled(texts: Iterable[str]) -> Iterable[str]:
         """NumPy reads only decimal points. Done twice, this changes nothing."""
-        return texts if mark == "." else [text.translate(_OTHER_MARK) for text in texts]
+        return texts if mark == "." else (text.translate(_OTHER_MARK) for text in texts)
 
-    if not any(lines := lines[layout.first - 1 :]):
+    def lines() -> Iterator[str]:
+        return itertools.islice(_lines(part), layout.first - 1, None)
+
+    if not any(lines()):
         return None
     # Each row is read as a record, with one field for each run of numeric or of other columns.
     numeric = set(layout.values)
@@ -178,10 +199,10 @@ def _read_plain(
     kinds = [(float if is_numeric else object, list(run)) for is_numeric, run in runs]
     try:
         table = np.loadtxt(
-            respelled(lines),
+            respelled(lines()),
             np.dtype([(str(run[0]), kind, (len(run),)) for kind, run in kinds]),
             comments=None,
-            delimiter=None if delimiter == " " else respelled([delimiter])[0],
+            delimiter=None if delimiter == " " else "".join(respelled([delimiter])),
             quotechar='"',
             ndmin=1,
         )
@@ -194,11 +215,11 @@ def _read_plain(
     if "".join(itertools.chain(*margins)).strip() or not floats_suffice(values, text):
         return None
     named = np.stack([others[k] for k in layout.labels], 1).flat if layout.labels else ()
-    labels = respelled(list(map(str.strip, named)))
+    labels = list(respelled(map(str.strip, named)))
     if labels and '"' in text:
         # NumPy misses a quote that follows a space, and a line break between quotes.
         is_missed = any(label.startswith('"') for label in labels)
-        if is_missed or any(line.count('"') % 2 for line in lines):
+        if is_missed or any(line.count('"') % 2 for line in lines()):
             return None
     return Body(np.ascontiguousarray(values), labels)
 

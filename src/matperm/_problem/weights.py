@@ -390,8 +390,8 @@ def _pairs_to_csr(parts: Sequence[LabelledArray], shape: Any) -> Any:
     if outside.size:
         pair = f"({rows[outside[0]]}, {cols[outside[0]]})"
         raise WeightsError(f"pair {pair} lies outside shape {tuple(shape)}; indices start at 0")
-    pairs = rows.astype(np.int32), cols.astype(np.int32)
-    places: Any = csr_array((np.arange(rows.size), pairs), shape=tuple(shape))
+    pairs = rows.astype(np.int32, copy=False), cols.astype(np.int32, copy=False)
+    places: Any = csr_array((np.arange(rows.size, dtype=np.int32), pairs), shape=tuple(shape))
     if places.nnz < rows.size:  # SciPy has added up the repeats.
         counts = csr_array((np.ones(rows.size, int), pairs), shape=tuple(shape))
         row, col = (lines[0] for lines in (counts > 1).nonzero())
