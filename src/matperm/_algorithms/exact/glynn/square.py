@@ -20,8 +20,8 @@ from matperm._problem.blocks import Block
 
 @jitable
 def new_tables(n: int, minors: bool) -> Tables:
-    """With minors, the tables also hold a tile of products for each pair of columns."""
-    return signs.new_tables(Shape(n, n, padded(n)), minors * 4 * n, minors)
+    """With minors, the tables also hold a tile of products for each column."""
+    return signs.new_tables(Shape(n, n, padded(n)), minors * 8 * n, minors)
 
 
 @jitable
@@ -72,6 +72,17 @@ def sum_tiles(tiles: Tiles, tables: Tables, sums: Floats) -> None:
     signs.finish(tiles.shape, running, sums)
 
 
+@hot
+def _store_tile(tile: Tile, array: Floats, index: int) -> None:
+    for k in range(8):
+        store(tile[k], array, (8 * index + k) * WIDTH)
+
+
+@hot
+def _load_tile(array: Floats, index: int) -> Tile:
+    return quad(array, 2 * index) + quad(array, 2 * index + 1)
+
+
 @hot_kernel
 def sum_minors(tiles: Tiles, tables: Tables, sums: Floats) -> None:
     """As ``sum_tiles``; and ``sums[2:]``, laid out like the matrix, gets each minor's share."""
@@ -79,22 +90,23 @@ def sum_minors(tiles: Tiles, tables: Tables, sums: Floats) -> None:
     prefixes, moments = tables.products, tables.moments
     signs.clear_moments(shape, moments)
     signs.start(tiles, tables)
-    running = signs.nothing_yet()
+    # Columns in pairs have half the prefixes to store, but only AVX-512 has the registers for that.
+    running, pairs = signs.nothing_yet(), n // 2 if WIDTH == 8 else 0
     for tile in range(tiles.first, tiles.last):
-        # Columns go in pairs, which halves the prefixes to store.
         terms, suffix = signs.parities(tile), signs.ones()
-        for pair in range(n // 2):
-            for k in range(8):
-                store(terms[k], prefixes, (8 * pair + k) * WIDTH)
+        for pair in range(pairs):
+            _store_tile(terms, prefixes, pair)
             terms = times(terms, column(tables, stride, 2 * pair))
             terms = times(terms, column(tables, stride, 2 * pair + 1))
-        if n % 2:
-            add_moments(terms, shape, moments, n - 1, tile)
-            suffix = column(tables, stride, n - 1)
-            terms = times(terms, suffix)
+        for col in range(2 * pairs, n):
+            _store_tile(terms, prefixes, col)
+            terms = times(terms, column(tables, stride, col))
         running = signs.add_terms(running, terms)
-        for pair in range(n // 2 - 1, -1, -1):
-            others = times(suffix, quad(prefixes, 2 * pair) + quad(prefixes, 2 * pair + 1))
+        for col in range(n - 1, 2 * pairs - 1, -1):
+            add_moments(times(suffix, _load_tile(prefixes, col)), shape, moments, col, tile)
+            suffix = times(suffix, column(tables, stride, col))
+        for pair in range(pairs - 1, -1, -1):
+            others = times(suffix, _load_tile(prefixes, pair))
             factor = column(tables, stride, 2 * pair)
             add_moments(times(others, factor), shape, moments, 2 * pair + 1, tile)
             suffix, factor = times(suffix, factor), column(tables, stride, 2 * pair + 1)
