@@ -35,8 +35,8 @@ FAMILIES: dict[str, Callable[[Generator], WeightsLike]] = {
     "partial `heavy` 18": lambda rng: Weights(
         families.heavy(rng, 18), unmatched_rows=10, unmatched_cols=10
     ),
-    "four `regular` 30 as one": lambda rng: sparse.block_diag(
-        [families.regular(rng, 30) for _ in range(4)]
+    "four `regular` 40 as one": lambda rng: sparse.block_diag(
+        [families.regular(rng, 40) for _ in range(4)]
     ),
 }
 # Equal weights give the states nothing to tell them apart, and a rare choice makes the variance.
