@@ -8,8 +8,9 @@ import pytest
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from benchmarks.families import board, regular, tangled
+from benchmarks.families import board, particles, regular, tangled
 from benchmarks.forms import ring, scene
+from benchmarks.known import largest_open_block
 from matperm import Auto, BudgetError, Exact, Weights, count, permanent, plan
 from matperm._algorithms.exact.tree import orders
 from matperm._algorithms.exact.tree.graph import merged
@@ -99,6 +100,16 @@ def test_a_sparse_run_stops_when_memory_runs_out(monkeypatch):
     monkeypatch.setattr(machine, "usable_bytes", lambda: 1e6)
     with pytest.raises(BudgetError, match="cannot double in the memory"):
         dataclasses.replace(paused, bytes=0).run(SERIAL)
+
+
+def test_a_search_stops_early_only_far_past_the_limit():
+    opened = largest_open_block(regular(np.random.default_rng(0), 100))
+    hopeless, unlimited = (forecast(opened, Goal(), 0.2, limit) for limit in (10, math.inf))
+    assert hopeless.searched < unlimited.searched / 2
+    # The first tree of this block would take hours.
+    opened = largest_open_block(particles(np.random.default_rng(3), 500, 0.25))
+    assert forecast(opened, Goal(), 1e-3).seconds > 1e4
+    assert forecast(opened, Goal(), 0.3, 20).seconds < 20
 
 
 def test_a_forecast_repeats():

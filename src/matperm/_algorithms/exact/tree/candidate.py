@@ -86,7 +86,9 @@ class _Guess(Rough):
 
     def refined(self, probe: Probe) -> Candidate:
         opened, goal, allowance = self.opened, self.goal, probe.allowance(_STEP)
-        tree, searched = search.improve(self.tree, (1 - _TRIAL_SHARE) * allowance)
+        tree, searched = search.improve(
+            self.tree, (1 - _TRIAL_SHARE) * allowance, lambda steps: probe.affords({_STEP: steps})
+        )
         spent = self.guessed + searched
         if (instructions := instructions_of(tree)) is None:
             return Candidate(opened, goal, probed=_work_of(spent))

@@ -4,6 +4,7 @@ A table's *open* lines have leaves both inside and outside its subtree. Its stat
 have used them.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -248,7 +249,7 @@ _SWEEP_WORK, _DEGREE_WORK, _LEAST_RUN_WORK = 300, 600, 200
 WORK_PER_CALL = 1e8
 # The search for a better tree may take this share of the best tree's work.
 _SEARCH_SHARE = 0.3
-_FEWEST_SWEEPS = 40
+_FEWEST_SWEEPS, _LATE_GAIN = 40, 1000
 # No search or probe brings a tree that takes this many steps within reach.
 _HOPELESS = 2e22
 # Annealing leaves room for this many open lines in a table, unless the tree has more.
@@ -301,18 +302,22 @@ def first_guess(
     return best, spent
 
 
-def improve(tree: Tree, allowance: float) -> tuple[Tree, float]:
+def improve(
+    tree: Tree, allowance: float, affords: Callable[[float], bool] = math.isfinite
+) -> tuple[Tree, float]:
     """Anneal for longer and longer, while that may pay. Return the best tree and the work spent."""
     if _SEARCH_SHARE * tree.work < _FEWEST_SWEEPS * _WORK_PER_SWAP * tree.graph.most.size:
         return tree, 0.0
     spacing, mean_width = max(_ROOM, int(tree.widths.max())), tree.widths.mean()
     sweep_work = _WORK_PER_SWAP * (1 + mean_width / 8) * tree.graph.most.size
-    sweeps, spent = _FEWEST_SWEEPS, 0.0
-    while True:
+    sweeps, spent, first = _FEWEST_SWEEPS, 0.0, tree.work
+    for rounds in itertools.count():
         left = min(allowance, _SEARCH_SHARE * tree.work) - spent
         sweeps = min(sweeps, int(left / sweep_work))
-        if sweeps < _FEWEST_SWEEPS:
-            return tree, spent
+        # At best, the rounds to come gain as much again as those before, and a further factor.
+        is_hopeless = rounds >= 2 and not affords(tree.work * (tree.work / first) / _LATE_GAIN)
+        if sweeps < _FEWEST_SWEEPS or is_hopeless:
+            break
         trial = _outlined(tree.graph, tree.children.copy(), spacing)
         at_once = max(1, int(WORK_PER_CALL / sweep_work))
         for stage, inverse_temperature in enumerate(_INVERSE_TEMPERATURES):
@@ -330,3 +335,4 @@ def improve(tree: Tree, allowance: float) -> tuple[Tree, float]:
             tree, _outlined(trial.graph, trial.children, spacing), key=lambda tree: tree.work
         )
         spent, sweeps = spent + sweeps * sweep_work, 3 * sweeps
+    return tree, spent
