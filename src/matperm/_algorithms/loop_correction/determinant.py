@@ -34,6 +34,10 @@ from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of
 # The last pivot is a node with nearly the largest variance. These margins keep rounding from
 # choosing between equals.
 _NEARLY, _NO_VARIANCE = 0.98, 1e-4
+# A node's rule says how its pivot is saturated: not at all, as a frozen node's, or by its flow.
+PLAIN, FROZEN, FLOWING = range(3)
+# A frozen node has less flow than this. What later pivots see of it would hide a scaling mode.
+_LEAST_FLOW = 1e-4
 # An edge of more than this weight is near its pole at 2, or past it.
 _BUSY = 1.9
 # A factorisation may take these multiplications, which keeps it within ten times the propagation's
@@ -59,8 +63,8 @@ def fits_one_front(model: Linearised) -> bool:
 
 
 @kernel
-def settle_order(model: Linearised, node_at: Indices, is_saturated: Indices) -> None:
-    """Adjust an order of the nodes, and say which of their pivots may be saturated.
+def settle_order(model: Linearised, node_at: Indices, rules: Indices) -> None:
+    """Adjust an order of the nodes, and write the rule of each.
 
     The mode that scales all rows saturates best amid the flow, so a node there goes last. A busy
     edge puts a pole in one pivot that the pivot at its other end cancels. So the nodes that such
@@ -83,7 +87,9 @@ def settle_order(model: Linearised, node_at: Indices, is_saturated: Indices) -> 
         end_of_run[root_of(parent, node_at[position])] = position
     for position in range(size):
         ends[position] = end_of_run[root_of(parent, node_at[position])]
-        is_saturated[node_at[position]] = ends[position] == position
+        record = model.nodes[node_at[position]]
+        rule = FROZEN if record["out"] * record["into"] < _LEAST_FLOW else FLOWING
+        rules[node_at[position]] = rule if ends[position] == position else PLAIN
     positions = group_by(ends, size)[1]
     for pivot in range(size):
         positions[pivot] = node_at[positions[pivot]]
@@ -92,12 +98,12 @@ def settle_order(model: Linearised, node_at: Indices, is_saturated: Indices) -> 
 
 
 @jitable
-def dense_factors(model: Linearised, is_saturated: Indices) -> Factors:
+def dense_factors(model: Linearised, rules: Indices) -> Factors:
     """One front for all the nodes."""
     size, n_edges = model.nodes.size, model.edges.size
     node_at, rank = np.arange(size).astype(np.int32), np.empty(size, np.int32)
     lower, upper = np.empty(n_edges, np.int32), np.empty(n_edges, np.int32)
-    settle_order(model, node_at, is_saturated)
+    settle_order(model, node_at, rules)
     for pivot in range(size):
         rank[node_at[pivot]] = pivot
     _rank_ends(model, rank, lower, upper)
@@ -125,11 +131,11 @@ def new_slopes(model: Linearised) -> Slopes:
 
 
 @hot_kernel
-def find_flows(model: Linearised, is_saturated: Indices, for_value: bool, flows: Floats) -> None:
+def find_flows(model: Linearised, rules: Indices, for_value: bool, flows: Floats) -> None:
     """Say how each node's pivot is to be treated, for the value or else for the linear response."""
     for index in range(model.nodes.size):
-        flow = model.nodes[index]["out"] * model.nodes[index]["into"] if for_value else STIFFENED
-        flows[index] = flow if is_saturated[index] else UNSATURATED
+        flow = model.nodes[index]["out"] * model.nodes[index]["into"] * (rules[index] == FLOWING)
+        flows[index] = UNSATURATED if rules[index] == PLAIN else flow if for_value else STIFFENED
 
 
 @hot_kernel
@@ -147,10 +153,10 @@ def through_flows(model: Linearised, by_flow: Floats, slopes: Slopes) -> None:
 @kernel
 def correct_densely(model: Linearised, gradient: Floats) -> float:
     """Return the correction, and unless ``gradient`` is empty, write it by the graph's weights."""
-    is_saturated, flows = filled(model.nodes.size, 0), np.empty(model.nodes.size, np.float64)
-    factors = dense_factors(model, is_saturated)
+    rules, flows = filled(model.nodes.size, 0), np.empty(model.nodes.size, np.float64)
+    factors = dense_factors(model, rules)
     matrix = new_matrix(model.nodes.size, model.edges.size)
-    find_flows(model, is_saturated, True, flows)
+    find_flows(model, rules, True, flows)
     correction = -(assemble(model, matrix) + factorise(matrix, flows, factors)) / 2
     if gradient.size:
         slopes, adjoint = new_slopes(model), np.empty(3 * model.nodes.size, np.float64)
@@ -159,7 +165,7 @@ def correct_densely(model: Linearised, gradient: Floats) -> float:
         by_couplings(model, matrix)
         by_messages(model, matrix.links, np.arange(model.edges.size).astype(np.int32), slopes)
         through_flows(model, flows, slopes)
-        find_flows(model, is_saturated, False, flows)
+        find_flows(model, rules, False, flows)
         assemble(model, matrix)
         factorise(matrix, flows, factors)
         adjoint_rhs(model, matrix, slopes, adjoint)

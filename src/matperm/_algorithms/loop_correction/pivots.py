@@ -4,10 +4,13 @@ A pivot is a node's block, less the loops that return to it through earlier node
 unknown eliminated it is ``[[a, q], [q, b]]``, and a soft mode shows in one of two ways.
 
 - Where no flow circulates, q is 1 - r for loops of total weight r. The determinant counts them as
-  1 / (1 - r), but a node lies on one cycle at most. So they count as 1 + r, and a later loop that
-  passes through the node, and excludes them, is divided by that.
+  1 / (1 - r), but a node lies on one cycle at most, so they count as 1 + r. If the node is frozen,
+  a later loop that passes through it, and excludes them, is divided by that.
 - Where flow circulates, scaling its rows against its columns costs nothing, and q² - ab is 0. That
-  mode is an angle, so its integral levels off at 2π, which puts a floor of q / (2π flow) under it.
+  mode is an angle, so its integral levels off at 2π, which puts a floor under the determinant.
+
+The second rule takes over as ab / q² grows from 0 to 1. That ratio is 1 as soon as any flow
+circulates, however little.
 """
 
 import math
@@ -33,9 +36,8 @@ from matperm._kernels.compile import hot
 UNSATURATED, STIFFENED = -1.0, -2.0
 # The response is solved with this stiffness in the mode that changes nothing.
 _LEAST_STIFFNESS = 1e-8
-# The first rule has faded into the second when the flow times q is this. On a flat matrix that
-# product is 0.5. This and the highest floor were set on the benchmark families.
-_CIRCULATING, _HIGHEST_FLOOR = 0.25, 0.2
+# A soft mode's q is at most about a half. Beside an edge's pole, q is far larger with no such mode.
+_LARGEST_SOFT_Q = 0.7
 # Pivots no further below 0 than this are the rounding of a soft mode. Lower ones keep their signs.
 _NOISE = 0.01
 _NONE, _THIRD = (0.0, 0.0, 0.0), (0.0, 0.0, 1.0)
@@ -78,9 +80,37 @@ def _joined(value: float, by_x: float, x: _Dual, by_y: float, y: _Dual) -> _Dual
 
 
 @hot
-def _determinant(q: _Dual, ab: _Dual, floor: _Dual) -> _Dual:
+def _determinant(q: _Dual, ab: _Dual) -> _Dual:
+    return _joined(q.value**2 - ab.value, 2 * q.value, q, -1.0, ab)
+
+
+@hot
+def _counted(q: _Dual, flow: _Dual) -> _Dual:
+    """Take q from 1 - r to 1 / (1 + r). That fades out by a flat matrix's q times flow, a half."""
+    r, idle = max(1 - q.value, 0.0), max(1 - 2 * flow.value * q.value, 0.0)
+    gain = r * r / (1 + r)
+    by_q = 1 - idle**2 * (1 - 1 / (1 + r) ** 2) - 4 * idle * gain * flow.value
+    return _joined(q.value + idle**2 * gain, by_q, q, -4 * idle * gain * q.value, flow)
+
+
+@hot
+def _floor(q: _Dual, flow: _Dual) -> _Dual:
+    """The angle gives q / (2π flow).
+
+    The rest matters where flow only just circulates. Its variance is then larger than a node that
+    carries one cycle or none can have.
+    """
+    soft, still = min(q.value, _LARGEST_SOFT_Q), max(1 - flow.value, 0.0)
+    slack = max(1 - 2 * q.value, 0.0)
+    by_q = (q.value < _LARGEST_SOFT_Q) / flow.value - 2 * still**2 * slack
+    by_flow, turn = -soft / flow.value**2 - still * slack**2, 2 * math.pi
+    value = soft / flow.value + (still * slack) ** 2 / 2
+    return _joined(value / turn, by_q / turn, q, by_flow / turn, flow)
+
+
+@hot
+def _floored(plain: _Dual, floor: _Dual) -> _Dual:
     """Huber's function joins the floor to the determinant smoothly."""
-    plain = _joined(q.value**2 - ab.value, 2 * q.value, q, -1.0, ab)
     if not -min(_NOISE, 2 * floor.value) < plain.value < 2 * floor.value:
         return plain
     ratio = plain.value / (2 * floor.value)
@@ -88,26 +118,35 @@ def _determinant(q: _Dual, ab: _Dual, floor: _Dual) -> _Dual:
 
 
 @hot
+def _circulation(q: _Dual, ab: _Dual) -> _Dual:
+    """Rise smoothly from 0 to 1 with ab / q²."""
+    if not 0 < ab.value < q.value**2:
+        return _Dual(1.0 if ab.value > 0 else 0.0, _NONE)
+    ratio = ab.value / q.value**2
+    rise = 6 * ratio * (1 - ratio) / q.value**2
+    return _joined(ratio**2 * (3 - 2 * ratio), -2 * rise * ratio * q.value, q, rise, ab)
+
+
+@hot
+def _mixed(first: _Dual, second: _Dual, share: _Dual) -> _Dual:
+    gap = _joined(second.value - first.value, 1.0, second, -1.0, first)
+    step = _joined(share.value * gap.value, share.value, gap, gap.value, share)
+    return _joined(first.value + step.value, 1.0, first, 1.0, step)
+
+
+@hot
 def _saturate(reduced: Matrix, node_flow: float) -> _Saturated:
     value = reduced[0][1] + _LEAST_STIFFNESS * (node_flow == STIFFENED)
     q, ab = _Dual(value, _BY_Q), _Dual(reduced[0][0] * reduced[1][1], _BY_AB)
-    flow, floor = _Dual(node_flow, _BY_FLOW), _Dual(0.0, _NONE)
+    plain, flow = _determinant(q, ab), _Dual(node_flow, _BY_FLOW if node_flow else _NONE)
     if node_flow < 0 or q.value < -_NOISE:
-        return _Saturated(_determinant(q, ab, floor), q, _determinant(q, ab, floor))
-    left = 1 - node_flow * q.value / _CIRCULATING
-    idle = _joined(left, -node_flow / _CIRCULATING, q, -q.value / _CIRCULATING, flow)
-    idle, r = idle if left > 0 else floor, max(1 - q.value, 0.0)
-    fade, gain = idle.value**2, r * r / (1 + r)
-    by_q = 1 - fade * (1 - 1 / (1 + r) ** 2)
-    counted = _joined(q.value + fade * gain, by_q, q, 2 * idle.value * gain, idle)
-    by_q, by_idle = 1 - 2 * fade**2 * (r > 0), 8 * r * fade * idle.value
-    passed = _joined(q.value + 2 * r * fade**2, by_q, q, by_idle, idle)
-    floor, turn = _Dual(_HIGHEST_FLOOR, _NONE), 2 * math.pi * node_flow
-    if counted.value < _HIGHEST_FLOOR * turn:
-        level = counted.value / turn
-        floor = _joined(level, 1 / turn, counted, -level / node_flow, flow)
-    floor = _joined((1 - fade) * floor.value, 1 - fade, floor, -2 * idle.value * floor.value, idle)
-    return _Saturated(_determinant(counted, ab, floor), passed, _determinant(passed, ab, floor))
+        return _Saturated(plain, q, plain)
+    counted = _determinant(_counted(q, flow), ab)
+    if node_flow == 0:
+        passed = q if q.value > 1 else _Dual(2 - q.value, scaled(-1.0, _BY_Q))
+        return _Saturated(counted, passed, _determinant(passed, ab))
+    floored, share = _floored(plain, _floor(q, flow)), _circulation(q, ab)
+    return _Saturated(_mixed(counted, floored, share), q, _mixed(plain, floored, share))
 
 
 @hot

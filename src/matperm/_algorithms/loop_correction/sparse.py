@@ -51,13 +51,13 @@ def _thinned_terms(
     model: Linearised, kept: Indices, factors: Factors, thinning: Thinning, with_slopes: bool
 ) -> tuple[float, Slopes | None]:
     """With slopes, the factors are left ready for the linear response, and the rest is freed."""
-    is_saturated = thinning.is_saturated
+    rules = thinning.rules
     core, hub, none = Linearised(model.edges[kept], model.nodes), Hub(model, kept), np.empty(0)
     matrix = new_matrix(model.nodes.size + 1, kept.size + model.nodes.size)
     flows, by_spokes = np.empty(model.nodes.size + 1), matrix.links[9 * kept.size :]
 
     def log_determinant(for_value: bool) -> float:
-        find_flows(core, is_saturated, for_value, flows)
+        find_flows(core, rules, for_value, flows)
         flows[-1] = hub.flow if for_value else STIFFENED
         matrix.diagonal[-9:], by_spokes[:] = H.ravel(), hub.spokes.ravel()
         return assemble(core, matrix) + factorise(matrix, flows, factors)

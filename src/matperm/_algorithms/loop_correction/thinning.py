@@ -7,6 +7,7 @@ import numpy as np
 from matperm._algorithms.bethe.graph import bandwidth
 from matperm._algorithms.elimination_tree import tree_of
 from matperm._algorithms.loop_correction.determinant import (
+    PLAIN,
     front_work,
     most_work,
     settle_order,
@@ -27,12 +28,12 @@ class Thinning(NamedTuple):
 
     pairs: Integers  # Each kept edge's two nodes, as one number
     node_at: Indices  # The order of elimination, with one more node, the hub
-    is_saturated: Indices
+    rules: Indices  # By node: how its pivot is saturated
 
 
 def choose_thinning(model: Linearised) -> Thinning:
     size, strength = model.nodes.size, _strengths(model)
-    allowed, is_saturated = most_work(size, strength.size), np.empty(size, np.int32)
+    allowed, rules = most_work(size, strength.size), np.empty(size, np.int32)
     # The bandwidth predicts the work, at first as if the band were one front.
     per_front, count = 1.0, -1
     for threshold in _THRESHOLDS:
@@ -45,16 +46,16 @@ def choose_thinning(model: Linearised) -> Thinning:
         if per_front * guess > allowed:
             continue
         node_at = _minimum_degree(ends, size)
-        settle_order(model, node_at, is_saturated)
+        settle_order(model, node_at, rules)
         # The hub may carry little flow, so it comes before the last run of nodes.
         node_at = np.insert(
-            node_at, np.flatnonzero(np.append(1, is_saturated[node_at[:-1]]))[-1], size
+            node_at, np.flatnonzero(np.append(True, rules[node_at[:-1]] != PLAIN))[-1], size
         )
         tree = tree_of(*_links(ends, node_at), size + 1)
         border = np.diff(tree.border.start)
         work = (front_work(np.diff(tree.first) + border) - front_work(border)).sum()
         if work <= allowed:
-            return Thinning(_pairs(model)[kept], node_at, is_saturated)
+            return Thinning(_pairs(model)[kept], node_at, rules)
         per_front = work / guess if guess else per_front
     raise AssertionError("a graph with no edges is always affordable")
 
