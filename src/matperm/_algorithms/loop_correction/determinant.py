@@ -6,6 +6,7 @@ import numpy as np
 
 from matperm._algorithms.elimination_tree import Lists, Tree
 from matperm._algorithms.loop_correction.edges import (
+    LEAST_FLOW,
     Linearised,
     Slopes,
     Symmetric,
@@ -36,8 +37,6 @@ from matperm._kernels.containers import NO_PARENT, filled, group_by, root_of
 _NEARLY, _NO_VARIANCE = 0.98, 1e-4
 # A node's rule says how its pivot is saturated: not at all, as a frozen node's, or by its flow.
 PLAIN, FROZEN, FLOWING = range(3)
-# A frozen node has less flow than this. What later pivots see of it would hide a scaling mode.
-_LEAST_FLOW = 1e-4
 # An edge of more than this weight is near its pole at 2, or past it.
 _BUSY = 1.9
 # A factorisation may take these multiplications, which keeps it within ten times the propagation's
@@ -88,7 +87,7 @@ def settle_order(model: Linearised, node_at: Indices, rules: Indices) -> None:
     for position in range(size):
         ends[position] = end_of_run[root_of(parent, node_at[position])]
         record = model.nodes[node_at[position]]
-        rule = FROZEN if record["out"] * record["into"] < _LEAST_FLOW else FLOWING
+        rule = FROZEN if record["out"] * record["into"] < LEAST_FLOW else FLOWING
         rules[node_at[position]] = rule if ends[position] == position else PLAIN
     positions = group_by(ends, size)[1]
     for pivot in range(size):

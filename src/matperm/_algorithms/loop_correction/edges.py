@@ -51,6 +51,8 @@ from matperm._algorithms.small import (
 from matperm._kernels.arrays import Floats, Indices, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
 
+# A node with less flow than this is frozen.
+LEAST_FLOW = 1e-4
 # An edge's weight is 1 over the belief that it is idle. Past this one its messages are as good as
 # constant, and eliminating it would lose a share of about the weight's fourth power to rounding.
 _FROZEN = 500.0
@@ -98,13 +100,14 @@ def linearised(graph: Graph, messages: Messages) -> Linearised:
 @hot_kernel
 def _linearise(graph: Graph, messages: Messages, model: Linearised, scale: Floats) -> int:
     n_nodes, n_edges, count = model.nodes.size, graph.upper.size, 0
+    kept = 1.0 if graph.is_partial or _has_flow(messages) else 0.0
     for index in range(n_nodes):
         node, own = model.nodes[index], own_message(graph, index)
         sums = message_at(messages.whole, index, n_nodes)
         root = scale[index] = 1 / math.sqrt(weight(sums))
-        node["out"], node["into"], node["variance"] = root * sums.out, root * sums.into, 0.0
+        node["out"], node["into"] = kept * root * sums.out, kept * root * sums.into
         node["row_alone"], node["col_alone"] = root * own.out, root * own.into
-        node["stay"] = root * root * own.closed
+        node["stay"], node["variance"] = root * root * own.closed, 0.0
     for lower in range(n_nodes):
         for index in range(graph.edge_start[lower], graph.edge_start[lower + 1]):
             upper, edge = graph.upper[index], model.edges[count]
@@ -117,10 +120,10 @@ def _linearise(graph: Graph, messages: Messages, model: Linearised, scale: Float
                 edge["lower"], edge["upper"], edge["index"] = lower, upper, index
                 edge["weight"], both = busy, busy * scale[lower] * scale[upper]
                 edge["up"], edge["down"] = both * up, both * down
-                edge["lower_out"] = scale[lower] * reply.out
-                edge["lower_into"] = scale[lower] * reply.into
-                edge["upper_out"] = scale[upper] * sent.out
-                edge["upper_into"] = scale[upper] * sent.into
+                edge["lower_out"] = kept * scale[lower] * reply.out
+                edge["lower_into"] = kept * scale[lower] * reply.into
+                edge["upper_out"] = kept * scale[upper] * sent.out
+                edge["upper_into"] = kept * scale[upper] * sent.into
                 if busy > _LEAST_WEIGHT_OF_A_POLE:
                     _avoid_pole(model, count)
                 going, coming = _flows(model, count)
@@ -128,6 +131,17 @@ def _linearise(graph: Graph, messages: Messages, model: Linearised, scale: Float
                 model.nodes[upper]["variance"] += going + coming - (going - coming) ** 2
                 count += 1
     return count
+
+
+@hot
+def _has_flow(messages: Messages) -> bool:
+    """At the very onset of circulation, as at ties, rounding would decide the flow's response."""
+    n_nodes = messages.whole.size // 3
+    for node in range(n_nodes):
+        sums = message_at(messages.whole, node, n_nodes)
+        if sums.out * sums.into >= LEAST_FLOW * weight(sums):
+            return True
+    return False
 
 
 @hot
