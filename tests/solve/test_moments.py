@@ -148,7 +148,8 @@ def test_a_second_derivative_beside_a_jump_is_that_of_its_own_side():
     direction = rng.standard_normal((20_000, 63))[14856, :49].reshape(7, 7)
     shifted = Weights(logs + np.multiply.outer([-1e-6, 0, 1e-5], direction), log=True)
     marginals = permanent(shifted, matperm.LoopCorrected(tol=1e-12), marginals=True).marginals
-    assert abs(marginals[2] - marginals[1]).max() > 0.01
+    jump, rise = abs(np.diff(marginals, axis=0)).max(axis=(1, 2))[::-1]
+    assert jump > 1000 * rise
     slope = ((marginals[1] - marginals[0]) * direction).sum() / 1e-6
     found = moments(Weights(logs, log=True), [direction], "loop_corrected")
     assert found.covariance.item() == pytest.approx(slope, rel=1e-3)

@@ -157,7 +157,8 @@ def test_a_stack_with_no_time_gets_the_last_resort_in_one_pass(monkeypatch, shap
     errors = np.abs(result.marginals - truth.marginals)
     for bethe in ("bethe", "modified_bethe"):
         theirs = abs(permanent(weights, bethe, marginals=True).marginals - truth.marginals)
-        assert (errors.max(axis=(1, 2)) <= theirs.max(axis=(1, 2))).mean() >= 0.95
+        # On a nearly flat member, the plain method is right by symmetry.
+        assert (errors.max(axis=(1, 2)) <= theirs.max(axis=(1, 2)).clip(min=2e-5)).all()
     is_open = (truth.marginals > 0.01) & (truth.marginals < 0.99)
     assert errors.mean() < 0.01
     assert (errors <= result.marginal_error)[is_open].mean() >= 0.93
