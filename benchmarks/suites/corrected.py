@@ -45,11 +45,18 @@ FAMILIES: dict[str, tuple[Callable[[Generator], Any], float, float]] = {
         1 / 5,
         1 / 2,
     ),
+    "boards of side 4 to 12": (
+        lambda rng: families.board(*2 * rng.integers(2, 7, 2)),
+        1 / 5,
+        1 / 2,
+    ),
+    "`heavy` 7": (lambda rng: families.heavy(rng, 7), 1, 1),
     "`blocks` 24": (lambda rng: families.blocks(rng, 24), 1, 1),
 }
 SIZES: dict[str, Callable[[Generator], Any]] = {
     "256 `uniform` 50": lambda rng: rng.random((256, 50, 50)),
     "`uniform` 1,000": lambda rng: families.uniform(rng, 1000),
+    "`uniform` 50 × 5,000": lambda rng: rng.random((50, 5000)),
     "`heavy` 1,000": lambda rng: families.heavy(rng, 1000),
     "`particles` 3,000, step 1": lambda rng: families.particles(rng, 3000, 1),
     "`regular` 100,000": lambda rng: families.regular(rng, 100_000),

@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -168,6 +169,45 @@ def test_errors_are_a_fraction_of_the_modified_methods(make, in_value, in_margin
             off = abs(dense(found.marginals) - dense(exact.marginals)).max(axis=1).mean()
             row += abs(found.log_value - exact.log_value), off
     assert (errors[1] <= errors[0] * (in_value, in_marginals)).all()
+
+
+def marginal_errors(weights):
+    """The modified method's and the corrected one's, by member."""
+    exact = permanent(weights, "exact", marginals=True).marginals
+    found = (permanent(weights, m, marginals=True) for m in ("modified_bethe", "loop_corrected"))
+    return [abs(result.marginals - exact).max(axis=-1).mean(axis=-1) for result in found]
+
+
+@pytest.mark.parametrize(("n", "sigma"), [(5, 1), (7, 2), (10, 3), (14, 5)])
+def test_marginals_gain_on_both_sides_of_the_onset_of_circulation(n, sigma):
+    logs = sigma * np.random.default_rng(n).standard_normal((400, n, n))
+    modified, corrected = marginal_errors(Weights(logs, log=True))
+    assert corrected.mean() < 0.3 * modified.mean()
+    assert (corrected > modified).mean() <= 0.02
+
+
+def test_marginals_gain_as_a_strong_diagonal_melts():
+    noise = np.random.default_rng(0).random((16, 16))
+    modified, corrected = marginal_errors(
+        np.eye(16) + np.linspace(0.02, 0.5, 100)[:, None, None] * noise
+    )
+    assert (corrected < modified).all()
+
+
+def test_marginals_gain_at_the_very_onset():
+    noise = np.random.default_rng(0).random((4, 4))
+    modified, corrected = marginal_errors(1 + np.logspace(-12, -2, 11)[:, None, None] * noise)
+    assert (corrected < modified / 2).all()
+
+
+def test_a_wide_block_needs_memory_in_proportion():
+    matrix, peaks = np.random.default_rng(0).random((40, 3000)), []
+    for method in 2 * ("modified_bethe", "loop_corrected"):  # The first two calls load kernels.
+        tracemalloc.start()
+        permanent(matrix, method, marginals=True)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[3] < 5 * peaks[2]
 
 
 def test_large_blocks_with_known_values():

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matperm._algorithms.bethe.graph import bandwidth
-from matperm._algorithms.elimination_tree import tree_of
+from matperm._algorithms.elimination_tree import Tree, tree_of
 from matperm._algorithms.loop_correction.determinant import (
     PLAIN,
     front_work,
@@ -18,8 +18,12 @@ from matperm._kernels.arrays import Floats, Indices, Integers
 
 # The least strengths of a kept edge, in the order in which they are tried.
 _THRESHOLDS = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, np.inf)
-# Minimum degree takes quadratic time on a node with more edges than this, so such nodes go last.
-_MOST_DEGREE = 1000
+# Minimum degree takes quadratic time on dense nodes, so they go last. They have more edges than
+# this many times the root of the number of nodes.
+_DENSE = 3
+# Each block that waits for its parent's front takes fresh memory, which costs this much work. In a
+# wide matrix, every column's front waits at once.
+_WORK_PER_WAITING_BLOCK = 2000
 _TINY = np.finfo(float).tiny
 
 
@@ -29,6 +33,7 @@ class Thinning(NamedTuple):
     pairs: Integers  # Each kept edge's two nodes, as one number
     node_at: Indices  # The order of elimination, with one more node, the hub
     rules: Indices  # By node: how its pivot is saturated
+    tree: Tree
 
 
 def choose_thinning(model: Linearised) -> Thinning:
@@ -54,8 +59,9 @@ def choose_thinning(model: Linearised) -> Thinning:
         tree = tree_of(*_links(ends, node_at), size + 1)
         border = np.diff(tree.border.start)
         work = (front_work(np.diff(tree.first) + border) - front_work(border)).sum()
+        work += _WORK_PER_WAITING_BLOCK * (tree.offset + border**2).max()
         if work <= allowed:
-            return Thinning(_pairs(model)[kept], node_at, rules)
+            return Thinning(_pairs(model)[kept], node_at, rules, tree)
         per_front = work / guess if guess else per_front
     raise AssertionError("a graph with no edges is always affordable")
 
@@ -63,8 +69,8 @@ def choose_thinning(model: Linearised) -> Thinning:
 def thinned(model: Linearised, thinning: Thinning) -> tuple[Indices, Factors]:
     """Return the kept edges, and room for factors in which the hub is linked to every node."""
     kept = np.flatnonzero(np.isin(_pairs(model), thinning.pairs)).astype(np.int32)
-    links, node_at = _links(_ends(model, kept), thinning.node_at), thinning.node_at
-    return kept, new_factors(tree_of(*links, node_at.size), node_at, *links)
+    links = _links(_ends(model, kept), thinning.node_at)
+    return kept, new_factors(thinning.tree, thinning.node_at, *links)
 
 
 def _strengths(model: Linearised) -> Floats:
@@ -99,7 +105,7 @@ def _minimum_degree(ends: Indices, size: int) -> Indices:
     from scipy.sparse import csc_array, eye_array
     from scipy.sparse.linalg import spilu
 
-    is_last = np.bincount(ends.ravel(), minlength=size) > _MOST_DEGREE
+    is_last = np.bincount(ends.ravel(), minlength=size) > _DENSE * size**0.5
     lower, upper = ends.compress(~(is_last[ends[0]] | is_last[ends[1]]), axis=1)
     links = csc_array((np.full(lower.size, 1e-9), (lower, upper)), shape=(size, size))
     rank = spilu(
