@@ -1,5 +1,7 @@
 """What the Markov chain costs, and how much of a task's time its set-up may take."""
 
+import math
+
 import numpy as np
 
 from matperm._algorithms.interface import OpenBlock
@@ -13,13 +15,16 @@ from matperm._problem.blocks import Block, slot_count
 SCALING_SHARE = 1 / 8
 # The first copies walk two windows, and all of them walk at least two more.
 _FEWEST_WALKS = 3 * COPIES
+# The distant start is found on the padded block, which is split and renumbered already.
+_DISTANT_PASSES = 1 / 3
 # The cache holds this many columns however they are scattered.
 _FEW_COLUMNS = 30_000
 
 
-def assignment_seconds(block: Block) -> float:
+def assignment_seconds(block: Block, passes: float = 1.0) -> float:
+    """With this share of the passes over the entries that split, assign and pad a block."""
     slots, lines = slot_count(block), max(block.row_unmatched.size, block.col_unmatched.size)
-    work = {"assigned slot": slots, "assigned row": lines}
+    work = {"assigned slot": passes * slots, "assigned row": lines}
     # The searches read only the best few entries of a long row, and the rest are read in order.
     return machine.seconds_of(work) * machine.slowdown(min(slots, machine.LONG_LINE * lines))
 
@@ -41,17 +46,22 @@ def padded_cols(block: Block) -> int:
 
 def round_seconds(opened: OpenBlock, is_annealing: bool = False) -> float:
     """A worm stays among few columns if each row's lie close together, once they are renumbered."""
-    n_cols = in_use = padded_cols(opened.block)
-    if n_cols > _FEW_COLUMNS:
-        in_use = min(n_cols, round(4 * mean_span(opened.padded)))
-    step = machine.chain_step_seconds(opened.block.logs.size, in_use)
+    is_large = padded_cols(opened.block) > _FEW_COLUMNS
+    in_use = 4 * mean_span(opened.padded) if is_large else math.inf
+    return most_round_seconds(opened.block, in_use, is_annealing)
+
+
+def most_round_seconds(block: Block, in_use: float = math.inf, is_annealing: bool = False) -> float:
+    """For worms that stay among at most so many columns. It needs no best assignment."""
+    n_cols = padded_cols(block)
+    step = machine.chain_step_seconds(block.logs.size, min(n_cols, in_use))
     return STEPS_PER_ROUND * n_cols * (step + machine.SECONDS_PER["annealing step"] * is_annealing)
 
 
 def walk_seconds(block: Block) -> float:
     """To start a walk, and to read its tally."""
     slots = slot_count(block)
-    work = {"chain walk": 1, "chain walk slot": slots * machine.slowdown(slots)}
+    work = {"chain walk": 1, "chain walk slot": slots * machine.sweep_slowdown(slots)}
     return machine.seconds_of(work | {"chain step": STEPS_PER_ROUND * padded_cols(block)})
 
 
@@ -59,7 +69,7 @@ def ensemble_setup_seconds(block: Block, walks: int = _FEWEST_WALKS) -> float:
     """Its table, its distant start and the starts of its walks, without the scaling."""
     slots = slot_count(block)
     table = machine.seconds_of({"chain table slot": slots}) * machine.slowdown(slots)
-    return table + assignment_seconds(block) + walks * walk_seconds(block)
+    return table + assignment_seconds(block, _DISTANT_PASSES) + walks * walk_seconds(block)
 
 
 def spent_on(ensemble: Ensemble, opened: OpenBlock) -> float:

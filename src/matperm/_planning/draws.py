@@ -13,9 +13,9 @@ from matperm._errors import BudgetError, option
 from matperm._kernels.arrays import Indices
 from matperm._planning.batches import side_by_side
 from matperm._planning.budget import shares_of
-from matperm._planning.chains import round_seconds, sweeps_allowed
+from matperm._planning.chains import most_round_seconds, round_seconds, sweeps_allowed
 from matperm._planning.steps import BlockError, Cost, Share, Step
-from matperm._problem.blocks import Blocks
+from matperm._problem.blocks import Blocks, block_at
 from matperm._runtime.work import Runner
 
 # Draws have no cheaper way, so burn-in may always go on to a window of this many rounds.
@@ -37,7 +37,7 @@ def least_seconds(blocks: Sequence[OpenBlock], size: int) -> float:
 def affordable_draws(blocks: Blocks, method: Any) -> int:
     """For moments: enough to bring a variance within ``rtol``, if time and memory allow."""
     spans = range(blocks.spans.size)
-    each = _USUAL_WINDOW / 2 * sum(round_seconds(OpenBlock(blocks, index)) for index in spans)
+    each = _USUAL_WINDOW / 2 * sum(most_round_seconds(block_at(blocks, index)) for index in spans)
     lines = (blocks.spans["n_rows"] + blocks.spans["n_cols"]).sum()
     most = min(8 / method.rtol**2, method.seconds / each, _MOST_CHOICES / lines)
     return max(int(most), _FEWEST_FOR_MOMENTS)

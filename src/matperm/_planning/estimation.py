@@ -8,7 +8,7 @@ from matperm._algorithms.answers import Answer, Kind
 from matperm._algorithms.bethe.answer import MODIFIED
 from matperm._algorithms.bounds.proven import Ends, proven_bounds
 from matperm._algorithms.mcmc import annealing
-from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
+from matperm._algorithms.mcmc.ensemble import FIRST_WINDOW, Ensemble, rounds_through
 from matperm._algorithms.scaling.beliefs import Discount
 from matperm._algorithms.scaling.padded import Padded
 from matperm._algorithms.smc import runs as smc
@@ -47,23 +47,29 @@ _WIDE, _WIDE_PER_ROW = 0.5, 0.1
 # Half the sum of the squared beliefs is about the most, in nats, by which the guide can undervalue
 # a mode. Below this sum, the fewest trials that the runs make would still meet it.
 _LEAST_TO_DROP_A_MODE = 10.0
-# Burn-in may take this share of a task's seconds, before the runs or before an integration.
-_BURN_IN_SHARE = 0.2
+# Burn-in may take these shares of the time, before the runs and before an integration.
+_CHECKING_SHARE, _BURN_IN_SHARE = 0.2, 0.1
 # With this many rounds for its passes, an integration is already narrower than proven bounds.
-_FEWEST_ROUNDS = 64
+_FEWEST_ROUNDS = 32
+# A block with long rows has closer bounds, and cheap rounds. They must take this share of set-up.
+_LEAST_WALKING = 0.25
 # Fewer rounds than this usually leave an interval of over a hundredth of a nat for each row.
-_SHORT_ROUNDS = 700
+_SHORT_ROUNDS = 450
 # Runs need many times their least work to be narrow, so it must be below this share of the time.
 _BARELY_SHARE = 1 / 8
 _NO_MEAN = Mean(-math.inf, math.inf)
 _UNBOUNDED = Ends(-math.inf, math.inf)
 
 
-def _approximation_seconds(task: Task) -> float:
+def _bounds_seconds(task: Task) -> float:
+    """With their fewest sweeps, and the run of belief propagation that tightens them."""
     slots = machine.BOUNDED_SLOWDOWN * slot_count(task.block)
     work = machine.seconds_of({"bounds setup": 1, "propagated slot": slots})
-    work *= machine.sweep_slowdown(slot_count(task.block))
-    return work + chains.assignment_seconds(task.block)
+    return work * machine.sweep_slowdown(slot_count(task.block))
+
+
+def _approximation_seconds(task: Task) -> float:
+    return _bounds_seconds(task) + chains.assignment_seconds(task.block)
 
 
 def _can_correct_value(task: Task) -> bool:
@@ -71,10 +77,15 @@ def _can_correct_value(task: Task) -> bool:
     return seconds <= task.seconds and is_lean(task.block)
 
 
+def _setup_seconds(task: Task) -> float:
+    """What the chains need before their first round, but for the scaling."""
+    return chains.assignment_seconds(task.block) + chains.ensemble_setup_seconds(task.block)
+
+
 def _least_integration_seconds(task: Task) -> float:
-    setup = chains.assignment_seconds(task.block) + chains.ensemble_setup_seconds(task.block)
-    rounds = rounds_through(SHORTEST_WINDOW // 2) + _FEWEST_ROUNDS
-    return (setup + rounds * chains.round_seconds(task.opened, True)) / (1 - chains.SCALING_SHARE)
+    setup, rounds = _setup_seconds(task), rounds_through(2, 1) + _FEWEST_ROUNDS
+    walking = max(rounds * chains.round_seconds(task.opened, True), _LEAST_WALKING * setup)
+    return (setup + walking) / (1 - chains.SCALING_SHARE)
 
 
 def _extra_seconds(task: Task, seconds_left: float) -> float:
@@ -173,9 +184,13 @@ class Estimation:
 
     @once
     def ensemble(self) -> Ensemble:
-        work = chains.sweeps_allowed(self.task.block, chains.SCALING_SHARE * self.task.seconds)
+        seconds = max(self.task.seconds - _setup_seconds(self.task), self.task.seconds / 2)
+        work = chains.sweeps_allowed(self.task.block, chains.SCALING_SHARE * seconds)
         rng = np.random.default_rng([self.task.seed, 1])
-        return Ensemble(self.task.opened, work, rng, self._runner)
+        # The shortest burn-in takes a time in proportion to its first window.
+        each = rounds_through(2, 1) * chains.round_seconds(self.task.opened)
+        window = int(min(max(_BURN_IN_SHARE * seconds / each, 1), FIRST_WINDOW))
+        return Ensemble(self.task.opened, work, rng, self._runner, window)
 
     @property
     def has_ensemble(self) -> bool:
@@ -186,6 +201,11 @@ class Estimation:
         on_chains = chains.spent_on(self.ensemble, self.task.opened) if self.has_ensemble else 0.0
         return self.task.seconds - self._spent - on_chains
 
+    @property
+    def _rescue_seconds(self) -> float:
+        """What is left of the time on top of the task's."""
+        return _RESCUE_SHARE * self.task.seconds + min(self.seconds_left, 0.0)
+
     def mean(self) -> Mean:
         """Of sequential runs; none are made if their pilot shows that integration is narrower."""
         task, padded = self.task, self.padded
@@ -195,7 +215,7 @@ class Estimation:
         self._spent += chains.sweeps_seconds(task.block, done)
         guide = make_guide(padded, beliefs, row_order(padded, beliefs.of_rows), smc_costs.PRICES)
         # On a tiny budget, the check for dropped modes must not starve the runs that it checks.
-        least = (1 - _BURN_IN_SHARE) * self.seconds_left
+        least = (1 - _CHECKING_SHARE) * self.seconds_left
         references, rng = self._references(guide, beliefs.of_rows), np.random.default_rng(task.seed)
         left = max(self.seconds_left, least)
         allowance = smc.Allowance(task.half_width, left, smc_costs.PRICES, rng, self._runner)
@@ -218,7 +238,8 @@ class Estimation:
         return [references_of(guide, [self.padded.rows[held] for held in it]) for it in groups]
 
     def _rounds_left(self) -> float:
-        seconds = max(self.seconds_left, _RESCUE_SHARE * self.task.seconds)
+        left = self.seconds_left
+        seconds = max(left + _extra_seconds(self.task, left), self._rescue_seconds)
         return max(seconds / chains.round_seconds(self.task.opened, True), _FEWEST_ROUNDS)
 
     def integration_width(self) -> float:
@@ -228,14 +249,13 @@ class Estimation:
 
     def integrated(self) -> Answer:
         task, ensemble = self.task, self.ensemble
-        ensemble.burn_in(ensemble.rounds + _BURN_IN_SHARE * self._rounds_left())
+        ensemble.burn_in(_BURN_IN_SHARE * self._rounds_left())
         enough = annealing.rounds_for(self.padded.n_cols, 2 * task.half_width)
-        seconds = self.seconds_left + _extra_seconds(task, self.seconds_left)
-        rounds = max(self._rounds_left(), seconds / chains.round_seconds(task.opened, True))
-        rounds = max(min(rounds, enough), _FEWEST_ROUNDS)
+        rounds = max(min(self._rounds_left(), enough), _FEWEST_ROUNDS)
         log_value, lower, upper = annealing.integrate(self.padded, ensemble, rounds)
         self._spent += rounds * chains.round_seconds(task.opened, True)
-        if upper - lower > _WIDE_PER_ROW * self.padded.n_rows:
+        has_time = _bounds_seconds(task) <= max(self._rescue_seconds, _LEAST_BOUNDS_SECONDS)
+        if has_time and upper - lower > _WIDE_PER_ROW * self.padded.n_rows:
             proven = self._bounds(_LEAST_BOUNDS_SECONDS)
             lower, upper = np.clip([lower, upper], *proven).tolist()
         return Ends(lower, upper).around(log_value, Kind.INTEGRAL)
@@ -254,7 +274,7 @@ class Estimation:
         return ends.around(best.log_value, best.kind, best.sweeps)
 
     def _bounds(self, least: float, marginals: Floats | None = None) -> Ends:
-        seconds = max(_RESCUE_SHARE * self.task.seconds, self.seconds_left / 2, least)
+        seconds = max(self._rescue_seconds, self.seconds_left / 2, least)
         self._spent += seconds
         work = chains.sweeps_allowed(self.task.block, seconds)
         return proven_bounds(self.padded, work, marginals, self.task.opened.runner)

@@ -10,7 +10,9 @@ from scipy import sparse
 from benchmarks import families, known
 from matperm import Auto, Estimate, Weights, permanent, plan, sample
 from matperm._algorithms.interface import DRAWS, Goal
+from matperm._algorithms.mcmc import annealing
 from matperm._algorithms.mcmc.annealing import integrate
+from matperm._algorithms.mcmc.chain import STEPS_PER_ROUND, new_state, run_worms, with_anchor
 from matperm._algorithms.mcmc.ensemble import Ensemble
 from matperm._planning import table
 from matperm._planning.forecast import forecast
@@ -33,6 +35,50 @@ def test_every_form_against_enumeration():
         truth = enumerate_logs(*logs_of_block(opened.block)).log_value
         assert lower < truth < upper < lower + 1.5
         assert log_value == pytest.approx(truth, abs=0.25)
+
+
+@pytest.mark.parametrize("time", [0.3, 0.5, 0.8])
+def test_the_anchored_chain_has_the_mixture_s_marginals(time):
+    opened = known.largest_open_block(np.random.default_rng(0).random((5, 5)) ** 2)
+    ensemble = Ensemble(opened, 10**6, np.random.default_rng(0), SERIAL)
+    (rows, cols), chain, anchor = ensemble.scaling, ensemble.chain, ensemble.states[0]
+    chances = np.exp(opened.padded.logs.reshape(5, 5) - rows[:5, None] - cols).ravel()
+    state = new_state(chain, schedule := ensemble.schedule, anchor, 0)
+    state, visits = with_anchor(chain, state, anchor, chances[anchor]), np.zeros(25)
+    state.anchoring[0] = 1 - time
+    for seed in np.random.default_rng(1).integers(2**63, size=20_000).tolist():
+        run_worms(chain, schedule, state, np.zeros((2, 3)), (seed, 0))
+        visits[state.held] += 1
+    mixture = time * chances + (1 - time) * np.isin(range(25), anchor)
+    truth = permanent(mixture.reshape(5, 5), "exact", marginals=True).marginals
+    np.testing.assert_allclose(visits / 20_000, truth.ravel(), atol=0.015)
+
+
+def test_passes_take_the_steps_that_they_are_charged(monkeypatch):
+    """With hardly any scaling, a diamond's worms drift, and their lengths are wild."""
+    paths, anneal, opened = {}, annealing._anneal, known.largest_open_block(abs(families.aztec(50)))
+
+    def spy(chain, schedule, state, path, start):
+        paths[id(path)] = path
+        return anneal(chain, schedule, state, path, start)
+
+    monkeypatch.setattr(annealing, "_anneal", spy)
+    ensemble = Ensemble(opened, 10**6, np.random.default_rng(0), SERIAL)
+    ensemble.burn_in(0)
+    _, lower, upper = integrate(opened.padded, ensemble, 200)
+    assert lower < 50 * 51 / 2 * math.log(2) < upper
+    steps = sum(path.steps[0] for path in paths.values())
+    assert steps == pytest.approx(200 * STEPS_PER_ROUND * opened.padded.n_cols, rel=0.25)
+
+
+def test_the_shortest_integration_beats_the_proven_bounds():
+    """Its burn-in is a few rounds, far too few to mix a board."""
+    tangled, truth = families.tangled(families.board(120, 120)), known.log_tilings(120, 120)
+    for seed in range(5):
+        result = permanent(tangled, Auto(seconds=0.085, rng=seed))
+        low, high = result.log_interval
+        assert result.method == INTEGRATED
+        assert low < truth + math.log(6) < high < low + 0.15 * 7200
 
 
 @pytest.mark.parametrize(

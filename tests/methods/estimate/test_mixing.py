@@ -47,13 +47,14 @@ def test_marginals_of_frozen_regions_beat_belief_propagation(lattice):
 def test_draws_of_frozen_regions_are_within_their_noise(lattice):
     kasteleyn = LATTICES[lattice]()
     truth = known.planar_marginals(kasteleyn).tocoo()
-    columns = sample(abs(kasteleyn), 200, "estimate", rng=0).columns
-    errors = (columns[:, truth.row] == truth.col).mean(axis=0) - truth.data
+    # Entries on one long cycle err together, so one set of draws says little of the mean score.
+    columns = sample(abs(kasteleyn), 800, "estimate", rng=0).columns.reshape(4, 200, -1)
+    errors = (columns[..., truth.row] == truth.col).mean(axis=1) - truth.data
     variances = truth.data * (1 - truth.data) / 200
-    scores = errors[variances > 2e-4] ** 2 / variances[variances > 2e-4]
+    scores = errors[:, variances > 2e-4] ** 2 / variances[variances > 2e-4]
     assert scores.mean() == pytest.approx(1, abs=0.2)
     assert scores.max() < 30
-    assert np.abs(errors[variances <= 2e-4]).max() < 0.08
+    assert np.abs(errors[:, variances <= 2e-4]).max() < 0.08
 
 
 def test_half_the_dominoes_of_a_large_diamond_lie_each_way():

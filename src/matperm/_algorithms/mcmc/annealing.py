@@ -22,9 +22,9 @@ from matperm._algorithms.mcmc.chain import (
     Schedule,
     Start,
     State,
-    draw_first_picks,
     new_state,
     run_worms,
+    with_anchor,
 )
 from matperm._algorithms.mcmc.ensemble import COPIES, Ensemble
 from matperm._algorithms.scaling.padded import Padded, log_factor
@@ -35,21 +35,25 @@ from matperm._kernels.random import draw_seeds
 
 # Passes begin where the other assignments add at most this much to the anchor's log weight.
 _REMAINDER = 0.01
-# The chain is slowest near t = 1, so 1 - t falls as this power of the time that is left.
-# Powers from 1.25 to 2 lagged about equally on the benchmark families.
-_POWER = 1.75
+# Below t = 1/2 most rows keep their anchors, so worms are short and the chain hardly lags, except
+# in the pool. That half gets the first share of the time, and the second if all rows are pooled.
+_LOW_SHARES = 1 / 8, 1 / 2
+# In the other half, 1 - t falls as this power of the time that is left.
+_POWER = 1.25
 # Worms' lengths are averaged over this part of a pass. A shorter memory would bias the chain.
 _MEMORY = 1 / 128
+# Rates rise or fall so as to make up, within this part of a pass, for steps saved or overspent.
+_REPAYMENT, _LEAST_PACE, _MOST_PACE = 1 / 4, 1 / 16, 2.0
 # An upward pass's weight has the permanent as its mean. So by Markov's inequality, the logs of
 # several passes are too high by this much in all at most 2.5% of the time; and likewise downward.
 _MARGIN = math.log(40)
 # The usual gap between two passes, in nats a row, times the rounds of each. It is the median over
 # the benchmark families.
-_USUAL_LAG = 3.0
+_USUAL_LAG = 2.0
 # This many factors, none below this chance, cannot take a product out of a float's range.
 _FACTORS_PER_CHECK, _LEAST_CHANCE = 8, 1e-25
 # The classes of worms share the steps like this. Low on the path, every worm is short in any case.
-_STEP_SHARES = np.array([0.1, 0.4, 0.5])
+_STEP_SHARES = np.array([0.1, 0.05, 0.85])
 
 
 class Bracket(NamedTuple):
@@ -75,6 +79,7 @@ class _Path(NamedTuple):
     chances: Floats
     counts: Floats  # The recent worms, and their steps, by class
     log_weight: Floats  # One item
+    steps: Floats  # One item: all so far
 
 
 def pairs_of_passes(n_cols: int, rounds: float) -> int:
@@ -101,8 +106,7 @@ def integrate(padded: Padded, ensemble: Ensemble, rounds: float) -> Bracket:
     pairs, half = pairs_of_passes(padded.n_cols, rounds), COPIES // 2
     # The block's other assignments are cycles of two rows or more, each of weight t / (1 - t).
     lowest = math.sqrt(_REMAINDER / padded.n_cols)
-    left = np.linspace(1, 0, 2 + int(STEPS_PER_ROUND * rounds / (2 * pairs)))
-    times = 1 - (1 - lowest) * left**_POWER
+    times = _times(padded, lowest, 2 + int(STEPS_PER_ROUND * rounds / (2 * pairs)))
     anchors = [_anchored(padded, ensemble, held, lowest) for held in ensemble.states[:half]]
     passes = [
         _Pass(
@@ -122,6 +126,13 @@ def integrate(padded: Padded, ensemble: Ensemble, rounds: float) -> Bracket:
     return Bracket((low + high) / 2, lower, upper)
 
 
+def _times(padded: Padded, lowest: float, count: int) -> Floats:
+    low_share = np.interp(padded.pool_size, [0, padded.n_cols], _LOW_SHARES)
+    left = np.linspace(1, 0, count) / (1 - low_share)
+    low = np.interp(left, [1, left[0]], [0.5, lowest])
+    return np.where(left > 1, low, 1 - left**_POWER / 2)
+
+
 def _anchored(
     padded: Padded, ensemble: Ensemble, held: Indices, lowest: float
 ) -> tuple[Indices, Floats, float]:
@@ -139,15 +150,18 @@ def _run_pass(
 ) -> float:
     """An estimate of how much the log permanent rises along the path."""
     (held, seed), anchor, chances, is_upward = job
-    state, rng = new_state(chain, schedule, held, anchor), np.random.default_rng(seed)
-    draw_first_picks(chain, state, draw_seeds(rng, 1).item())
-    # The first worms' lengths are known: 1 at the bottom, and the ensemble's at the top.
+    rng = np.random.default_rng(seed)
     steps = _STEP_SHARES * held.size
-    counts = np.array([steps if is_upward else steps / lengths, steps])
-    path = _Path(times if is_upward else times[::-1].copy(), anchor, chances, counts, np.zeros(1))
+    # A worm must not take more steps than can be made up for.
+    limits = np.minimum(schedule.limits, int(held.size * (2 + _REPAYMENT * times.size)))
     # Worms that outweigh the whole memory show that the rates are out of date, as where a short
     # pass crosses the point at which worms begin to wander through the whole block.
-    own, done = Schedule(counts[0].copy(), schedule.limits, steps * _memory(times)), 0
+    own, done = Schedule(np.zeros(steps.size), limits, steps * _memory(times)), 0
+    state = new_state(chain, own, held, draw_seeds(rng, 1).item())
+    state = with_anchor(chain, state, anchor, chances)
+    # The worms' lengths at the top are the ensemble's.
+    times, counts = times if is_upward else times[::-1].copy(), np.array([steps / lengths, steps])
+    path = _Path(times, anchor, chances, counts, np.zeros(1), np.zeros(1))
     while done < times.size - 1:
         stop_if_abandoned()
         done = _anneal(chain, own, state, path, (done, draw_seeds(rng, 1).item()))
@@ -160,25 +174,43 @@ def _memory(times: Floats) -> float:
     return 2 + _MEMORY * times.size
 
 
+@hot
+def _low_length(state: State, time: float, limit: float) -> float:
+    """A worm's mean steps below t = 1/2, where it drifts back to its start.
+
+    One that starts in the pool has first to find its column among all the pool's anchors.
+    """
+    pooled = state.pool_anchors.size
+    in_pool = pooled * min(pooled, limit) / state.holders.size
+    return 1 + 1 / (1 - 2 * time) + in_pool if time < 0.5 else math.inf
+
+
 @hot_kernel
 def _anneal(
     chain: Chain, schedule: Schedule, state: State, path: _Path, start: tuple[int, int]
 ) -> int:
     """Go on from this place in the times, with this seed. Return the place of the next pause."""
     (done, seed), times, counts = start, path.times, path.counts
-    clock, kept = 0, 1 - 1 / _memory(times)
+    clock, memory = 0, _memory(times)
     while done < times.size - 1 and clock < STEPS_PER_CALL:
         path.log_weight[0] += _log_ratio(state.holders, path, times[done], times[done + 1])
-        done += 1
+        saved, done = done - path.steps[0] / state.holders.size, done + 1
+        pace = min(max(1 + saved / (_REPAYMENT * times.size), _LEAST_PACE), _MOST_PACE)
+        for kind in range(schedule.rates.size):
+            steps, limit = schedule.most_steps[kind] / memory, schedule.limits[kind]
+            # Lengths have a heavy tail, so one more long worm is assumed.
+            length = (counts[1, kind] + min(limit, steps)) / (counts[0, kind] + 1)
+            # On the way down they collapse faster than they are forgotten.
+            schedule.rates[kind] = (
+                pace * steps / min(length, _low_length(state, times[done], limit))
+            )
+            counts[0, kind] *= 1 - 1 / memory
+            counts[1, kind] *= 1 - 1 / memory
+            path.steps[0] -= counts[1, kind]
         state.anchoring[0] = 1 - times[done]
         clock = run_worms(chain, schedule, state, counts, (seed, clock))
         for kind in range(schedule.rates.size):
-            steps = schedule.most_steps[kind] / _memory(times)
-            # Lengths have a heavy tail, so one more long worm is assumed.
-            longest = min(schedule.limits[kind], steps)
-            schedule.rates[kind] = steps * (counts[0, kind] + 1) / (counts[1, kind] + longest)
-            counts[0, kind] *= kept
-            counts[1, kind] *= kept
+            path.steps[0] += counts[1, kind]
     return done
 
 

@@ -21,7 +21,7 @@ from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import prefetch
 from matperm._kernels.random import draw_seeds, random_bits, uniform
 
-# A round is about this many picks for each column.
+# A round is about this many steps for each column.
 STEPS_PER_ROUND = 5
 STEPS_PER_CALL = 2**21
 
@@ -41,11 +41,12 @@ _HOLDER = np.dtype(
         ("entry", np.uint32),
         ("row", np.uint32),
         ("next", np.uint64),  # The row's next choice
-        ("turn", np.uint64),  # How many choices it has taken from its queue
+        ("turn", np.uint32),  # How many choices it has taken from its queue
+        ("chance", np.float32),  # That of its anchor in the table
         ("anchor", np.uint64),  # Its choice in the anchor, when annealing
     ]
 )
-_Mover = tuple[np.uint32, np.uint64, np.uint64, np.uint64]  # A holder, less its entry
+_Mover = tuple[np.uint32, np.uint32, np.uint64, np.uint32, np.float32, np.uint64]  # A holder
 _CACHE_LINE = 64
 # A large table is far from the cache. So each row has a queue of choices that were drawn ahead. For
 # each that is taken, a place in the table is fetched, and read only after this many more steps.
@@ -87,10 +88,10 @@ class State(NamedTuple):
     queues: NDArray[np.uint64]  # By row, ``_QUEUED`` choices
     orders: Records  # A ring of the picks that are on their way to the queues
     n_orders: Integers  # One item
-    trail: NDArray[np.uint64]  # The choices that a worm has replaced
+    trail: NDArray[np.uint32]  # The entries that a worm has replaced
     # The pool holds many columns, and so draws its choices as it needs them. These are its anchors.
     pool_anchors: NDArray[np.uint64]
-    anchoring: Floats  # One item: the chance that a row takes its anchor
+    anchoring: Floats  # One item: the anchor's share of each row's weight
 
     @property
     def held(self) -> Indices:
@@ -105,27 +106,32 @@ def make_chain(padded: Padded, logs: Floats) -> tuple[Chain, Floats]:
     return Chain(padded.row_start, padded.rows, picks), np.log(sums)
 
 
-def new_state(chain: Chain, schedule: Schedule, held: Indices, anchor: Indices) -> State:
-    """Both assignments are given as each column's entry."""
-    room = np.empty(_HOLDER.itemsize * held.size + _CACHE_LINE, np.uint8)
+def new_state(chain: Chain, schedule: Schedule, held: Indices, seed: int) -> State:
+    """The assignment is given as each column's entry."""
+    room = np.zeros(_HOLDER.itemsize * held.size + _CACHE_LINE, np.uint8)
     holders = room[-room.ctypes.data % _CACHE_LINE :][: room.size - _CACHE_LINE].view(_HOLDER)
     holders["entry"], holders["row"] = held, chain.rows[held]
-    choices = anchor.astype(np.uint64) << HALF | np.arange(held.size, dtype=np.uint64)
-    rows, by_row = chain.rows[anchor], np.zeros(chain.row_start.size - 1, np.uint64)
-    by_row[rows] = choices
-    holders["anchor"] = by_row[holders["row"]]
-    trail = np.empty(schedule.limits.max(), np.uint64)
-    queues, orders = np.empty(_QUEUED * by_row.size, np.uint64), np.zeros(_DELAY, _ORDER)
+    queues = np.empty(_QUEUED * (chain.row_start.size - 1), np.uint64)
+    orders, trail = np.zeros(_DELAY, _ORDER), np.empty(schedule.limits.max(), np.uint32)
     orders["place"] = queues.size - 1  # The pool never reads its queue.
-    return State(
-        holders,
-        queues,
-        orders,
-        np.zeros(1, np.int64),
-        trail,
-        choices[rows == by_row.size - 1],
-        np.zeros(1),
-    )
+    no_anchors = np.empty(0, np.uint64)
+    state = State(holders, queues, orders, np.zeros(1, np.int64), trail, no_anchors, np.zeros(1))
+    _draw_first_picks(chain, state, seed)
+    return state
+
+
+def with_anchor(chain: Chain, state: State, anchor: Indices, chances: Floats) -> State:
+    """Both arrays are by column: an assignment's entry, and the chance that the table gives it."""
+    rows, pool = chain.rows[anchor], chain.row_start.size - 2
+    col_of_row = np.zeros(pool + 1, np.uint32)
+    col_of_row[rows] = np.arange(anchor.size)
+
+    def choices(cols: NDArray[np.integer]) -> NDArray[np.uint64]:
+        return np.asarray(anchor[cols].astype(np.uint64) << HALF | cols.astype(np.uint64))
+
+    homes = col_of_row[state.holders["row"]]
+    state.holders["anchor"], state.holders["chance"] = choices(homes), chances[homes]
+    return state._replace(pool_anchors=choices(np.flatnonzero(rows == pool)))
 
 
 def walk_from(
@@ -141,9 +147,8 @@ class Walker:
     """One copy of the chain, with room for the scores of so many rounds."""
 
     def __init__(self, chain: Chain, schedule: Schedule, start: Start, traced: int = 0) -> None:
-        self.state = new_state(chain, schedule, start[0], start[0])
         self._rng = np.random.default_rng(start[1])
-        draw_first_picks(chain, self.state, draw_seeds(self._rng, 1).item())
+        self.state = new_state(chain, schedule, start[0], draw_seeds(self._rng, 1).item())
         self._chain, self._schedule = chain, schedule
         visits, counts = np.zeros(chain.picks.size, np.int32), np.zeros((2, schedule.rates.size))
         self.tally = Tally(visits, np.zeros(traced), np.zeros(1, np.int64), counts)
@@ -175,13 +180,13 @@ def _walk(
 
 
 @hot_kernel
-def draw_first_picks(chain: Chain, state: State, seed: int) -> None:
+def _draw_first_picks(chain: Chain, state: State, seed: int) -> None:
     """A row whose queue stays empty picks at once, which is the faster way in a small table."""
     is_near = chain.picks.size < _CACHED_PICKS
     for col in range(state.holders.size):
         holder = state.holders[col]
         row, first = holder["row"], (_QUEUED + 1) * col
-        holder["next"], holder["turn"] = pick(chain, row, random_bits(seed, first + _QUEUED)), 0
+        holder["next"] = pick(chain, row, random_bits(seed, first + _QUEUED))
         for turn in range(_QUEUED):
             bits = random_bits(seed, first + turn)
             state.queues[_QUEUED * row + turn] = _ON_ORDER if is_near else pick(chain, row, bits)
@@ -201,7 +206,8 @@ def run_worms(
         worm = 0
         while worm < count and clock - first < schedule.most_steps[kind]:
             free = min(int((worm + offset) * spacing), state.holders.size - 1)
-            clock += _worm(chain, state, (free, schedule.limits[kind]), seed, clock)
+            # Starting a worm takes as long as a step, and so counts as one.
+            clock += 1 + _worm(chain, state, (free, schedule.limits[kind]), seed, clock)
             worm += 1
         counts[0, kind] += worm
         counts[1, kind] += clock - first
@@ -216,40 +222,65 @@ def _worm(chain: Chain, state: State, start: tuple[int, int], seed: int, clock: 
     chance, pool = anchoring[0], np.uint32(chain.row_start.size - 2)
     mover = _mover(holders[free])
     for length in range(1, limit + 1):
-        row, choice, turn, anchor = mover
-        bits = random_bits(seed, clock + length - 1)
-        is_anchored = chance > 0 and uniform(random_bits(bits, 1)) < chance
-        if row == pool and is_anchored:
+        _, row, choice, turn, _, anchor = mover
+        bits, is_queued = random_bits(seed, clock + length - 1), row != pool
+        if row == pool and chance > 0 and uniform(random_bits(bits, 1)) < chance:
             choice = pool_anchors[np.uint32(uniform(bits) * pool_anchors.size)]
         elif row == pool:
             choice = pick(chain, row, bits)
-        elif is_anchored:
-            choice = anchor
-        else:
-            mover = row, _take(chain, state, row, turn, bits), turn + np.uint64(1), anchor
-        col = np.uint32(choice)
-        trail[np.uint32(length - 1)] = np.uint64(holders[col]["entry"]) << HALF | np.uint64(col)
-        mover = _displace(holders[col], mover, choice)
-        if col == free:
+        elif chance > 0:
+            is_anchored = _takes_anchor(mover, chance, uniform(random_bits(bits, 1)))
+            choice, is_queued = _either(is_anchored, anchor, choice), not is_anchored
+        holder = holders[np.uint32(choice)]
+        trail[np.uint32(length - 1)] = holder["entry"]
+        mover = _displace(holder, mover, choice >> HALF)
+        # This branch is often mispredicted, and so comes after the read that the next step needs.
+        if is_queued:
+            holder["next"] = _take(chain, state, row, np.uint64(turn), bits)
+            holder["turn"] = turn + np.uint32(1)
+        if np.uint32(choice) == free:
             return length
     for index in range(limit - 1, -1, -1):
-        choice = trail[np.uint32(index)]
-        mover = _displace(holders[np.uint32(choice)], mover, choice)
-    _displace(holders[free], mover, np.uint64(holders[free]["entry"]) << HALF)
+        entry = trail[np.uint32(index)]
+        mover = _displace(holders[chain.picks[entry]["col"]], mover, np.uint64(entry))
+    _displace(holders[free], mover, np.uint64(holders[free]["entry"]))
     return limit
 
 
 @hot
-def _mover(holder: np.void) -> _Mover:
-    return holder["row"], holder["next"], holder["turn"], holder["anchor"]
+def _takes_anchor(mover: _Mover, chance: float, level: float) -> bool:
+    """Whether a row takes its anchor, and not a pick from the table. ``level`` is uniform.
+
+    A row that tossed a coin would often retake the column that it has just lost, and send the worm
+    back. So it changes between the two kinds as often as detailed balance allows (Metropolis).
+    """
+    entry, _, _, _, own, anchor = mover
+    crossing = min(chance, 1 - chance)
+    returning = crossing - level * (1 - chance)
+    # A row on its anchor came there by either kind, in the ratio of chance to (1 - chance) * own.
+    stays = (chance - crossing - level * chance) + own * returning > 0
+    is_there = entry == np.uint32(anchor >> HALF)
+    return bool((is_there & stays) | ((not is_there) & (returning > 0)))
 
 
 @hot
-def _displace(holder: np.void, mover: _Mover, choice: np.uint64) -> _Mover:
-    """Give a column to the row that chose it, and return the row that had it."""
+def _either(is_first: bool, first: np.uint64, second: np.uint64) -> np.uint64:
+    """A branch would be mispredicted half the time."""
+    return np.uint64(second ^ (second ^ first) & np.uint64(-np.int64(is_first)))
+
+
+@hot
+def _mover(holder: np.void) -> _Mover:
+    entry, row, choice = holder["entry"], holder["row"], holder["next"]
+    return entry, row, choice, holder["turn"], holder["chance"], holder["anchor"]
+
+
+@hot
+def _displace(holder: np.void, mover: _Mover, entry: np.uint64) -> _Mover:
+    """Give a column to the row that chose this entry in it, and return the row that had it."""
     displaced = _mover(holder)
-    holder["entry"], holder["row"] = choice >> HALF, mover[0]
-    holder["next"], holder["turn"], holder["anchor"] = mover[1], mover[2], mover[3]
+    holder["entry"], holder["row"], holder["next"] = entry, mover[1], mover[2]
+    holder["turn"], holder["chance"], holder["anchor"] = mover[3], mover[4], mover[5]
     return displaced
 
 
@@ -287,10 +318,8 @@ def _entry_of(chain: Chain, row: np.uint32, bits: np.uint64) -> np.uint64:
 @hot
 def _choose(chain: Chain, entry: np.uint64, bits: np.uint64) -> np.uint64:
     pick = chain.picks[entry]
-    # All ones or all zeros: a branch here would be mispredicted half the time.
-    kept = np.uint64(-np.int64(np.uint32(bits) < pick["keep"]))
     own = entry << HALF | np.uint64(pick["col"])
-    return np.uint64(pick["alias"] ^ (pick["alias"] ^ own) & kept)
+    return _either(np.uint32(bits) < pick["keep"], own, pick["alias"])
 
 
 @hot_kernel

@@ -30,13 +30,12 @@ from matperm._algorithms.scaling.beliefs import NEAR_BETHE
 from matperm._algorithms.scaling.padded import Padded, scaled_logs
 from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.random import draw_seeds
-from matperm._problem.blocks import Block, slot_count
+from matperm._problem.blocks import Block
 from matperm._runtime.work import SERIAL, Runner
 
 COPIES = 4
 _TOLERANCE = 1e-4
-_FIRST_WINDOW = 4
-SHORTEST_WINDOW = 16
+FIRST_WINDOW, SHORTEST_WINDOW = 4, 16
 # An entry that the first copies never used counts as if they had used it this often.
 _LEAST_FREQUENCY = 0.01
 # In a window that passes, no entry's frequency differs by more than this between two copies. The
@@ -51,7 +50,7 @@ _SPACING_MARGIN, _FOLDINGS_PER_DRAW = 1.5, 4
 # steps like this.
 _STEP_SHARES = np.array([0.3, 0.3, 0.4])
 _SHORT_LIMIT = 12
-_MOST_TRAIL = 2**22
+_MOST_TRAIL = 2**21
 # Threads take longer than this many steps to wake.
 _FEWEST_STEPS_TO_SHARE = 30_000
 _ROUNDING = 1e-6
@@ -74,23 +73,28 @@ class Ensemble:
     """
 
     def __init__(
-        self, opened: OpenBlock, scaling_work: int, rng: np.random.Generator, runner: Runner
+        self,
+        opened: OpenBlock,
+        scaling_work: int,
+        rng: np.random.Generator,
+        runner: Runner,
+        first_window: int = FIRST_WINDOW,
     ) -> None:
-        block, padded, self.rng, self.runner = opened.block, opened.padded, rng, runner
+        padded, self.rng, self.runner = opened.padded, rng, runner
         self.chain, self.scaling, self.scaling_work = _scaled_chain(opened, scaling_work)
         self.states, self.rounds, self.is_mixed = [padded.best] * (COPIES // 2), 0.0, False
         self.spacing, self.separation, self.walks = SHORTEST_WINDOW, math.inf, 0
-        self._n_cols, self._scores = padded.n_cols, NO_SCORES
+        self._n_cols, self._scores, self._first = padded.n_cols, NO_SCORES, first_window
         # Lengths have a heavy tail, so each mean length counts one more worm of this length.
-        self.lengths = self._prior = np.minimum(self._limits(_FIRST_WINDOW), 2.0 * padded.n_cols)
-        self._walk(_FIRST_WINDOW)
+        self.lengths = self._prior = np.minimum(self._limits(first_window), 2.0 * padded.n_cols)
+        self._walk(first_window)
         self.early = self.states
-        frequencies = self._frequencies(2 * _FIRST_WINDOW)
-        distant = _distant_start(block, padded, frequencies)
+        frequencies = self._frequencies(2 * first_window)
+        distant = _distant_start(padded, frequencies)
         # An assignment's score then says which of the two starts it is nearer to.
         frequencies[distant] -= 1
         self.states, self._scores = self.states + [distant] * (COPIES // 2), frequencies
-        self._walk(_FIRST_WINDOW)
+        self._walk(first_window)
         self.early = self.early + self.states[COPIES // 2 :]
 
     def burn_in(self, most_rounds: float, draws: int = 0) -> bool:
@@ -101,7 +105,7 @@ class Ensemble:
         while True:
             rounds = self.rounds + 2 * COPIES * self.window
             is_enough = self.is_mixed and rounds > _TESTING_SHARE * draws * self.spacing
-            if self.window > _FIRST_WINDOW and (is_enough or rounds > most_rounds):
+            if self.window > self._first and (is_enough or rounds > most_rounds):
                 return self.is_mixed
             tallies = self._walk(2 * self.window)
             traces = np.array([tally.trace for tally in tallies])
@@ -159,9 +163,9 @@ def _scaled_chain(opened: OpenBlock, work: int) -> tuple[Chain, Scaling, int]:
     return chain, Scaling(scaling.rows + log_sums, scaling.cols), done
 
 
-def rounds_through(window: int) -> int:
+def rounds_through(window: int, first_window: int = FIRST_WINDOW) -> int:
     """About the work of a burn-in whose last window is this long."""
-    return 2 * COPIES * window + 2 * _FIRST_WINDOW
+    return 2 * COPIES * window + 2 * first_window
 
 
 def _extremes(tallies: Sequence[Tally]) -> tuple[Indices, Indices]:
@@ -186,26 +190,14 @@ def _folding_time(traces: Floats) -> int:
     return int(np.argmax(covariances <= covariances[0] / math.e + _ROUNDING))
 
 
-def _distant_start(block: Block, padded: Padded, frequencies: Scores) -> Indices:
-    n_entries, n_rows = block.logs.size, block.row_unmatched.size
-    # The chain lacks the negligible pairs, so each must cost more than all the others can gain.
-    logs = np.full(slot_count(block) + 1, padded.n_cols * math.log(_LEAST_FREQUENCY))
-    logs[padded.slots] = -np.log(frequencies + _LEAST_FREQUENCY)
-    of_entries, of_rows, of_cols = np.split(logs[:-1], [n_entries, n_entries + n_rows])
-    of_entries += block.logs
-    of_rows += block.row_unmatched
-    of_cols += block.col_unmatched
-    tilted = block._replace(logs=of_entries, row_unmatched=of_rows, col_unmatched=of_cols)
+def _distant_start(padded: Padded, frequencies: Scores) -> Indices:
+    """The pool's entries stand as the columns' unmatched weights."""
+    logs, cut = padded.logs - np.log(frequencies + _LEAST_FREQUENCY), padded.pool_start
+    of_rows, of_cols = np.full(padded.n_rows, -np.inf), np.full(padded.n_cols, -np.inf)
+    of_cols[padded.cols[cut:]] = logs[cut:]
+    tilted = Block(padded.row_start[:-1], padded.cols[:cut], logs[:cut], of_rows, of_cols)
     col_of_row = best_assignment(tilted).col_of_row
-    is_chosen = np.concatenate((
-        np.repeat(col_of_row, np.diff(block.row_start)) == block.cols,
-        col_of_row < 0,
-        np.bincount(col_of_row + 1, minlength=of_cols.size + 1)[1:] == 0,
-        [False],
-    ))  # fmt: skip
-    entries = np.flatnonzero(is_chosen[padded.slots])
     held = np.empty(padded.n_cols, np.int32)
-    # The pool takes the spare columns that no row has. Its entries in them have no slots.
-    held[padded.cols[padded.pool_start :]] = np.arange(padded.pool_start, padded.logs.size)
-    held[padded.cols[entries]] = entries
+    held[padded.cols[cut:]] = np.arange(cut, logs.size)
+    held[col_of_row] = np.flatnonzero(col_of_row.repeat(np.diff(tilted.row_start)) == tilted.cols)
     return held
