@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from benchmarks import refit
-from benchmarks.families import derangements
+from benchmarks.families import derangements, regular
 from matperm import Auto, Exact, WeightsError, permanent, plan
 from matperm._planning import estimation, machine
 from matperm._planning.forecast import Forecast
@@ -58,6 +58,18 @@ def test_exact_plans_say_when_they_would_be_refused():
     hopeless = plan(np.random.default_rng(0).random((200, 200)), "exact")
     assert hopeless.seconds == math.inf
     assert "out of reach" in str(hopeless)
+
+
+@pytest.mark.parametrize("marginals", [False, True])
+def test_a_plan_keeps_the_budget_or_says_that_nothing_can(marginals):
+    weights = regular(np.random.default_rng(0), 5000)
+    plans = [plan(weights, Auto(seconds=s), marginals=marginals) for s in np.geomspace(1e-3, 3, 20)]
+    over = [planned for planned in plans if planned.is_over_budget]
+    assert over
+    assert over == plans[: len(over)]
+    assert all("over budget" in str(planned) for planned in over)
+    assert max(planned.seconds for planned in over) < 2 * plans[0].seconds
+    assert "over budget" not in str(plans[-1])
 
 
 def test_a_plan_for_a_gpu_needs_none():

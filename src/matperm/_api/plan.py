@@ -19,7 +19,7 @@ from matperm._problem.blocks import slot_counts
 from matperm._problem.problem import problem_of
 from matperm._problem.weights import WeightsLike, as_weights
 
-_MOST_LINES = 20
+_MOST_LINES, _MOST_OVERRUN = 20, 1.5
 _ESTIMATES = "estimate", "thermodynamic_integration"
 
 
@@ -56,12 +56,14 @@ class Plan:
         seconds: One core's time for it all, by a fixed cost model; infinite if out of reach.
         bytes: The most memory that any step needs.
         refusal: Why ``permanent`` would raise ``BudgetError``, or None.
+        is_over_budget: Whether even the least answer needs over 1.5 times the method's ``seconds``.
     """
 
     steps: tuple[Step, ...]
     seconds: float
     bytes: float
     refusal: str | None
+    is_over_budget: bool = False
 
     def __repr__(self) -> str:
         if not self.steps:
@@ -74,6 +76,8 @@ class Plan:
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         table = ["  ".join(map(str.rjust, line, widths)) for line in lines]
         table.append(f"in all: {_time(self.seconds)} on one core, {_memory(self.bytes)}")
+        if self.is_over_budget:
+            table.append("over budget: even the least answer needs this long")
         return "\n".join([*table, f"refused: {self.refusal}"] if self.refusal else table)
 
 
@@ -111,7 +115,9 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
     sizes = [costs.blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")]
     keys, seconds, memory = np.column_stack((*sizes, costs.methods)), costs.seconds, costs.memory
     steps = _steps(keys, list(costs.names), seconds, memory)
-    return Plan(steps, float(seconds.sum()), float(memory.max(initial=0)), costs.refusal)
+    total, budget = float(seconds.sum()), getattr(costs.call.method, "seconds", None) or math.inf
+    is_over = total > _MOST_OVERRUN * budget and not costs.refusal
+    return Plan(steps, total, float(memory.max(initial=0)), costs.refusal, is_over)
 
 
 class _Costs(Outcomes):
