@@ -31,7 +31,7 @@ from matperm._planning.estimation import can_estimate
 from matperm._planning.marginals import can_sample
 from matperm._planning.propagation import corrected_within, correction_seconds, propagate_within
 from matperm._planning.steps import Cost, Share, Step
-from matperm._problem.blocks import Blocks, slot_count, slot_range
+from matperm._problem.blocks import Blocks, block_at, slot_count, slot_range
 
 # The bounds' sweeps may take this share of a block's time. Most of the rest cannot be cut.
 _SWEEP_SHARE = 0.4
@@ -111,7 +111,9 @@ def _approximate(marginals: bool, chunk: tuple[Blocks, Integers, bool]) -> list[
         for index, gain in enumerate(gains):
             slots = slice(*slot_range(blocks, index))
             own = corrected.marginals[slots]
-            error = corrected_error(own, own - modified.marginals[slots], gain)
+            error = corrected_error(
+                block_at(blocks, index), own, own - modified.marginals[slots], gain
+            )
             answers[index] = answers[index]._replace(marginals=own, marginal_error=error)
     return answers
 

@@ -63,7 +63,8 @@ def is_lean(block: Block) -> bool:
 def _guess_seconds(task: Task, sweeps: int = 0) -> float:
     """For the modified method's marginals, and for their correction if there is time."""
     slots = slot_count(task.block)
-    usual, slow = ({"propagated slot": slots}, {"slowly swept slot": sweeps * slots})
+    usual, rows = {"propagated slot": slots}, task.block.row_unmatched.size
+    slow = {"slowly swept slot": sweeps * slots, "slowly swept row": sweeps * rows}
     one_run = max(
         machine.seconds_of(usual) * machine.sweep_slowdown(slots), machine.seconds_of(slow)
     )
@@ -110,7 +111,7 @@ def first_guess(work: Chains) -> Marginals:
         return Marginals(modified.marginals, usual_error(block, modified.marginals))
     values, gain = work.corrected.marginals, work.corrected.log_value - modified.log_value
     assert values is not None
-    return Marginals(values, corrected_error(values, values - modified.marginals, gain))
+    return Marginals(values, corrected_error(block, values, values - modified.marginals, gain))
 
 
 def refined(work: Chains, guess: Marginals) -> Marginals:
@@ -121,23 +122,29 @@ def refined(work: Chains, guess: Marginals) -> Marginals:
     if is_usable and (is_enough or not (work.has_ensemble or can_sample(task))):
         return guess
     ensemble, seconds = work.ensemble, marginals_seconds(task)
+    guessing = _guess_seconds(task, work.modified.sweeps)
+
+    def seconds_left() -> float:
+        """What the value did not use is added only for a target, and what it overran is taken."""
+        of_value = work.seconds_left if target else min(work.seconds_left, 0.0)
+        return max(seconds + of_value - guessing, _LEAST_SHARE * seconds)
+
+    starting, fewest = WALKS * walk_seconds(task.block), WALKS * _FEWEST_ROUNDS * price
+    if (spare := seconds_left() - starting - fewest) < 0 and is_usable:
+        ensemble.burn_in(0)
+        return widened(task.opened, guess, ensemble)
     slowdown = machine.slowdown(slots := slot_count(task.block))
     longest = machine.seconds_of({"tilted slot": MOST_ITERATIONS * slots}) * slowdown
     # The loop correction leaves no bias for a tilt to take out.
-    tilting = 0.0 if can_correct(task) else min(_TILT_SHARE * seconds, longest)
+    tilting = (
+        0.0 if can_correct(task) else max(min(_TILT_SHARE * seconds, longest, 2 * spare / 3), 0.0)
+    )
     allowed = machine.whole_allowance("tilted slot", tilting / slowdown)
-    fixed = _guess_seconds(task, work.modified.sweeps) + tilting + WALKS * walk_seconds(task.block)
-
-    def rounds_left() -> float:
-        """What the value did not use is added only for a target, and what it overran is taken."""
-        spare = work.seconds_left if target else min(work.seconds_left, 0.0)
-        return max(seconds + spare - fixed, _LEAST_SHARE * seconds) / price
-
     # The test of mixing decides whether the chains count at all, so it may take half.
-    ensemble.burn_in(ensemble.rounds + rounds_left() / 2)
+    ensemble.burn_in(ensemble.rounds + (spare - tilting) / price / 2)
     if ensemble.separation > _MOST_SEPARATION:
         return widened(task.opened, guess, ensemble)
-    left = rounds_left()
+    left = (seconds_left() - starting - tilting) / price
     wanted = (2 / max(target or task.half_width, 1e-9)) ** 2 * ensemble.spacing / SHORTEST_WINDOW
     while True:
         rounds = max(int(min(left, wanted, _MOST_ROUNDS) / WALKS), _FEWEST_ROUNDS)

@@ -15,7 +15,8 @@ from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.chain import NO_SCORES, walk_from
 from matperm._algorithms.mcmc.ensemble import Ensemble
 from matperm._algorithms.scaling.padded import NO_SLOT
-from matperm._kernels.arrays import Floats
+from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.compile import hot_kernel
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import Block, slot_count
 
@@ -24,7 +25,9 @@ WALKS = 8
 _QUANTILE = 2.2
 # With these, the rules for errors hold about 95% of the entries on the benchmark families.
 _ERROR_FACTOR, _LEAST_SPREAD = 2.0, 1e-3
-_PER_ROOT_MOVE, _PER_GAIN, _PER_SHORT_LOOP, _MOST_FACTOR = 1.5, 1.7, 120.0, 3.2
+_PER_MOVE, _PER_GAIN, _PER_SHORT_LOOP, _MOST_FACTOR = 1.3, 185.0, 28.0, 2.9
+_MOVE_POWER, _PAIRED_POWER = 0.14, 1.65
+_TINY = 1e-100
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
 # Two copies' visits to an entry that is forgotten in a few rounds seldom differ by this many times
@@ -63,14 +66,24 @@ def frequencies(opened: OpenBlock, ensemble: Ensemble, rounds: int) -> Frequenci
     task = functools.partial(walk_from, ensemble.chain, ensemble.schedule, NO_SCORES, rounds)
     sums, squares, mean_logs = np.zeros(padded.logs.size), np.zeros(padded.logs.size), []
     for _, tally in ensemble.runner.map(task, ensemble.starts(WALKS), "marginals"):
-        sums += tally.visits
-        squares += np.square(tally.visits, dtype=np.float64)
-        mean_logs.append(float((padded.logs.clip(_LOWEST_LOG) * tally.visits).sum()) / rounds)
+        mean_logs.append(_add_visits(tally.visits, padded.logs, sums, squares) / rounds)
     squares -= np.square(sums) / WALKS
     squares /= WALKS * (WALKS - 1) * rounds**2
     sums /= WALKS * rounds
     sums = padded.by_slot(sums, n_slots)
     return Frequencies(sums, padded.by_slot(squares.clip(0, out=squares), n_slots), mean_logs)
+
+
+@hot_kernel
+def _add_visits(visits: Indices, logs: Floats, sums: Floats, squares: Floats) -> float:
+    """Return the sum of the log weights that were visited."""
+    total = 0.0
+    for entry in range(visits.size):
+        count = np.float64(visits[entry])
+        sums[entry] += count
+        squares[entry] += count * count
+        total += count * max(logs[entry], _LOWEST_LOG)
+    return total
 
 
 def _concentrations(block: Block, marginals: Floats) -> Floats:
@@ -90,29 +103,36 @@ def usual_error(block: Block, marginals: Floats) -> Floats:
     return np.asarray(_ERROR_FACTOR * _concentrations(block, marginals) ** 2 * spread)
 
 
-def corrected_error(marginals: Floats, moves: Floats, log_gain: float) -> Floats:
+def corrected_error(block: Block, marginals: Floats, moves: Floats, log_gain: float) -> Floats:
     """Half-widths for marginals that the loop correction has moved, as it raised the log value.
 
-    What is left is in proportion to what was moved. Its share is small where the correction is, and
-    large where short loops add more to the value than long ones could, as on a lattice.
+    What is left is in proportion to what was moved. Its share is small where the correction is, or
+    where unassigned lines cut loops short. It is large on a small block, and where short loops of
+    likely entries add more to the value than long ones could, as on a lattice.
     """
-    spread, squares = (marginals * (1 - marginals)).clip(0), np.square(moves)
-    n_free = max(float(spread.sum()), 1e-300)
-    overall = squares.sum() / n_free
+    spread, squares, cut = (marginals * (1 - marginals)).clip(0), np.square(moves), block.logs.size
+    n_free, pairs = max(float(spread.sum()), _TINY), marginals[:cut]
+    # An unmatched weight's move is the sum of its line's, and would overstate theirs.
+    overall, n_paired = squares[:cut].sum() / (spread[:cut].sum() + _TINY), pairs.sum() + _TINY
+    paired = n_paired / min(block.row_unmatched.size, block.col_unmatched.size)
+    concentration = min(np.square(pairs).sum() / n_paired, 1.0)
+    of_long_loops = _PER_MOVE * overall**_MOVE_POWER * math.sqrt(1 - concentration)
+    of_long_loops += _PER_GAIN * abs(log_gain) / n_free**3
     # On a flat block, Stirling's formula gives the whole gain.
-    of_short_loops = max(log_gain - math.log1p(2 * math.pi * n_free / math.e) / 2, 0.0)
-    of_value = (_PER_GAIN * abs(log_gain) + _PER_SHORT_LOOP * of_short_loops) / n_free
-    factor = min(_PER_ROOT_MOVE * overall**0.25 + of_value, _MOST_FACTOR)
-    return np.asarray(factor * np.sqrt((squares + overall * spread) / 2))
+    excess = max(log_gain - math.log1p(2 * math.pi * n_free / math.e) / 2, 0.0)
+    of_short_loops = excess * concentration**2 / math.sqrt(n_free)
+    factor = of_long_loops * paired**_PAIRED_POWER + _PER_SHORT_LOOP * of_short_loops
+    return np.asarray(min(factor, _MOST_FACTOR) * np.sqrt((squares + overall * spread) / 2))
 
 
 def widened(opened: OpenBlock, guess: Marginals, ensemble: Ensemble) -> Marginals:
     """For chains that have not mixed. Any copy may be the one in the right mode.
 
-    This concerns the entries that the copies have hardly begun to forget.
+    This concerns the entries that the copies have hardly begun to forget. A window of a few rounds
+    shows none.
     """
     (least, most), padded, window = ensemble.extremes, opened.padded, ensemble.window
-    slow = min(_SLOW * math.sqrt(window), window)
+    slow = _SLOW * math.sqrt(window)
     entries = np.flatnonzero((most - least >= slow) & (padded.slots != NO_SLOT))
     slots, error = padded.slots[entries], guess.error.copy()
     for visits in (least, most):
@@ -148,12 +168,12 @@ def shrunk(guess: Marginals, seen: Frequencies, is_mixed: bool) -> Marginals:
     chance = 2 * math.sqrt(2 * np.square(variances).sum())
     distance, noise = moves.sum(), variances.sum() + _SIGNIFICANT * chance
     share = 1 - noise / distance if distance > noise and is_mixed else 0.0
-    most_bias = max(distance - variances.sum(), 0.0) + 1.25 * chance
+    most_bias = max(distance - variances.sum(), 0.0) + 0.6 * chance
     variances = _smoothed(variances, mean)
-    biases = variances * (most_bias / max(variances.sum(), 1e-300))
-    if distance <= noise:
-        # The chains cannot see the bias, and so what is usual for the guess says more.
-        np.minimum(biases, np.square(guess.error / _QUANTILE), out=biases)
+    # Where the chains hardly see the bias, what is usual for the guess says more.
+    biases, total = np.square(guess.error / _QUANTILE), max(variances.sum(), _TINY)
+    biases += variances * (2 * max(distance - noise, 0.0) / total)
+    np.minimum(biases, variances * (most_bias / total), out=biases)
     # A few entries have most of the bias, and those show it one by one.
     moves -= _SIGNIFICANT**2 * variances
     biases += moves.clip(0, out=moves)
@@ -166,7 +186,7 @@ def shrunk(guess: Marginals, seen: Frequencies, is_mixed: bool) -> Marginals:
 def _smoothed(variances: Floats, mean: Floats) -> Floats:
     """A few walks say little of one entry's variance, so it is averaged with a pooled one."""
     shape = (mean * (1 - mean)).clip(0)
-    pooled = variances.sum() / max(shape.sum(), 1e-300)
+    pooled = variances.sum() / max(shape.sum(), _TINY)
     return np.asarray((variances + pooled * (shape + pooled)) / 2)
 
 
