@@ -21,7 +21,7 @@ from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.interrupts import watching_flag
 from matperm._planning.draws import affordable_draws
-from matperm._planning.methods import BeliefMethod, LoopCorrected, Method
+from matperm._planning.methods import BeliefMethod, Method
 from matperm._planning.planner import Plan, new_call, quick_pass
 from matperm._planning.steps import Call
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS, FREE, Blocks, slot_range
@@ -121,7 +121,7 @@ class Hessian:
         for step in (_STEP, -_STEP):
             _shift(blocks, direction, step, logs := blocks.logs.copy(), sizes)
             sides.append(self._run(logs).answers.marginals)
-        if isinstance(self._call.method, LoopCorrected):
+        if self._call.method.has_jumps:
             _mend_jumps(blocks, sides[0], self._unshifted.answers.marginals, sides[1])
         _subtract(blocks, sides[0], sides[1], sizes, products)
         return products

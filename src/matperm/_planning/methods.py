@@ -37,6 +37,8 @@ class Method:
     exactness: ClassVar[Exactness] = Exactness.NEVER
     # The other blocks get the first of these algorithms that serves the goal.
     algorithms: ClassVar[tuple[str, ...]] = ()
+    # Whether its marginals can jump under a small change of the weights, even with no tie.
+    has_jumps: ClassVar[bool] = False
 
     @property
     def keeps_diagonal(self) -> bool:
@@ -239,6 +241,7 @@ class LoopCorrected(BeliefMethod):
 
     name = "loop_corrected"
     algorithms = ("loop correction",)
+    has_jumps = True
     joins_lines = True
 
 
