@@ -134,6 +134,15 @@ def test_the_hub_stands_in_for_an_expanders_weak_edges(make, threshold, thin):
     assert permanent(matrix, "loop_corrected").log_value == pytest.approx(whole, abs=0.15)
 
 
+@pytest.mark.parametrize("degree", [3, 4, 6])
+def test_the_hub_is_right_on_average_for_a_random_graph(degree, thin):
+    matrices = [families.regular(np.random.default_rng(seed), 150, degree) for seed in range(16)]
+    whole = [permanent(matrix, "loop_corrected").log_value for matrix in matrices]
+    thin(np.inf)
+    thinned = [permanent(matrix, "loop_corrected").log_value for matrix in matrices]
+    assert np.mean(thinned) == pytest.approx(np.mean(whole), abs=0.05)
+
+
 def test_exact_on_trees_and_rings():
     rng = np.random.default_rng(0)
     path = np.diag(rng.random(9)) + np.diag(rng.random(8), 1)

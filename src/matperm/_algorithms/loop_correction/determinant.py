@@ -40,8 +40,9 @@ PLAIN, FROZEN, FLOWING = range(3)
 # An edge of more than this weight is near its pole at 2, or past it.
 _BUSY = 1.9
 # A factorisation may take these multiplications, which keeps it within ten times the propagation's
-# time: some in any case, some for each edge up to a limit a node, and what a planar graph needs.
-_LEAST_WORK, _WORK_PER_EDGE, _MOST_EDGES_PER_NODE, _PLANAR_WORK = 3e7, 1e4, 100, 400
+# time: what thinning itself would cost, some for each edge up to a limit a node, and what a planar
+# graph needs.
+_LEAST_WORK, _WORK_PER_EDGE, _MOST_EDGES_PER_NODE, _PLANAR_WORK = 1e8, 1e4, 100, 400
 
 
 @jitable

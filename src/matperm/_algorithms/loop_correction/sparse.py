@@ -26,7 +26,7 @@ from matperm._algorithms.loop_correction.fronts import (
     largest_front,
     solve,
 )
-from matperm._algorithms.loop_correction.hub import H, Hub
+from matperm._algorithms.loop_correction.hub import Hub
 from matperm._algorithms.loop_correction.pivots import STIFFENED
 from matperm._algorithms.loop_correction.thinning import Thinning, thinned
 from matperm._kernels.arrays import Floats, Indices
@@ -54,25 +54,27 @@ def _thinned_terms(
     rules = thinning.rules
     core, hub, none = Linearised(model.edges[kept], model.nodes), Hub(model, kept), np.empty(0)
     matrix = new_matrix(model.nodes.size + 1, kept.size + model.nodes.size)
-    flows, by_spokes = np.empty(model.nodes.size + 1), matrix.links[9 * kept.size :]
+    flows = np.empty(model.nodes.size + 1)
+    of_hub = Symmetric(matrix.diagonal[-9:], matrix.links[9 * kept.size :])
 
     def log_determinant(for_value: bool) -> float:
         find_flows(core, rules, for_value, flows)
-        flows[-1] = hub.flow if for_value else STIFFENED
-        matrix.diagonal[-9:], by_spokes[:] = H.ravel(), hub.spokes.ravel()
+        flows[-1] = hub.variance if for_value else STIFFENED
+        of_hub.diagonal[:], of_hub.links[:] = hub.diagonal.ravel(), hub.spokes.ravel()
         return assemble(core, matrix) + factorise(matrix, flows, factors)
 
     correction = -log_determinant(True) / 2
     if not with_slopes:
-        return correction - hub.short_loops(core, none, none), None
+        return correction - hub.short_loops(core, none, Symmetric(none, none)), None
     differentiate(factors, flows, matrix, np.empty(largest_front(factors.pattern.tree)))
     by_couplings(core, matrix)
-    by_spokes *= -1  # Each spoke is in the matrix twice, and the correction takes minus a half.
-    correction -= hub.short_loops(core, matrix.links, by_spokes)
+    # The correction takes minus a half, and each spoke is in the matrix twice.
+    of_hub.diagonal[:], of_hub.links[:] = -of_hub.diagonal / 2, -of_hub.links
+    correction -= hub.short_loops(core, matrix.links, of_hub)
     slopes = new_slopes(model)
     by_messages(core, matrix.links, kept, slopes)
     through_flows(core, flows, slopes)
-    hub.by_messages(by_spokes, -flows[-1] / 2, slopes)
+    hub.by_messages(of_hub, -flows[-1] / 2, slopes)
     log_determinant(False)
     return correction, slopes
 

@@ -39,8 +39,8 @@ class Thinning(NamedTuple):
 def choose_thinning(model: Linearised) -> Thinning:
     size, strength = model.nodes.size, _strengths(model)
     allowed, rules = most_work(size, strength.size), np.empty(size, np.int32)
-    # The bandwidth predicts the work, at first as if the band were one front.
-    per_front, count = 1.0, -1
+    # The bandwidth predicts the work, at first as on an expander, where it overstates it the most.
+    per_front, count = 0.25, -1
     for threshold in _THRESHOLDS:
         kept = np.flatnonzero(strength >= threshold)
         if kept.size == count:
