@@ -23,9 +23,13 @@ _BIDS_PER_ROW = 64
 _MOST_ROUNDS = 40
 # A row whose second choice is masked by -1e30 must not bid that much: it would swamp all prices.
 _LARGEST_BID = 16
-# All prices rise by some steps in a round. So a row trusts its shortlist until its best choice is
-# this many steps below the bound on the others, which takes no account of that.
-_DRIFT = 16
+# A row guesses that the prices off its shortlist have risen by the mean. It reads them again once
+# its best choice is some steps below that: one for this many of its entries, within these limits.
+_ENTRIES_PER_STEP, _LEAST_DRIFT, _MOST_DRIFT = 64, 2, 16
+# Past this many steps in a round, the mean is rising because some columns are on no shortlist.
+_MOST_MEAN_RISE = 16
+# These first rounds raise prices so far that every shortlist would have to be chosen again.
+_COARSE_ROUNDS = 2
 # A shortlist is asked for this many turns before it is needed.
 _AHEAD = 6
 # The last rows of a round would cross the whole block, so one in this many may stay waiting.
@@ -41,7 +45,7 @@ class _Market(NamedTuple):
     lot_of: Indices
     lots: Indices  # Laid out as the shortlists are
     logs: Floats
-    bound: Floats
+    guess: Floats  # The best that is off each shortlist, as of the start of the round
     price: Floats
     holder: Indices
     waiting: Indices  # The bidders that hold nothing
@@ -52,9 +56,9 @@ def run_auction(block: Block, state: PrimalDual, step: float, abandoned: Indices
     """``step`` is a guess at how far the duals must move. No line of the block is optional."""
     market, step = _new_market(state), max(step, TIE)
     finest = _FINEST * step
-    for rounds_left in range(_MOST_ROUNDS, -1, -1):
-        is_over = step < finest or rounds_left == 0 or abandoned[0] != 0
-        _release(block, state, market, TIE if is_over else step)
+    for done in range(_MOST_ROUNDS + 1):
+        is_over = step < finest or done == _MOST_ROUNDS or abandoned[0] != 0
+        _release(block, state, market, TIE if is_over else step, is_over or done >= _COARSE_ROUNDS)
         if is_over:
             return
         is_settled = _bid(block, state, market, step, abandoned)
@@ -115,7 +119,7 @@ def _open(state: PrimalDual, market: _Market) -> None:
 @hot
 def _copy_shortlist(state: PrimalDual, market: _Market, row: int) -> None:
     to = np.uint64(market.bidder_of[row] * state.width)
-    market.bound[market.bidder_of[row]] = state.unlisted_bound[row]
+    market.guess[market.bidder_of[row]] = state.unlisted_bound[row]
     for place in shortlist_of(state, row):
         market.lots[to] = market.lot_of[np.uint32(state.listed_cols[place])]
         market.logs[to] = state.listed_logs[place]
@@ -123,8 +127,20 @@ def _copy_shortlist(state: PrimalDual, market: _Market, row: int) -> None:
 
 
 @hot
-def _release(block: Block, state: PrimalDual, market: _Market, slack: float) -> None:
-    """Set the rows' duals, and free each row that holds less than that by more than ``slack``."""
+def _fetch_shortlist(market: _Market, bidder: int, width: int) -> None:
+    first = bidder * width
+    prefetch(market.lots, first)
+    prefetch(market.lots, first + width - 1)
+    for offset in (0, width >> 1, width - 1):
+        prefetch(market.logs, first + offset)
+
+
+@hot
+def _release(block: Block, state: PrimalDual, market: _Market, slack: float, renews: bool) -> None:
+    """Set the rows' duals, and free each row that holds less than that by more than ``slack``.
+
+    The duals are sure to be right only if it ``renews`` the shortlists that may be stale.
+    """
     for row in range(state.row_dual.size):
         best = own = -np.inf
         held = state.col_of_row[row]
@@ -132,7 +148,8 @@ def _release(block: Block, state: PrimalDual, market: _Market, slack: float) -> 
             col = state.listed_cols[place]
             reduced = state.listed_logs[place] - state.col_dual[np.uint32(col)]
             best, own = max(best, reduced), max(own, reduced if col == held else -np.inf)
-        if best < state.unlisted_bound[row]:
+        if renews and best < state.unlisted_bound[row]:
+            _fetch_shortlist(market, market.bidder_of[row], state.width)
             best = renew_shortlist(block, state, row)
             _copy_shortlist(state, market, row)
         state.row_dual[row] = best
@@ -147,15 +164,13 @@ def _bid(block: Block, state: PrimalDual, market: _Market, step: float, abandone
     The rows take turns, so that the processor can work on several bids at once.
     """
     n_waiting, price, width = _enter(state, market), market.price, state.width
-    bids = _BIDS_PER_ROW * price.size
+    bids, mean_rise, share = _BIDS_PER_ROW * price.size, 0.0, 1 / price.size
+    drift = step * min(max(share * block.logs.size / _ENTRIES_PER_STEP, _LEAST_DRIFT), _MOST_DRIFT)
     while n_waiting > price.size // _ROWS_PER_STRAGGLER and bids > 0 and not abandoned[0]:
         turns, bids, n_waiting = n_waiting, bids - n_waiting, 0
         for turn in range(turns):
-            later = market.waiting[turn + _AHEAD if turn + _AHEAD < turns else 0] * width
-            prefetch(market.lots, later)
-            prefetch(market.lots, later + width - 1)
-            for offset in (0, width >> 1, width - 1):
-                prefetch(market.logs, later + offset)
+            later = market.waiting[turn + _AHEAD if turn + _AHEAD < turns else 0]
+            _fetch_shortlist(market, later, width)
             bidder: Any = market.waiting[turn]
             chosen: Any = np.uint64(0)
             best = second = -np.inf
@@ -163,18 +178,23 @@ def _bid(block: Block, state: PrimalDual, market: _Market, step: float, abandone
                 reduced = market.logs[place] - price[np.uint32(market.lots[place])]
                 chosen = place if reduced > best else chosen
                 best, second = max(best, reduced), max(second, min(best, reduced))
-            unlisted = market.bound[np.uint32(bidder)] - _DRIFT * step
+            unlisted = market.guess[np.uint32(bidder)] - mean_rise - drift
             if best < unlisted:
                 renew_shortlist(block, state, market.row_at[bidder])
                 _copy_shortlist(state, market, market.row_at[bidder])
+                market.guess[bidder] += mean_rise
             else:
                 # A bid of just the lead leaves the row's choice tight, and so spares it a path.
                 lot, lead = np.uint32(market.lots[chosen]), best - max(second, unlisted)
-                price[lot] += max(step, min(lead, _LARGEST_BID * step))
+                rise = max(step, min(lead, _LARGEST_BID * step))
+                price[lot] += rise
+                mean_rise = min(mean_rise + share * rise, _MOST_MEAN_RISE * step)
                 state.col_dual[np.uint32(market.col_at[lot])] = price[lot]
                 bidder, market.holder[lot] = market.holder[lot], bidder
             market.waiting[np.uint32(n_waiting)] = bidder
             n_waiting += bidder != FREE
+    for line in range(price.size):
+        market.guess[line] -= mean_rise
     _leave(state, market)
     return bool(bids > 0)
 
