@@ -7,6 +7,10 @@ from matperm._kernels.arrays import Indices
 from matperm._kernels.compile import hot_kernel
 from matperm._kernels.containers import group_by
 from matperm._kernels.interrupts import stop_if_abandoned
+from matperm._kernels.lanes import prefetch
+from matperm._problem.blocks import entries_of
+from matperm._runtime.parts import rows_of_part, sum_parts, threads_for
+from matperm._runtime.work import SERIAL, Runner
 
 # What a sweep or a chain keeps for this many columns fits in a core's own cache.
 _CACHED_COLUMNS = 2048
@@ -14,6 +18,9 @@ _CACHED_COLUMNS = 2048
 _DENSE = 1 / 8
 _SAMPLED_ROWS = 1000
 _UNSEEN = -1
+_NEW_COL = 4
+# An old entry is asked for this many places before it is copied.
+_AHEAD = np.uint64(128)
 
 
 def _count_real(padded: Padded) -> int:
@@ -31,7 +38,7 @@ def mean_span(padded: Padded) -> float:
     return float(np.mean(padded.cols[lasts] - padded.cols[firsts]))
 
 
-def renumbered(padded: Padded) -> Padded:
+def renumbered(padded: Padded, runner: Runner = SERIAL) -> Padded:
     """In breadth-first order (Cuthill and McKee), unless the lines are close enough already.
 
     The pool stays the last row, and the spare columns stay the last columns.
@@ -45,9 +52,10 @@ def renumbered(padded: Padded) -> Padded:
     stop_if_abandoned()
     arrays = "row_start", "rows", "cols", "logs", "slots", "best"
     new = padded._replace(**{name: np.empty_like(getattr(padded, name)) for name in arrays})
-    _search(
-        padded, by_col, _count_real(padded), new, np.full((4, padded.n_cols + 1), _UNSEEN, np.int32)
-    )
+    room = np.full((5, padded.n_cols + 1), _UNSEEN, np.int32)
+    _search(padded, by_col, _count_real(padded), new, room)
+    del by_col
+    sum_parts(_fill_part, new, (padded, room[_NEW_COL]), threads_for(new, runner))
     return new
 
 
@@ -55,7 +63,10 @@ def renumbered(padded: Padded) -> Padded:
 def _search(
     old: Padded, by_col: tuple[Indices, Indices], n_real: int, new: Padded, room: Indices
 ) -> None:
-    """Each column adds its entries to their rows in its turn, so those stay in ascending order."""
+    """Each column adds its entries to their rows in its turn, so those stay in ascending order.
+
+    Those writes are scattered, so only the entries' old numbers are written, in the new slots.
+    """
     (col_start, entries), pool = by_col, old.n_rows
     queue, is_queued, new_row, cursor = room[0], room[1], room[2], room[3]
     new.row_start[0], new.row_start[pool + 1] = 0, old.logs.size
@@ -66,9 +77,12 @@ def _search(
             while is_queued[root] != _UNSEEN:
                 root += 1
             queue[turn], is_queued[root], n_queued = root, True, n_queued + 1
-        col = queue[turn]
-        for entry in entries[col_start[col] : col_start[col + 1]]:
-            row = old.rows[entry]
+        room[_NEW_COL, queue[turn]] = turn
+        prefetch(entries, col_start[queue[min(turn + 2, n_queued - 1)]])
+        for index in entries_of(col_start, queue[min(turn + 1, n_queued - 1)]):
+            prefetch(old.rows, entries[index])
+        for index in entries_of(col_start, queue[turn]):
+            row = np.uint32(old.rows[np.uint32(entries[index])])
             if new_row[row] == _UNSEEN:
                 start, stop = old.row_start[row], old.row_start[row + 1]
                 new_row[row], cursor[row] = n_rows, new.row_start[n_rows]
@@ -76,8 +90,23 @@ def _search(
                 for other in old.cols[start:stop]:
                     if is_queued[other] == _UNSEEN and other < n_real:
                         queue[n_queued], is_queued[other], n_queued = other, True, n_queued + 1
-            place, cursor[row] = cursor[row], cursor[row] + 1
-            new.rows[place], new.cols[place] = new_row[row], turn
+            new.slots[np.uint32(cursor[row])] = entries[index]
+            cursor[row] += 1
+
+
+@hot_kernel
+def _fill_part(new: Padded, job: tuple[Padded, Indices], part: int) -> float:
+    (old, new_col), (first, last) = job, rows_of_part(new, part)
+    stop = np.uint64(max(new.row_start[last] - 1, 0))
+    for row in range(first, last):
+        for place in entries_of(new.row_start, row):
+            entry, later = np.uint32(new.slots[place]), new.slots[min(place + _AHEAD, stop)]
+            prefetch(old.cols, later)
+            prefetch(old.logs, later)
+            prefetch(old.slots, later)
+            col = np.uint32(old.cols[entry])
+            new.rows[place], new.cols[place] = row, new_col[col]
             new.logs[place], new.slots[place] = old.logs[entry], old.slots[entry]
             if old.best[col] == entry:
-                new.best[turn] = place
+                new.best[new_col[col]] = place
+    return 0.0
