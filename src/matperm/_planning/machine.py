@@ -78,7 +78,7 @@ SECONDS_PER = {
     # What a step of thermodynamic integration adds to the chain's.
     "annealing step": 3e-9,
     # The split, a best assignment, and the block's padded form.
-    "assigned slot": 4.5e-8,
+    "assigned slot": 2.8e-8,
     "assigned row": 4e-7,
     "rejection pick": 1e-8,
 }
