@@ -2,11 +2,12 @@
 
 Each row is a whole call's time for each stored entry, with marginals at `tol=1e-8`, over the same
 method's on `particles` at step 1 with as many rows. Particles in three dimensions have unit density
-too. A ring has three entries in each row, at the offsets given.
+too. A band has entries at the offsets given from the diagonal, and a ring is a band that
+wraps round.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.random import Generator
@@ -22,10 +23,15 @@ SIZES = (1000, 10_000)
 TARGET = 4
 
 
-def ring(rng: Generator, n: int, first: int, is_random: bool) -> sparse.csr_array:
-    rows = np.repeat(np.arange(n), 3)
-    cols = (rows + first + np.arange(3 * n) % 3) % n
-    return sparse.csr_array((rng.random(3 * n) if is_random else np.ones(3 * n), (rows, cols)))
+def band(
+    rng: Generator, n: int, offsets: Sequence[int], is_ring: bool = True, is_random: bool = True
+) -> sparse.csr_array:
+    rows = np.repeat(np.arange(n), len(offsets))
+    cols = rows + np.tile(offsets, n)
+    rows, cols = np.array([rows, cols % n])[:, is_ring | (cols == cols % n)]
+    return sparse.csr_array(
+        (rng.random(rows.size) if is_random else np.ones(rows.size), (rows, cols))
+    )
 
 
 FAMILIES: dict[str, Callable[[Generator, int], sparse.csr_array]] = {
@@ -36,9 +42,17 @@ FAMILIES: dict[str, Callable[[Generator, int], sparse.csr_array]] = {
     "`particles`, step 0.3, three dimensions": functools.partial(
         families.particles, step=0.3, dimensions=3
     ),
-    "ring, offsets −1 to 1, random weights": functools.partial(ring, first=-1, is_random=True),
-    "ring, offsets −1 to 1, equal weights": functools.partial(ring, first=-1, is_random=False),
-    "ring, offsets 0 to 2, equal weights": functools.partial(ring, first=0, is_random=False),
+    "ring, offsets −1 to 1, random weights": functools.partial(band, offsets=(-1, 0, 1)),
+    "ring, offsets −1 to 1, equal weights": functools.partial(
+        band, offsets=(-1, 0, 1), is_random=False
+    ),
+    "ring, offsets 0 to 2, equal weights": functools.partial(
+        band, offsets=(0, 1, 2), is_random=False
+    ),
+    "ring, offsets 0, 1 and 3, random weights": functools.partial(band, offsets=(0, 1, 3)),
+    "band, offsets −1 to 2, random weights": functools.partial(
+        band, offsets=(-1, 0, 1, 2), is_ring=False
+    ),
 }
 
 

@@ -68,7 +68,7 @@ def add_triple(value: Vector, flat: Floats, index: int) -> None:
 
 
 @hot
-def block_at(flat: Floats, index: int) -> Matrix:
+def nth_block(flat: Floats, index: int) -> Matrix:
     return matrix_at(flat, _start(index, 9), 3)
 
 

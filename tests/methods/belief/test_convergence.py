@@ -9,6 +9,7 @@ from scipy.special import xlogy
 
 from benchmarks import families, forms
 from benchmarks.hard_cases import hard_case, transposed
+from benchmarks.suites.evenness import band
 from matperm import Bethe, ConvergenceError, ModifiedBethe, Weights, permanent, read
 from matperm._algorithms.bethe.answer import MODIFIED, answer_by
 from matperm._algorithms.interface import OpenBlock
@@ -217,6 +218,33 @@ def test_a_long_staircase_does_not_overflow():
     ahead, behind = (permanent(w, "modified_bethe") for w in (matrix, matrix.T))
     assert ahead.log_value == pytest.approx(behind.log_value, abs=1e-6)
     assert 0.8 < ahead.log_value / permanent(matrix, "exact").log_value < 1
+
+
+@pytest.mark.parametrize(
+    ("n", "offsets", "is_ring", "spread"),
+    [
+        (5000, (0, 1, 3), True, 0),
+        (6000, (-1, 0, 1, 2), False, 0),
+        (6000, (-1, 0, 1, 2), False, 2),
+        (500, (-1, 0, 1, 2), False, 1),
+    ],
+)
+def test_sweeps_do_not_grow_with_a_bands_length(n, offsets, is_ring, spread):
+    rng = np.random.default_rng(1)
+    matrix = band(rng, n, offsets, is_ring)
+    if spread:
+        matrix.data = np.exp(spread * rng.standard_normal(matrix.nnz))
+    plain, modified = (
+        permanent(matrix, method(max_sweeps=400), marginals=True)
+        for method in (Bethe, ModifiedBethe)
+    )
+    for result in (plain, modified):
+        np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
+    used = plain.marginals[matrix.nonzero()]
+    objective = xlogy(1 - used, 1 - used) - xlogy(used, used / matrix.data)
+    assert plain.log_value == pytest.approx(objective.sum(), abs=1e-4)
+    assert permanent(matrix.T, "bethe").log_value == pytest.approx(plain.log_value, abs=1e-6)
+    assert plain.log_value - 1e-6 < modified.log_value < permanent(matrix, "exact").log_value
 
 
 def test_published_power_grid(outside_data):

@@ -41,26 +41,29 @@ class _Source(NamedTuple):
 def graph_of(block: Block, best: Assignment, joining: int, runner: Runner | None) -> Graph:
     """``joining`` says which rows share a node with a column. Compiled code gives no runner."""
     n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
+    n_lines = n_rows + n_cols
     nodes = Nodes(np.empty(n_rows, np.int32), np.empty(n_cols, np.int32))
     source = _Source(block, best.scaling, nodes, np.empty(block.logs.size, np.float64))
     n_nodes = number_nodes(block, joining, best.col_of_row, nodes)
     edge_start, place = np.empty(n_nodes + 1, np.int32), np.empty(slot_count(block), np.int32)
-    graph = Graph(edge_start, place[:0], False, place, source.scaled[:0], 0.0, False)
+    graph = Graph(edge_start, place[:0], False, place, n_lines, source.scaled[:0], 0.0, False)
     n_entries = _over_rows(_scale_rows, source, graph, runner)
     n_edges = n_rows * n_nodes - (
-        n_rows * n_rows if n_nodes == n_rows + n_cols else n_rows * (n_rows + 1) // 2
+        n_rows * n_rows if n_nodes == n_lines else n_rows * (n_rows + 1) // 2
     )
     # Padding a nearly full graph with weightless edges spares every sweep its gathers.
     is_banded = 2 * n_entries >= n_edges
     upper = np.empty(n_edges if is_banded else n_entries, np.int32)
-    graph = Graph(edge_start, upper, is_banded, place, source.scaled[:0], 0.0, False)
+    graph = Graph(edge_start, upper, is_banded, place, n_lines, source.scaled[:0], 0.0, False)
     stop_if_abandoned()
     n_edges = _lay_out(source, graph, np.empty(0 if is_banded else n_entries, np.int32))
     weights = np.zeros(2 * n_edges + 3 * n_nodes, np.float64)
-    graph = Graph(edge_start, upper[:n_edges], is_banded, place, weights, 0.0, False)
+    graph = Graph(edge_start, upper[:n_edges], is_banded, place, n_lines, weights, 0.0, False)
     _over_rows(_fill_rows, source, graph, runner)
     log_scale = _fill_lines(source, graph)
-    return Graph(edge_start, graph.upper, is_banded, place, weights, log_scale, is_partial(block))
+    return Graph(
+        edge_start, graph.upper, is_banded, place, n_lines, weights, log_scale, is_partial(block)
+    )
 
 
 @jitable

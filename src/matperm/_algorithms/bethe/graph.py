@@ -35,6 +35,7 @@ class Graph(NamedTuple):
     is_banded: bool  # Whether each node's upper neighbours are just the last few nodes
     # Each slot's index in ``weights``, or FREE if its weight underflowed.
     place: Indices
+    n_lines: int  # How many of the last slots are the unmatched weights of rows and columns
     weights: Floats  # Scaled by the best assignment's duals, and laid out as UP and ROW_ALONE say
     log_scale: float  # What that scaling took out of the log permanent
     is_partial: bool  # Whether any line may stay unassigned

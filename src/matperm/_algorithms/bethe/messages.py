@@ -91,6 +91,7 @@ class Messages(NamedTuple):
     below: Floats  # By node: the sum of its lower neighbours' messages
     whole: Floats  # By node: above plus below, as they stood at its last visit
     scratch: Floats
+    log_gauge: Floats  # One float: what rescaling the weights has added to their log permanent
 
 
 @jitable
@@ -102,6 +103,7 @@ def new_messages(graph: Graph) -> Messages:
         np.empty(3 * n_nodes, np.float64),
         np.empty(3 * n_nodes, np.float64),
         np.empty(6 * (max(n_nodes, EDGES_PER_BATCH) + 2 * WIDTH), np.float64),
+        np.zeros(1, np.float64),
     )
 
 

@@ -1,48 +1,40 @@
 """Multigrid steps, which remove the error that sweeps are slowest on in geometric input.
 
-At a fixed point each node's row leaves it as often as its column is taken from outside. Sweeps
-spread an imbalance only as heat spreads. Scaling a node's row up and its column down changes no
-answer, but moves the flow on each edge by about its variance, so one graph Laplacian solve finds
-the scaling that balances all nodes at once. Anderson mixing corrects for the approximation.
+Sweeps spread an imbalance of the flows only as heat spreads. A step takes one multigrid cycle
+towards the gauge that balances them, and Anderson mixing corrects for the approximation.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, UP, Graph, Span, bandwidth
+from matperm._algorithms.bethe.flows import Flow, measure_flow, new_flow, sampled_edges
+from matperm._algorithms.bethe.gauge import rescale_edges, rescale_lines
+from matperm._algorithms.bethe.graph import Graph, Span, bandwidth
 from matperm._algorithms.bethe.halves import FEWEST_EDGES_PER_HALF, spans_of
 from matperm._algorithms.bethe.messages import (
     Message,
     Messages,
-    add_at_upper,
-    at_upper,
     beliefs,
-    edge_weights,
     flow_variance,
     load_messages,
-    message_at,
-    own_message,
     plus,
     store_messages,
-    view_from_above,
     weight,
     without,
 )
-from matperm._algorithms.bethe.sweep import add_up, all_nodes
+from matperm._algorithms.bethe.sweep import all_nodes
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel, jitable
 from matperm._kernels.elementary import clamped, exp
 from matperm._kernels.interrupts import stop_if_abandoned
-from matperm._kernels.lanes import WIDTH, broadcast, pad, store, total
+from matperm._kernels.lanes import WIDTH, broadcast, pad, total
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS
 from matperm._runtime.detached import detached
 from matperm._runtime.work import Runner
 
-# The Laplacian keeps a sample of about this many of each node's upward edges.
-_EDGES_PER_NODE = 10
 # Each node is tied to its present scale by this share of its links, over the number of nodes. That
 # is too weak to hold back the smoothest mode, but bounds the steps of weakly linked clusters.
 _GROUNDING = 0.05
@@ -62,14 +54,6 @@ _STALE = 0.5
 _COARSEST_NODES = 300
 # Past this bandwidth, as a share of the nodes, smoothing would make the coarse levels dense.
 _EXPANDER_BANDWIDTH = 0.2
-# This keeps a factor finite, so that an absent entry stays 0.
-_LOG_RANGE = 700.0
-
-
-class _Flow(NamedTuple):
-    surplus: Floats  # By node: expected flow out, less flow in
-    alone: Floats  # By node: the variance of the part that goes to staying unassigned
-    variance: Floats  # By edge; empty when it is not wanted
 
 
 @jitable
@@ -77,15 +61,9 @@ def is_worth_multigrid(graph: Graph, messages: Messages) -> bool:
     """Where few nodes carry flow it lies in separate islands, which no Laplacian describes."""
     if graph.upper.size < _FEWEST_EDGES:
         return False
-    flow = _new_flow(graph, np.empty(graph.upper.size, np.float64))
-    _measure(graph, messages, flow, all_nodes(graph))
+    flow = new_flow(graph, np.empty(graph.upper.size, np.float64))
+    measure_flow(graph, messages, flow, all_nodes(graph))
     return bool(flow.variance.sum() > _LEAST_VARIANCE_PER_NODE * flow.surplus.size)
-
-
-@jitable
-def _new_flow(graph: Graph, variance: Floats) -> _Flow:
-    n_nodes = graph.edge_start.size - 1
-    return _Flow(np.zeros(n_nodes, np.float64), np.zeros(n_nodes, np.float64), variance)
 
 
 class Multigrid:
@@ -121,18 +99,19 @@ class Multigrid:
         if longest > _LONGEST_STEP:
             step, longest = step * (_LONGEST_STEP / longest), _LONGEST_STEP
         self._scale, self._moved = self._scale + step, self._moved + longest
-        self._runner.together(lambda nodes: rescale(graph, step, nodes), self._parts)
+        self._runner.together(lambda nodes: rescale_edges(graph, step, nodes), self._parts)
+        rescale_lines(graph, self._messages, step)
         return longest
 
-    def _flow(self, variance: Floats) -> _Flow:
-        def measure(nodes: Span) -> _Flow:
-            flow = _new_flow(self._graph, variance)
-            _measure(self._graph, self._messages, flow, nodes)
+    def _flow(self, variance: Floats) -> Flow:
+        def measure(nodes: Span) -> Flow:
+            flow = new_flow(self._graph, variance)
+            measure_flow(self._graph, self._messages, flow, nodes)
             return flow
 
         flows = self._runner.together(measure, self._parts)
         surplus, alone = np.sum([(flow.surplus, flow.alone) for flow in flows], axis=0)
-        return _Flow(surplus, alone, variance)
+        return Flow(surplus, alone, variance)
 
 
 @hot_kernel
@@ -159,90 +138,15 @@ def balance_unassigned(graph: Graph, messages: Messages) -> None:
             store_messages(raised, sums, n_nodes, node, n_nodes)
 
 
-def fix_gauge(graph: Graph, messages: Messages) -> None:
-    """Move the ratio of each node's ``out`` and ``into`` to the weights; no belief changes.
-
-    That ratio can drift without end, or grow exponentially along a staircase.
-    """
-    out, into, _ = messages.whole.reshape(3, -1)
-    has_both = (out > 0) & (into > 0)
-    factor = np.ones(out.size)
-    factor[has_both] = np.sqrt(into[has_both]) / np.sqrt(out[has_both])
-    rescale(graph, np.log(factor), all_nodes(graph))
-    for parts, by in [(messages.upward, factor[graph.upper]), (messages.above, factor)]:
-        parts[: by.size] *= by
-        parts[by.size : 2 * by.size] /= by
-    add_up(graph, messages)
-
-
-@hot_kernel
-def rescale(graph: Graph, log_scale: Floats, nodes: Span) -> None:
-    """Multiply each node's row by ``exp(log_scale)``, and divide its column by the same."""
-    n_nodes, n_edges, weights = log_scale.size, graph.upper.size, graph.weights
-    for node in range(*nodes):
-        stop = graph.edge_start[node + 1]
-        for edge in range(graph.edge_start[node], stop, WIDTH):
-            up, down = edge_weights(weights, n_edges, edge, stop)
-            gap = log_scale[node] - at_upper(graph, log_scale, edge, stop)
-            ratio = exp(clamped(gap, _LOG_RANGE))
-            store(up * ratio, weights, UP * n_edges + edge, UP * n_edges + stop)
-            store(down / ratio, weights, DOWN * n_edges + edge, DOWN * n_edges + stop)
-        ratio = np.exp(min(max(log_scale[node], -_LOG_RANGE), _LOG_RANGE))
-        weights[2 * n_edges + ROW_ALONE * n_nodes + node] *= ratio
-        weights[2 * n_edges + COL_ALONE * n_nodes + node] /= ratio
-
-
-@hot_kernel
-def _measure(graph: Graph, messages: Messages, flow: _Flow, nodes: Span) -> None:
-    n_nodes = flow.surplus.size
-    for node in range(*nodes):
-        leaving, stop = broadcast(0.0), graph.edge_start[node + 1]
-        for edge in range(graph.edge_start[node], stop, WIDTH):
-            belief = view_from_above(graph, messages, edge, stop).belief
-            leaving += belief.into - belief.out
-            add_at_upper(graph, belief.out - belief.into, flow.surplus, edge, stop)
-            if flow.variance.size:
-                store(flow_variance(belief), flow.variance, edge, stop)
-        own, ours = own_message(graph, node), message_at(messages.whole, node, n_nodes)
-        alone = beliefs(without(ours, own), own, weight(ours))
-        flow.surplus[node] += total(leaving) + alone.out - alone.into
-        flow.alone[node] = max(0.0, flow_variance(alone))
-
-
-@hot_kernel
-def _sample_edges(graph: Graph, variance: Floats, ends: Indices, kept: Floats) -> int:
-    """Keep every strong edge, and a sample of the weak ones that has their total variance."""
-    count = 0
-    for node in range(graph.edge_start.size - 1):
-        start, stop = graph.edge_start[node], graph.edge_start[node + 1]
-        strong = 0.0
-        for edge in range(start, stop):
-            strong += max(variance[edge], 0.0) / _EDGES_PER_NODE
-        # The golden ratio staggers the starts, so that similar nodes pick different edges.
-        passed = strong * (node * 0.6180339887 % 1)
-        for edge in range(start, stop):
-            is_weak = variance[edge] < strong and stop - start > _EDGES_PER_NODE
-            passed += max(variance[edge], 0.0) * is_weak
-            if variance[edge] > 0 and (not is_weak or passed >= strong) and count < kept.size:
-                ends[0, count], ends[1, count] = node, graph.upper[edge]
-                kept[count] = strong if is_weak else variance[edge]
-                passed -= strong * is_weak
-                count += 1
-    return count
-
-
-def _laplacian(graph: Graph, flow: _Flow) -> tuple[Indices, Callable[[Floats], Floats]]:
+def _laplacian(graph: Graph, flow: Flow) -> tuple[Indices, Callable[[Floats], Floats]]:
     """Return the ends of the sampled edges, and one multigrid cycle for their Laplacian."""
     import pyamg
     from scipy import sparse
 
     n_nodes = flow.surplus.size
-    room = (_EDGES_PER_NODE + 1) * n_nodes
-    ends, kept = np.empty((2, room), np.int32), np.empty(room)
-    count = _sample_edges(graph, flow.variance, ends, kept)
-    ends = ends[:, :count]
+    ends, kept = sampled_edges(graph, flow.variance)
     stop_if_abandoned()
-    links = sparse.csr_array((kept[:count], (ends[0], ends[1])), shape=(n_nodes, n_nodes))
+    links = sparse.csr_array((kept, (ends[0], ends[1])), shape=(n_nodes, n_nodes))
     links = links + links.T
     diagonal = links.sum(axis=1) * (1 + _GROUNDING / n_nodes) + flow.alone
     # A node that the sample missed is left to the sweeps.
@@ -259,7 +163,7 @@ def _laplacian(graph: Graph, flow: _Flow) -> tuple[Indices, Callable[[Floats], F
         max_coarse=_COARSEST_NODES,
         coarse_solver="splu",
     )
-    solver = detached(set_up) if count >= FEWEST_SLOTS_FOR_LONG_STEPS else set_up()
+    solver = detached(set_up) if kept.size >= FEWEST_SLOTS_FOR_LONG_STEPS else set_up()
     return ends, functools.partial(_cycle, solver, 0)
 
 

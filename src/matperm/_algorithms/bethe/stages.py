@@ -10,7 +10,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from matperm._algorithms.bethe.gauge import rescale
 from matperm._algorithms.bethe.graph import Graph
+from matperm._algorithms.bethe.levelling import tilt_of
 from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.multigrid import (
     Multigrid,
@@ -18,6 +20,7 @@ from matperm._algorithms.bethe.multigrid import (
     is_worth_multigrid,
 )
 from matperm._algorithms.bethe.newton.active import active_part
+from matperm._algorithms.bethe.newton.course import FIRST_COURSE, LONGEST_STEP, after_step
 from matperm._algorithms.bethe.newton.direct import Pruner, solve_directly
 from matperm._algorithms.bethe.newton.step import take_step
 from matperm._algorithms.bethe.stopping import (
@@ -46,6 +49,11 @@ _MOST_QUICK_EDGES = 3000
 _SWEEPS_PER_MULTIGRID_STEP = 2
 # Multigrid has done what it can when this many steps have not shrunk the gap by this factor.
 _MULTIGRID_PATIENCE, _MULTIGRID_GAIN = 6, 2
+# Each time that this many Newton steps have not halved the gap, the graph is levelled. After the
+# second number of them, the steps turn to exact factors.
+_STALLED_PER_LEVELLING, _MOST_STALLED = 4, 12
+# These take about as long as a tilt. With few, the flows lag and the next tilt overshoots.
+_SWEEPS_PER_TILT = 16
 # A belief moves by at most this much for each unit of change in its log weight.
 _LARGEST_VARIANCE = 0.25
 
@@ -161,39 +169,70 @@ def _take_newton_steps(
     progress: Progress,
     host: Host | None,
 ) -> tuple[bool, Progress]:
-    believed, moves, steps = np.empty(graph.weights.size), np.zeros(graph.weights.size), 0
-    most_work, is_sampled = settings.max_newton_work, True
+    believed, moves = np.empty(graph.weights.size), np.zeros(graph.weights.size)
+    most_work, is_sampled, course = settings.max_newton_work, True, FIRST_COURSE
     if host is None:
         most_work = min(most_work, _MOST_QUICK_WORK)
     else:
         pruner = Pruner(graph)
     read_out(graph, messages, believed)
+    is_tiny = graph.upper.size <= _MOST_QUICK_EDGES
     while _can_go_on(progress, settings):
-        active = active_part(graph, messages, abs(progress.gap), steps)
+        active = active_part(graph, messages, abs(progress.gap), course)
         if host is not None and not is_sampled:
             active = pruner.prune(active, abs(progress.gap), moves)
         per_edge = _WORK_PER_SAMPLED_EDGE if is_sampled else _WORK_PER_EXACT_EDGE
-        work = _WORK_PER_STEP + graph.upper.size + per_edge * active.edges.size
-        if progress.newton_work + work > most_work:
+        work = (
+            progress.newton_work + _WORK_PER_STEP + graph.upper.size + per_edge * active.edges.size
+        )
+        if work > most_work or (host is None and not is_sampled):
             break
         if host is not None and not is_sampled:
-            take_step(graph, messages, active, solve_directly)
-        elif not take_step(graph, messages, active, None):
-            if host is None:
-                break
+            longest = take_step(graph, messages, active, solve_directly)
+        else:
+            longest = take_step(graph, messages, active, None)
+        if math.isnan(longest):
             is_sampled = False
             continue
-        sweeps, work_so_far, gap, last_gap = progress
-        progress, steps = Progress(sweeps, work_so_far + work, gap, last_gap), steps + 1
-        while _can_go_on(progress, settings) and needs_a_sweep(
-            progress.sweeps - sweeps, progress.gap, progress.last_gap
-        ):
-            gap = sweep(graph, messages) if host is None else host.sweep()
-            progress = _after_sweep(progress, gap)
+        progress = Progress(progress.sweeps, work, progress.gap, progress.last_gap)
+        progress = _sweep_after_step(graph, messages, settings, progress, host)
         moved = _measure_moves(graph, messages, believed, moves)
         if has_converged_after_step(progress.gap, progress.last_gap, moved, settings.tol):
             return True, progress
+        course = after_step(course, longest, abs(progress.gap))
+        if host is not None and course.stalled and course.stalled % _STALLED_PER_LEVELLING == 0:
+            progress = _level(graph, messages, settings, progress, host)
+        # Sampled factors can overshoot a mode that hardly shows in the residual, as around a ring.
+        is_sampled &= course.stalled < _MOST_STALLED or (host is None and is_tiny)
     return False, progress
+
+
+@jitable
+def _sweep_after_step(
+    graph: Graph, messages: Messages, settings: Settings, progress: Progress, host: Host | None
+) -> Progress:
+    first = progress.sweeps
+    while _can_go_on(progress, settings) and needs_a_sweep(
+        progress.sweeps - first, progress.gap, progress.last_gap
+    ):
+        progress = _after_sweep(progress, sweep(graph, messages) if host is None else host.sweep())
+    return progress
+
+
+def _level(
+    graph: Graph, messages: Messages, settings: Settings, progress: Progress, host: Host
+) -> Progress:
+    """Tilt a long graph while the tilts shrink, and span more than a Newton step may."""
+    spans = [np.inf, np.inf]
+    while _can_go_on(progress, settings):
+        log_scale = tilt_of(graph, messages)
+        spans.append(np.ptp(log_scale))
+        if not 2 * LONGEST_STEP < spans[-1] < spans[-3]:
+            break
+        rescale(graph, messages, log_scale)
+        for _ in range(min(_SWEEPS_PER_TILT, settings.max_sweeps - progress.sweeps)):
+            progress = _after_sweep(progress, host.sweep())
+    return progress
 
 
 @hot_kernel

@@ -344,4 +344,6 @@ def read_nodes(graph: Graph, messages: Messages, believed: Floats, nodes: Span) 
             believed[place + STAY * n_nodes] = own.closed / weight(ours)
     for node in range(nodes[0], nodes[1], WIDTH):
         log_edges -= log(pad(load(node_weights, node, nodes[1]), 1.0, node, nodes[1]))
-    return float(-total(log_edges + log(product)))
+    return float(
+        -total(log_edges + log(product)) - (nodes[0] == 0 < nodes[1]) * messages.log_gauge[0]
+    )

@@ -19,6 +19,7 @@ from matperm._algorithms.bethe.messages import (
     without,
     zero_messages,
 )
+from matperm._algorithms.bethe.newton.course import Course
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, counts_to_cursors, filled, root_of
@@ -27,6 +28,8 @@ from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, broadcast, largest, magnitude, maximum, store, where_less
 from matperm._problem.blocks import FREE
 
+# Kernels return to hear Ctrl-C after this many edges, which is a multiple of WIDTH.
+EDGES_PER_CALL = 2**18
 # An edge is left out if its flow is below the first share of the largest disagreement. So is a
 # cluster of edges whose disagreements are all below the second.
 _LEAST_FLOW, _LEAST_DISAGREEMENT = 1e-4, 1e-2
@@ -74,6 +77,8 @@ class Active(NamedTuple):
     sums: Floats  # Laid out as ``Messages.whole``, with every reply up to date
     variance: Floats  # By node: roughly that of the flow on its strongest edge
     least_rest: float  # A message within this share of a whole sum is taken to leave this much
+    least_flow: float  # A step in a smaller flow than this does no harm.
+    damping: float  # The share of the full damping that the step gets
 
 
 class _Found(NamedTuple):
@@ -84,12 +89,15 @@ class _Found(NamedTuple):
 
 
 @jitable
-def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Active:
-    """``gap`` is the size of the disagreement that the last sweep found, after so many steps."""
+def active_part(graph: Graph, messages: Messages, gap: float, course: Course) -> Active:
+    """``gap`` is the size of the disagreement that the last sweep found."""
+    steps, damping = course.steps, course.damping
     n_nodes, candidates = graph.edge_start.size - 1, np.empty(graph.upper.size, _CANDIDATE)
     sums, variance = np.empty(3 * n_nodes, np.float64), np.zeros(n_nodes, np.float64)
     disagreement = np.zeros(n_nodes, np.float64)
-    count = _find(graph, messages, gap, _Found(candidates, sums, variance, disagreement))
+    # An edge that is left out holds its ends back as damping does, so the two are eased together.
+    flow = _LEAST_FLOW * gap * max(damping, _LEAST_FLOW)
+    count = _find(graph, messages, flow, _Found(candidates, sums, variance, disagreement))
     found = _Found(candidates[:count], sums, variance, disagreement)
     stop_if_abandoned()
     _drop_unaffordable(found.candidates, n_nodes)
@@ -98,11 +106,23 @@ def active_part(graph: Graph, messages: Messages, gap: float, steps: int) -> Act
     _narrow(graph, found, _MARGIN + steps // _STEPS_PER_DOUBLING, (edges, lower), counts)
     faded = _FIRST_REST * 0.5 ** max(0, steps % _STEPS_PER_FADE - _STEPS_BEFORE_FADE)
     kept, bypassed = counts[0], candidates[: counts[1]].copy()
-    return Active(edges[:kept], lower[:kept], bypassed, sums, variance, max(faded, _LAST_REST))
+    rest = max(faded, _LAST_REST)
+    return Active(
+        edges[:kept], lower[:kept], bypassed, sums, variance, rest, _LEAST_FLOW * gap, damping
+    )
+
+
+@jitable
+def part_from(active: Active, first: int) -> Active:
+    edges, lower, bypassed, sums, variance, rest, flow, damping = active
+    last = first + EDGES_PER_CALL
+    return Active(
+        edges[first:last], lower[first:last], bypassed, sums, variance, rest, flow, damping
+    )
 
 
 @hot_kernel
-def _find(graph: Graph, messages: Messages, gap: float, found: _Found) -> int:
+def _find(graph: Graph, messages: Messages, least_flow: float, found: _Found) -> int:
     """List the edges that carry flow or doubt, and return how many there are."""
     n_nodes, count, lanes = graph.edge_start.size - 1, 0, messages.scratch
     for node in range(n_nodes):
@@ -121,7 +141,7 @@ def _find(graph: Graph, messages: Messages, gap: float, found: _Found) -> int:
                 theirs.out + theirs.into,
             )
             is_doubtful = where_less(_IN_USE, theirs.closed * (1 - theirs.closed), 1.0, 0.0)
-            importance = flow / (_LEAST_FLOW * gap) + is_doubtful
+            importance = flow / least_flow + is_doubtful
             apart = maximum(magnitude(mine.out - theirs.into), magnitude(mine.into - theirs.out))
             apart = maximum(apart, magnitude(mine.closed - theirs.closed))
             disagreement = maximum(where_less(importance, 1.0, 0.0, apart), disagreement)

@@ -27,6 +27,10 @@ _PATIENCE, _MOST_BANDWIDTH = 3, 4000
 _MEMORY = 0.5
 
 
+def planar_bandwidth(n_nodes: int) -> float:
+    return float(max(_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE * n_nodes**0.5))
+
+
 class Pruner:
     """Keeps a large step's factors sparse, where all the active edges would fill them in.
 
@@ -38,7 +42,7 @@ class Pruner:
     def __init__(self, graph: Graph) -> None:
         n_nodes = graph.edge_start.size - 1
         self._graph, self._movement = graph, np.zeros(n_nodes)
-        self._widest = max(_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE * n_nodes**0.5)
+        self._widest = planar_bandwidth(n_nodes)
         self._gaps: list[float] = []  # The gap before each pruned step
 
     def prune(self, active: Active, gap: float, moved: Floats) -> Active:

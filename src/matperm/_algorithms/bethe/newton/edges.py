@@ -23,6 +23,7 @@ from matperm._algorithms.bethe.messages import (
     without,
 )
 from matperm._algorithms.bethe.newton.active import Active
+from matperm._algorithms.bethe.newton.course import STEP_IN_LOG_ODDS
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.elementary import log
@@ -38,11 +39,10 @@ from matperm._kernels.lanes import (
     where_less,
 )
 
-# A belief on its way to 0 has no finite fixed point. Each edge gets a damping that holds the step
-# in its log odds to about this, and that vanishes as the edge converges.
-STEP_IN_LOG_ODDS = 4.0
 # Without some damping, scaling all rows against all columns would make the system singular.
-_LEAST_DAMPING = 1e-10
+_LEAST_DAMPING = 1e-13
+# A smaller residual than this may be rounding, so it is damped as if it were this large.
+_LEAST_RESIDUAL = 4e-10
 # Among an edge's six messages, the one that multiplies each in a belief.
 _FACING = (4, 3, 5, 1, 0, 2)
 # The columns of an edge's equations: the three lower messages, then six sums, then a constant.
@@ -56,22 +56,25 @@ class EdgeEquations(NamedTuple):
     """
 
     nodes: Indices  # The lower end, and then the upper
-    arriving: Floats  # The six messages. The next six arrays are indexed alike.
+    arriving: Floats  # The six messages. The next seven arrays are indexed alike.
     whole: Floats  # The sum that each message is in
     others: Floats  # That sum without the message
     residual: Floats  # The log of the factor by which a plain update would change it
     slope: Floats  # The derivative of the log of the node's weight by the log of ``others``
     share: Floats  # The message over its sum
+    damped: Floats  # 1 plus the damping
     change: Floats  # Room for the step
     equations: Floats  # [message, column]; solved, a message is constant + coefficients @ sums
 
 
 @jitable
 def new_edge_equations() -> EdgeEquations:
-    six = np.empty((7, 6, WIDTH), np.float64)
+    six = np.empty((8, 6, WIDTH), np.float64)
     equations = np.empty(6 * (CONSTANT + 1) * WIDTH, np.float64)
     nodes = np.empty((2, WIDTH), np.int32)
-    return EdgeEquations(nodes, six[0], six[1], six[2], six[3], six[4], six[5], six[6], equations)
+    return EdgeEquations(
+        nodes, six[0], six[1], six[2], six[3], six[4], six[5], six[6], six[7], equations
+    )
 
 
 @hot
@@ -118,15 +121,13 @@ def eliminate_edges(
         arrived = load(out.arriving, place)
         store(finite(log(load(out.residual, place) / arrived)), out.residual, place)
         store(finite(arrived / load(out.whole, place)), out.share, place)
+    for index in range(6):
+        in_belief = load(out.residual, index * WIDTH) + load(out.residual, _FACING[index] * WIDTH)
+        damping = (magnitude(in_belief) + _LEAST_RESIDUAL) * (active.damping / STEP_IN_LOG_ODDS)
+        store(1 + _LEAST_DAMPING + damping, out.damped, index * WIDTH)
     _write_upper(out, active.least_rest)
     _write_lower(out, active.least_rest)
     _eliminate(out.equations)
-
-
-@hot
-def _damped(local: EdgeEquations, index: int) -> Lanes:
-    in_belief = load(local.residual, index * WIDTH) + load(local.residual, _FACING[index] * WIDTH)
-    return 1 + _LEAST_DAMPING + magnitude(in_belief) * (1 / STEP_IN_LOG_ODDS)
 
 
 @hot
@@ -150,7 +151,7 @@ def _write_upper(local: EdgeEquations, least_rest: float) -> None:
     """Give the messages to the upper node in terms of the replies and the lower node's sums."""
     equations = local.equations
     for part in range(3):
-        undamped = 1 / _damped(local, 3 + part)
+        undamped = 1 / load(local.damped, (3 + part) * WIDTH)
         store(undamped, local.change, part * WIDTH)
         store(
             undamped * load(local.residual, (3 + part) * WIDTH), equations, cell(3 + part, CONSTANT)
@@ -178,7 +179,7 @@ def _write_lower(local: EdgeEquations, least_rest: float) -> None:
         for index in range(3):
             slope = rest * _slope(local, part, 3 + index)
             constant += slope * load(local.residual, index * WIDTH)
-            store(slope * _damped(local, index), equations, cell(part, index))
+            store(slope * load(local.damped, index * WIDTH), equations, cell(part, index))
             store(broadcast(0.0), equations, cell(part, SUMS + index))
             store(leak * (1.0 if part == index else 0.0), equations, cell(part, SUMS + 3 + index))
         store(constant, equations, cell(part, CONSTANT))

@@ -17,8 +17,8 @@ from matperm._algorithms.small import (
     add_triple,
     added,
     apply,
-    block_at,
     dot,
+    nth_block,
     pivoted_inverse,
     plus,
     product,
@@ -40,6 +40,8 @@ _ROOM = 6
 _PRODUCTS_PER_CALL = 2**22
 # The degree of the pivots rises once a pass over the rows eliminates less than this share of them.
 _LEAST_SHARE = 0.125
+# A pivot with no more neighbours than this keeps all its links, which makes narrow bands exact.
+_MOST_EXACT_DEGREE = 8
 # Among more than this many neighbours for each sample, only about half this many get all theirs.
 _CROWD = 16
 _GOLDEN_RATIO = 0.6180339887498949
@@ -131,7 +133,7 @@ def _load(matrix: BlockMatrix, factors: Factors, space: _Workspace) -> None:
         first = half + (space.degree[matrix.rows[half]] > space.degree[matrix.rows[half + 1]])
         for side in range(2):
             _enter(factors, space, half + side, matrix.rows[first ^ side])
-            put_block(block_at(matrix.halves, first ^ side), factors.matrix.halves, half + side)
+            put_block(nth_block(matrix.halves, first ^ side), factors.matrix.halves, half + side)
     factors.start[0], factors.counts[LINKS] = 0, matrix.rows.size // 2
     # Starting at the mean degree adds little fill, and spares many passes through memory.
     factors.counts[_MOST_DEGREE] = matrix.rows.size // max(factors.order.size, 1)
@@ -173,13 +175,13 @@ def _eliminate_some(factors: Factors, space: _Workspace) -> bool:
 @hot
 def _eliminate(factors: Factors, space: _Workspace, row: int, listed: Indices) -> None:
     (row_sums, rows, halves), count = factors.matrix, 0
-    diagonal = row_sum = block_at(row_sums, row)
+    diagonal = row_sum = nth_block(row_sums, row)
     for head in range(2 * row, 2 * row + 2):
         half = space.head[head]
         while half != FREE:
             if space.degree[np.uint32(rows[np.uint32(half ^ 1)])] != FREE:
                 listed[count], count = half, count + 1
-                diagonal = plus(diagonal, -1.0, block_at(halves, half))
+                diagonal = plus(diagonal, -1.0, nth_block(halves, half))
             half = space.following[np.uint32(half)]
     inverse, space.degree[row] = pivoted_inverse(diagonal), FREE
     put_block(inverse, row_sums, row)
@@ -188,11 +190,11 @@ def _eliminate(factors: Factors, space: _Workspace, row: int, listed: Indices) -
     for place in range(count):
         half, other = listed[place], rows[listed[place] ^ 1]
         space.place[other], space.degree[other] = place, space.degree[other] - 1
-        block = product(inverse, block_at(halves, half))
+        block = product(inverse, nth_block(halves, half))
         put_block(block, space.near, place)
         strength = _size(block[0]), _size(block[1]), abs(block[2][2])
         put_vector(strength, space.strengths, 3 * place)
-        add_block(product(block_at(halves, half ^ 1), row_sum), row_sums, other)
+        add_block(product(nth_block(halves, half ^ 1), row_sum), row_sums, other)
     _update_links(factors, space, listed)
     _sample_links(factors, space, listed)
     for half in listed:
@@ -207,7 +209,7 @@ def _size(row: Vector) -> float:
 @hot
 def _fill(factors: Factors, space: _Workspace, half: int, place: int) -> Matrix:
     """What passes through the pivot, from the neighbour across ``half`` to the one at ``place``."""
-    return product(block_at(factors.matrix.halves, half ^ 1), block_at(space.near, place))
+    return product(nth_block(factors.matrix.halves, half ^ 1), nth_block(space.near, place))
 
 
 @hot
@@ -251,11 +253,11 @@ def _sample_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
         while rank and _size(triple_at(space.strengths, ranked[rank - 1])) < size:
             ranked[rank], rank = ranked[rank - 1], rank - 1
         ranked[rank], whole = place, whole + size
-    samples, n_sampled = space.samples if count > space.samples + 2 else np.inf, 0
+    samples, n_sampled = space.samples if count > _MOST_EXACT_DEGREE else np.inf, 0
     for rank in range(count):
         first = ranked[rank]
         out, into, closed = triple_at(space.strengths, first)
-        back = block_at(factors.matrix.halves, listed[first] ^ 1)
+        back = nth_block(factors.matrix.halves, listed[first] ^ 1)
         share = max((out + into + closed) / whole, (_size(back[0]) + _size(back[1])) / 2)
         wanted = samples * (min(1.0, _CROWD / 2 * share) if count > _CROWD * samples else 1.0)
         chances = scaled(wanted / dot((into, out, closed), stronger), (into, out, closed))
@@ -295,13 +297,13 @@ def substitute(factors: Factors, vector: Floats) -> None:
     (inverses, rows, halves), start = factors.matrix, factors.start
     for pivot in range(factors.order.size):
         row = factors.order[pivot]
-        own = scaled(-1.0, apply(block_at(inverses, row), triple_at(vector, row)))
+        own = scaled(-1.0, apply(nth_block(inverses, row), triple_at(vector, row)))
         for half in factors.listed[start[pivot] : start[pivot + 1]]:
-            add_triple(apply(block_at(halves, half ^ 1), own), vector, rows[np.uint32(half ^ 1)])
+            add_triple(apply(nth_block(halves, half ^ 1), own), vector, rows[np.uint32(half ^ 1)])
     for pivot in range(factors.order.size - 1, -1, -1):
         row = factors.order[pivot]
         own = triple_at(vector, row)
         for half in factors.listed[start[pivot] : start[pivot + 1]]:
             known = triple_at(vector, rows[np.uint32(half ^ 1)])
-            own = added(own, -1.0, apply(block_at(halves, half), known))
-        put_vector(apply(block_at(inverses, row), own), vector, 3 * row)
+            own = added(own, -1.0, apply(nth_block(halves, half), known))
+        put_vector(apply(nth_block(inverses, row), own), vector, 3 * row)

@@ -14,7 +14,7 @@ from matperm._algorithms.small import (
     add_triple,
     added,
     apply,
-    block_at,
+    nth_block,
     put_vector,
     triple_at,
 )
@@ -85,10 +85,10 @@ def _add(factor: float, terms: Floats, sums: Floats) -> None:
 def _multiply(matrix: BlockMatrix, vector: Floats, image: Floats) -> None:
     row_sums, rows, halves = matrix
     for row in range(vector.size // 3):
-        put_vector(apply(block_at(row_sums, row), triple_at(vector, row)), image, 3 * row)
+        put_vector(apply(nth_block(row_sums, row), triple_at(vector, row)), image, 3 * row)
     for half in range(rows.size):
         across = added(triple_at(vector, rows[half ^ 1]), -1.0, triple_at(vector, rows[half]))
-        add_triple(apply(block_at(halves, half), across), image, rows[half])
+        add_triple(apply(nth_block(halves, half), across), image, rows[half])
 
 
 @hot_kernel

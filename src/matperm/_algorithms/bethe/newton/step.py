@@ -1,18 +1,18 @@
-"""The linear system of a Newton step, and the step in the messages that follows from its solution.
+"""A Newton step, and its linear system.
 
 Once the edges are eliminated, the unknowns are the changes in the logs of the nodes' sums alone.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.messages import Messages
-from matperm._algorithms.bethe.newton.active import Active
+from matperm._algorithms.bethe.newton.active import EDGES_PER_CALL, Active, part_from
 from matperm._algorithms.bethe.newton.edges import (
     CONSTANT,
-    STEP_IN_LOG_ODDS,
     SUMS,
     EdgeEquations,
     cell,
@@ -23,18 +23,17 @@ from matperm._algorithms.bethe.newton.edges import (
 from matperm._algorithms.bethe.newton.factors import BlockMatrix
 from matperm._algorithms.bethe.newton.layout import Layout, layout_of
 from matperm._algorithms.bethe.newton.linear import System, solve
-from matperm._algorithms.bethe.sweep import add_up
+from matperm._algorithms.bethe.newton.moves import move
 from matperm._algorithms.small import Vector, add_triple, added
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, jitable, kernel
-from matperm._kernels.elementary import clamped, exp
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.interrupts import stop_if_abandoned
-from matperm._kernels.lanes import WIDTH, Lanes, load, store
+from matperm._kernels.lanes import (
+    WIDTH,
+    load,
+    store,
+)
 from matperm._problem.blocks import FREE
-
-_LONGEST_STEP = 3 * STEP_IN_LOG_ODDS
-# Kernels return to hear Ctrl-C after this many edges, which is a multiple of WIDTH.
-_EDGES_PER_CALL = 2**18
 
 
 @jitable
@@ -43,20 +42,18 @@ def take_step(
     messages: Messages,
     active: Active,
     solver: Callable[[System], Floats] | None,
-) -> bool:
-    """Without ``solver`` the factors are sampled. Return whether a step was found."""
+) -> float:
+    """Return the longest step in the log odds of a flow, or NaN if no step was found.
+
+    Without ``solver`` the factors are sampled.
+    """
     layout = layout_of(graph, messages, active)
     change = np.empty(3 * layout.size, np.float64)
     if solver is not None:
         change = solver(system_of(graph, messages, active, layout))
     elif not solve(system_of(graph, messages, active, layout), change):
-        return False
-    for first in range(0, active.edges.size, _EDGES_PER_CALL):
-        stop_if_abandoned()
-        _move_messages(graph, messages, _part_from(active, first), layout, change)
-    _move_bypassed(graph, messages, active, layout, change)
-    add_up(graph, messages)
-    return True
+        return math.nan
+    return move(graph, messages, active, layout, change)
 
 
 @jitable
@@ -65,26 +62,24 @@ def system_of(graph: Graph, messages: Messages, active: Active, layout: Layout) 
     row_of, movable, half_of, rows, size = layout
     matrix = BlockMatrix(np.zeros(9 * size, np.float64), rows, np.zeros(9 * rows.size, np.float64))
     system = System(matrix, np.zeros(3 * size, np.float64), np.zeros(3 * size, np.float64))
-    for first in range(0, active.edges.size, _EDGES_PER_CALL):
+    local = new_edge_equations()
+    for first in range(0, active.edges.size, EDGES_PER_CALL):
         stop_if_abandoned()
         part = Layout(row_of, movable, half_of[first:], rows, size)
-        _assemble(graph, messages, _part_from(active, first), part, system)
+        _assemble(graph, messages, part_from(active, first), (part, local), system)
     _complete(graph, messages, active, layout, system)
     return system
 
 
-@jitable
-def _part_from(active: Active, first: int) -> Active:
-    edges, lower, bypassed, sums, variance, least_rest = active
-    last = first + _EDGES_PER_CALL
-    return Active(edges[first:last], lower[first:last], bypassed, sums, variance, least_rest)
-
-
-@kernel
+@hot_kernel
 def _assemble(
-    graph: Graph, messages: Messages, active: Active, layout: Layout, system: System
+    graph: Graph,
+    messages: Messages,
+    active: Active,
+    where: tuple[Layout, EdgeEquations],
+    system: System,
 ) -> None:
-    local = new_edge_equations()
+    layout, local = where
     for first in range(0, active.edges.size, WIDTH):
         eliminate_edges(graph, messages, active, first, local)
         _add_edges(
@@ -154,69 +149,3 @@ def _complete(
         # An ``out`` that cannot move mirrors ``into``, and the reverse, as under a change of scale.
         if not variances[row] and row % 3 < 2:
             row_sums[3 * row + 1 - row % 3] += variances[row + 1 - 2 * (row % 3)] > 0
-
-
-@kernel
-def _move_bypassed(
-    graph: Graph, messages: Messages, active: Active, layout: Layout, change: Floats
-) -> None:
-    n_nodes, n_edges = layout.row_of.size, graph.upper.size
-    factor = np.zeros(2 * n_nodes + WIDTH, np.float64)
-    for node in range(n_nodes):
-        for part in range(2):
-            if layout.movable[node] >> part & 1:
-                factor[2 * node + part] = change[3 * layout.row_of[node] + part]
-    for place in range(0, 2 * n_nodes, WIDTH):
-        store(_factor_of(load(factor, place)), factor, place)
-    for edge in active.bypassed:
-        lower, upper = edge["lower"], np.uint32(graph.upper[edge["edge"]])
-        messages.above[lower] += edge["reply_out"] * (factor[2 * lower] - 1)
-        messages.above[n_nodes + lower] += edge["reply_into"] * (factor[2 * lower + 1] - 1)
-        messages.upward[edge["edge"]] *= factor[2 * upper]
-        messages.upward[n_edges + edge["edge"]] *= factor[2 * upper + 1]
-
-
-@hot
-def _factor_of(step: Lanes) -> Lanes:
-    return exp(clamped(finite(step), _LONGEST_STEP))
-
-
-@kernel
-def _move_messages(
-    graph: Graph, messages: Messages, active: Active, layout: Layout, change: Floats
-) -> None:
-    local = new_edge_equations()
-    for first in range(0, active.edges.size, WIDTH):
-        eliminate_edges(graph, messages, active, first, local)
-        edges = active.edges[first : first + WIDTH]
-        _find_factors(layout, change, edges.size, local)
-        _multiply(messages, edges, local)
-
-
-@hot
-def _find_factors(layout: Layout, change: Floats, n_lanes: int, local: EdgeEquations) -> None:
-    """Substitute the sums' changes back into the edges' equations. ``share`` takes the result."""
-    of_sums, equations = local.change, local.equations
-    for lane in range(n_lanes):
-        for end in range(2):
-            node = local.nodes[end, lane]
-            for part in range(3):
-                is_moved = layout.movable[node] >> part & 1
-                of_sums[3 * end + part, lane] = (
-                    change[3 * layout.row_of[node] + part] if is_moved else 0.0
-                )
-    for index in range(6):
-        step = load(equations, cell(index, CONSTANT))
-        for col in range(6):
-            step += load(equations, cell(index, SUMS + col)) * load(of_sums, col * WIDTH)
-        store(_factor_of(step), local.share, index * WIDTH)
-
-
-@hot
-def _multiply(messages: Messages, edges: Indices, local: EdgeEquations) -> None:
-    n_nodes, n_edges, factor = messages.above.size // 3, messages.upward.size // 3, local.share
-    for lane in range(edges.size):
-        for part in range(3):
-            gain = local.arriving[part, lane] * (factor[part, lane] - 1)
-            messages.above[part * n_nodes + local.nodes[0, lane]] += gain
-            messages.upward[part * n_edges + edges[lane]] *= factor[3 + part, lane]

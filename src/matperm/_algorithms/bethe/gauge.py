@@ -1,0 +1,76 @@
+"""Multiplying a node's row by a factor and dividing its column by it, which changes no answer.
+
+Messages can make up for any such scaling, or *gauge*. Along a band the one that they need grows
+exponentially with the rows, so it is moved into the weights, which hold only its ratios between
+neighbours.
+"""
+
+import numpy as np
+
+from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, UP, Graph, Span
+from matperm._algorithms.bethe.messages import Messages, at_upper, edge_weights
+from matperm._algorithms.bethe.sweep import add_up, all_nodes
+from matperm._kernels.arrays import Floats
+from matperm._kernels.compile import hot, hot_kernel, jitable
+from matperm._kernels.elementary import clamped, exp
+from matperm._kernels.lanes import WIDTH, store
+
+# This keeps a factor finite, so that an absent entry stays 0.
+_LOG_RANGE = 700.0
+
+
+def fix_gauge(graph: Graph, messages: Messages) -> None:
+    """Move the ratio of each node's ``out`` and ``into`` to the weights; no belief changes."""
+    out, into, _ = messages.whole.reshape(3, -1)
+    has_both = (out > 0) & (into > 0)
+    factor = np.ones(out.size)
+    factor[has_both] = np.sqrt(into[has_both]) / np.sqrt(out[has_both])
+    rescale(graph, messages, np.log(factor))
+    for parts, by in [(messages.upward, factor[graph.upper]), (messages.above, factor)]:
+        parts[: by.size] *= by
+        parts[by.size : 2 * by.size] /= by
+    add_up(graph, messages)
+
+
+@jitable
+def rescale(graph: Graph, messages: Messages, log_scale: Floats) -> None:
+    """Multiply each node's row by ``exp(log_scale)``, and divide its column by the same."""
+    rescale_edges(graph, log_scale, all_nodes(graph))
+    rescale_lines(graph, messages, log_scale)
+
+
+@hot_kernel
+def rescale_edges(graph: Graph, log_scale: Floats, nodes: Span) -> None:
+    n_edges, weights = graph.upper.size, graph.weights
+    for node in range(*nodes):
+        stop = graph.edge_start[node + 1]
+        for edge in range(graph.edge_start[node], stop, WIDTH):
+            up, down = edge_weights(weights, n_edges, edge, stop)
+            gap = log_scale[node] - at_upper(graph, log_scale, edge, stop)
+            ratio = exp(clamped(gap, _LOG_RANGE))
+            store(up * ratio, weights, UP * n_edges + edge, UP * n_edges + stop)
+            store(down / ratio, weights, DOWN * n_edges + edge, DOWN * n_edges + stop)
+
+
+@hot_kernel
+def rescale_lines(graph: Graph, messages: Messages, log_scale: Floats) -> None:
+    """A node's missing half would leave the range of floats, so the value takes its factor instead.
+
+    The rows' logs and the columns' nearly cancel, so their sum is compensated.
+    """
+    added = lost = 0.0
+    for place in graph.place[graph.place.size - graph.n_lines :]:
+        node, sign = line_at(graph, place)
+        log = sign * log_scale[node]
+        if graph.weights[place] > 0:
+            graph.weights[place] *= np.exp(min(log, _LOG_RANGE))
+        kept = (added + log) - added
+        added, lost = added + log, lost + ((added - ((added + log) - kept)) + (log - kept))
+    messages.log_gauge[0] += added + lost
+
+
+@hot
+def line_at(graph: Graph, place: int) -> tuple[int, float]:
+    """The node of an unmatched weight, and 1 if it is a row's or -1 if it is a column's."""
+    index, cols = place - 2 * graph.upper.size, COL_ALONE * (graph.edge_start.size - 1)
+    return (index, 1.0) if index < cols else (index - cols, -1.0)

@@ -1,0 +1,47 @@
+"""Removing the flow that runs the whole length of a long, thin graph.
+
+The best assignment's scaling can send a steady flow along a band, which piles up at its ends. No
+node between them disagrees with another, so sweeps and damped steps undo it only from the ends
+inwards. One exact solve with the flows' Laplacian tilts the whole band at once.
+"""
+
+import numpy as np
+
+from matperm._algorithms.bethe.flows import measure_flow, new_flow
+from matperm._algorithms.bethe.graph import Graph, bandwidth, lower_nodes
+from matperm._algorithms.bethe.messages import Messages
+from matperm._algorithms.bethe.newton.direct import planar_bandwidth, solve_exactly
+from matperm._algorithms.bethe.sweep import all_nodes
+from matperm._kernels.arrays import Floats
+
+# Flows respond more once the sweeps have followed them, so only this share of a step is taken.
+_SHARE = 0.5
+# This share of each node's links ties it to its present scale, which only keeps the solve finite.
+_GROUNDING = 1e-12
+# Every edge has at least this variance, so that frozen nodes follow their neighbours.
+_WEAKEST = 1e-6
+# A link whose ends would part by more than this, less the log of its variance, is stiffened.
+_LONGEST_RISE = 2.0
+_MOST_SOLVES = 4
+
+
+def tilt_of(graph: Graph, messages: Messages) -> Floats:
+    """Each node's log scale. They are 0 if the graph is too wide for an exact solve."""
+    flow = new_flow(graph, np.empty(graph.upper.size))
+    measure_flow(graph, messages, flow, all_nodes(graph))
+    ends, n_nodes = np.stack([lower_nodes(graph), graph.upper]), flow.surplus.size
+    links = flow.variance.clip(_WEAKEST, 1)
+    if bandwidth(ends, n_nodes) > planar_bandwidth(n_nodes):
+        return np.zeros(n_nodes)
+    nodes, allowed = np.arange(n_nodes, dtype=np.int32), _LONGEST_RISE - np.log(links)
+    rows, cols = np.append(nodes, ends), np.append(nodes, ends[::-1])
+    # Shortening the whole step for one weak link would hold up all the rest.
+    for _ in range(_MOST_SOLVES):
+        held = np.bincount(ends.ravel(), np.tile(links, 2), n_nodes) + flow.alone
+        terms = np.concatenate([held * (1 + _GROUNDING) + (held == 0), -links, -links])
+        step = solve_exactly(rows, cols, terms, -flow.surplus)
+        excess = np.maximum(abs(step[ends[0]] - step[ends[1]]) / allowed, 1)
+        if _SHARE * excess.max(initial=1) <= 1:
+            return _SHARE * step
+        links = links * excess
+    return step / float(excess.max())
