@@ -10,7 +10,7 @@ import pytest
 from benchmarks import families, known
 from matperm import ModifiedBethe, Weights, permanent
 from matperm._algorithms.assignment.best import best_assignment, find_assignment
-from matperm._algorithms.bethe.newton import step
+from matperm._algorithms.bethe.newton import active, moves, step
 from matperm._algorithms.split import split
 from matperm._kernels.interrupts import Abandonment, run_watching
 from matperm._problem.blocks import FREE
@@ -55,7 +55,8 @@ def test_newton_steps_in_short_calls_give_the_same_bits(monkeypatch):
     matrix = families.particles(np.random.default_rng(1), 300, 0.4)
     method = ModifiedBethe(init="random", rng=0)
     whole, checks = permanent(matrix, method, marginals=True), []
-    monkeypatch.setattr(step, "_EDGES_PER_CALL", 16)
+    for module in (active, moves, step):
+        monkeypatch.setattr(module, "EDGES_PER_CALL", 16)
     monkeypatch.setattr(step, "stop_if_abandoned", lambda: checks.append(None))
     cut = permanent(matrix, method, marginals=True)
     assert len(checks) > cut.sweeps
