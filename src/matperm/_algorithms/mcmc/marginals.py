@@ -25,7 +25,7 @@ WALKS = 8
 _QUANTILE = 2.2
 # With these, the rules for errors hold about 95% of the entries on the benchmark families.
 _ERROR_FACTOR, _LEAST_SPREAD = 2.0, 1e-3
-_PER_MOVE, _PER_GAIN, _PER_SHORT_LOOP, _MOST_FACTOR = 1.3, 185.0, 28.0, 2.9
+_PER_MOVE, _PER_GAIN, _PER_SHORT_LOOP, _MOST_FACTOR = 1.3, 60.0, 26.0, 2.9
 _MOVE_POWER, _PAIRED_POWER = 0.14, 1.65
 _TINY = 1e-100
 # Standard deviations by which the chains must differ from a guess to move it.
