@@ -149,6 +149,8 @@ def refined(work: Chains, guess: Marginals) -> Marginals:
     while True:
         rounds = max(int(min(left, wanted, _MOST_ROUNDS) / WALKS), _FEWEST_ROUNDS)
         seen, left = frequencies(task.opened, ensemble, rounds), left - WALKS * rounds
+        if not target:
+            ensemble.finish()
         if is_usable:
             found = sharpened(task.opened, guess, seen, allowed) if tilting else guess
             found = shrunk(found, seen, ensemble.is_mixed)

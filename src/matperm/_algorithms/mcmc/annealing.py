@@ -84,7 +84,7 @@ class _Path(NamedTuple):
 
 def pairs_of_passes(n_cols: int, rounds: float) -> int:
     """More pairs lag more, but share the margin. This many give the narrowest interval."""
-    return max(1, round(math.sqrt(_MARGIN * rounds / (_USUAL_LAG * n_cols))))
+    return int(0.5 + math.sqrt(0.25 + _MARGIN * max(rounds, 0) / (_USUAL_LAG * n_cols)))
 
 
 def likely_width(n_cols: int, rounds: float) -> float:

@@ -125,6 +125,10 @@ class Ensemble:
         seeds = draw_seeds(self.rng, count).tolist()
         return list(zip(itertools.cycle(self.states), seeds))
 
+    def finish(self) -> None:
+        """Free the table and the scores. No walk can follow."""
+        del self.chain, self._scores
+
     @property
     def schedule(self) -> Schedule:
         steps = _STEP_SHARES * STEPS_PER_ROUND * self._n_cols

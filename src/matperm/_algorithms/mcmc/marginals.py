@@ -27,7 +27,7 @@ _QUANTILE = 2.2
 _ERROR_FACTOR, _LEAST_SPREAD = 2.0, 1e-3
 _PER_MOVE, _PER_GAIN, _PER_SHORT_LOOP, _MOST_FACTOR = 1.3, 60.0, 26.0, 2.9
 _MOVE_POWER, _PAIRED_POWER = 0.14, 1.65
-_TINY = 1e-100
+_TINY, _SLOTS_AT_ONCE = 1e-100, 2**15
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
 # Two copies' visits to an entry that is forgotten in a few rounds seldom differ by this many times
@@ -154,40 +154,45 @@ def sharpened(opened: OpenBlock, guess: Marginals, seen: Frequencies, work: int)
     rise *= 1 - (margin / rise) ** 2
     values = tilted(opened.block, guess.values, logs, rise, work)
     # The tilt may have followed noise, so it counts in the error.
-    return Marginals(values, np.hypot(guess.error, values - guess.values))
+    moves = values - guess.values
+    return Marginals(values, np.hypot(guess.error, moves, out=moves))
 
 
 def shrunk(guess: Marginals, seen: Frequencies, is_mixed: bool) -> Marginals:
     """James and Stein's shrinkage. The error mixes the mean's noise and the guess's bias.
 
-    Both the guess and the mean have the right line sums, so the result has too.
+    Both the guess and the mean have the right line sums, so the result has too. This is where a
+    call needs the most memory, so ``seen`` is used up.
     """
     mean, variances, _ = seen
-    moves = np.square(mean - guess.values)
     # Rival entries' noises are tied, which doubles the spread of the distance.
-    chance = 2 * math.sqrt(2 * np.square(variances).sum())
-    distance, noise = moves.sum(), variances.sum() + _SIGNIFICANT * chance
+    chance, expected = 2 * math.sqrt(2 * np.square(variances).sum()), variances.sum()
+    variances, moves = _smoothed(variances, mean), np.subtract(mean, guess.values, out=mean)
+    distance, noise = np.square(moves).sum(), expected + _SIGNIFICANT * chance
     share = 1 - noise / distance if distance > noise and is_mixed else 0.0
-    most_bias = max(distance - variances.sum(), 0.0) + 0.6 * chance
-    variances = _smoothed(variances, mean)
-    # Where the chains hardly see the bias, what is usual for the guess says more.
-    biases, total = np.square(guess.error / _QUANTILE), max(variances.sum(), _TINY)
-    biases += variances * (2 * max(distance - noise, 0.0) / total)
-    np.minimum(biases, variances * (most_bias / total), out=biases)
-    # A few entries have most of the bias, and those show it one by one.
-    moves -= _SIGNIFICANT**2 * variances
-    biases += moves.clip(0, out=moves)
-    biases *= (1 - share) ** 2
-    biases += np.multiply(variances, share**2, out=variances)
-    values = np.add(guess.values, share * (mean - guess.values), out=moves)
-    return Marginals(values, _QUANTILE * np.sqrt(biases, out=biases))
+    # These bound the sum of the squared biases, in units of the variances.
+    least, most = max(distance - noise, 0.0), max(distance - expected, 0.0) + 0.6 * chance
+    least, most = np.divide((least, most), max(variances.sum(), _TINY)).tolist()
+    for first in range(0, moves.size, _SLOTS_AT_ONCE):
+        part = slice(first, first + _SLOTS_AT_ONCE)
+        own = variances[part]
+        # Where the chains hardly see the bias, what is usual for the guess says more.
+        biases = np.minimum(np.square(guess.error[part] / _QUANTILE) + 2 * least * own, most * own)
+        # A few entries have most of the bias, and those show it one by one.
+        biases += (np.square(moves[part]) - _SIGNIFICANT**2 * own).clip(0)
+        own[:] = _QUANTILE * np.sqrt((1 - share) ** 2 * biases + share**2 * own)
+    moves *= share
+    return Marginals(np.add(guess.values, moves, out=moves), variances)
 
 
 def _smoothed(variances: Floats, mean: Floats) -> Floats:
-    """A few walks say little of one entry's variance, so it is averaged with a pooled one."""
-    shape = (mean * (1 - mean)).clip(0)
+    """A few walks say little of one variance, so it is averaged, in place, with a pooled one."""
+    shape = 1 - mean
+    np.multiply(shape, mean, out=shape).clip(0, out=shape)
     pooled = variances.sum() / max(shape.sum(), _TINY)
-    return np.asarray((variances + pooled * (shape + pooled)) / 2)
+    shape += pooled
+    variances += np.multiply(shape, pooled, out=shape)
+    return np.divide(variances, 2, out=variances)
 
 
 def tilted(block: Block, marginals: Floats, logs: Floats, rise: float, work: int) -> Floats:
@@ -202,12 +207,15 @@ def tilted(block: Block, marginals: Floats, logs: Floats, rise: float, work: int
         block, weights, logs, min(max(work // logs.size, _FEWEST_ITERATIONS), MOST_ITERATIONS)
     ):
         return marginals
-    spread = (weights * logs**2).sum()
+    spread = np.einsum("i,i,i", weights, logs, logs)
     if not spread > _LINE_SUM_ERROR:
         return marginals
-    factors = np.multiply(logs, marginals / (marginals + _SMALL_MARGINAL), out=logs)
+    factors = np.multiply(logs, marginals, out=logs)
+    factors /= np.add(marginals, _SMALL_MARGINAL, out=weights)
     factors *= rise / spread
-    return np.asarray(marginals * (1 + factors / max(1.0, -factors.min().item())).clip(0))
+    factors /= max(1.0, -factors.min().item())
+    factors += 1
+    return np.multiply(marginals, factors.clip(0, out=factors), out=factors)
 
 
 def _centre(block: Block, marginals: Floats, logs: Floats, iterations: int) -> bool:
@@ -232,7 +240,7 @@ def _centre(block: Block, marginals: Floats, logs: Floats, iterations: int) -> b
         return np.asarray(col_sums * cols - turned @ (pairs @ cols / row_sums))
 
     # Lines that are sure of their partner have next to nothing on the diagonal.
-    diagonal = (col_sums - turned.power(2) @ (1 / row_sums)).clip(_LEAST_DIAGONAL)
+    diagonal = (col_sums - by_line(marginals**2)[0].T @ (1 / row_sums)).clip(_LEAST_DIAGONAL)
     wanted = col_means - turned @ (row_means / row_sums)
     cols, residual = _conjugate_gradients(laplacian, diagonal, wanted, iterations)
     if not np.abs(residual).max() < _MOST_RESIDUAL:
