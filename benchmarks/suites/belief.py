@@ -32,12 +32,12 @@ def status(key):
     text = pathlib.Path("/proc/self/status").read_text()
     return 1024 * int(re.search(key + r":\\s*(\\d+)", text)[1])
 rng = np.random.default_rng(0)
-matperm.permanent(families.particles(rng, 3000), "modified_bethe", marginals=True)
-matrix = families.{}
+small, matrix = families.particles(rng, 3000), families.{matrix}
+matperm.permanent({rehearsal})
 ctypes.CDLL(None).malloc_trim(0)  # The call could otherwise reuse freed memory unseen.
 pathlib.Path("/proc/self/clear_refs").write_text("5")
 before = status("VmRSS")
-matperm.permanent(matrix, "modified_bethe", marginals=True)
+matperm.permanent(matrix, {arguments})
 print((status("VmHWM") - before) / matrix.size)
 """
 
@@ -51,6 +51,14 @@ def ours(weights: object, method: str = "modified_bethe", workers: int | None = 
 def python(code: str, **environment: str) -> str:
     command, env = [sys.executable, "-c", code], os.environ | environment
     return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout
+
+
+def peak_memory(matrix: str, arguments: str, rehearsal: str = "") -> float:
+    """In bytes an entry. All three are code, and the rehearsal loads what the call needs."""
+    rehearsal = rehearsal or "small, " + arguments
+    return float(
+        python(PEAK_MEMORY.format(matrix=matrix, arguments=arguments, rehearsal=rehearsal))
+    )
 
 
 def stone_soup(matrix: np.ndarray, missed: np.ndarray) -> np.ndarray:
@@ -137,7 +145,7 @@ def at_scale() -> Iterator[Row]:
         ("particles(rng, 100_000, 0.3)", 200),
         ("uniform(rng, 5000)", 64),
     ] * Path("/proc/self/clear_refs").exists():
-        size = float(python(PEAK_MEMORY.format(matrix)))
+        size = peak_memory(matrix, '"modified_bethe", marginals=True')
         yield Row(
             f"memory, `{matrix}`", f"**{size:.0f}** bytes an entry", str(target), size <= target
         )

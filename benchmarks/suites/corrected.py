@@ -14,7 +14,7 @@ from numpy.random import Generator
 from scipy import sparse
 
 from benchmarks import families
-from benchmarks.suites.belief import PEAK_MEMORY, python
+from benchmarks.suites.belief import peak_memory
 from benchmarks.timing import Row, duration
 from matperm import Weights, permanent
 
@@ -94,6 +94,5 @@ def rows() -> Iterator[Row]:
         )
         yield Row(f"time, {title}", measured, "10×, 20×", value <= 10 * base and both <= 20 * base)
     for matrix in ("uniform(rng, 1000)", "regular(rng, 100_000)"):
-        scripts = (PEAK_MEMORY.format(matrix).replace(METHODS[0], method) for method in METHODS)
-        base, size = (float(python(script)) for script in scripts)
+        base, size = (peak_memory(matrix, f'"{method}", marginals=True') for method in METHODS)
         yield Row(f"memory, `{matrix}`", f"**{size / base:.1f}×**", "5×", size <= 5 * base)
