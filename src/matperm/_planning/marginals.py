@@ -33,7 +33,7 @@ _LINE_SUM_ERROR = 0.01
 # Copies this near in their scores can correct sums over a block, though not yet single entries.
 _MOST_SEPARATION = 3.0
 # The loop correction may take this share of the marginals' time, or the second figure in seconds.
-_CORRECTION_SHARE, _LEAST_CORRECTION_SECONDS = 0.6, 0.06
+_CORRECTION_SHARE, _LEAST_CORRECTION_SECONDS = 0.6, 0.12
 # No chain would improve on a guess whose errors are below this multiple of the value's.
 _FLAT = 0.1
 _TILT_SHARE = 0.25
