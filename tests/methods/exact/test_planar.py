@@ -225,6 +225,16 @@ def test_draws_of_a_diamond_are_frozen_in_its_corners():
     assert np.abs(errors[variances < 1e-8]).max() < 1e-6
 
 
+def test_draws_keep_the_callers_lines_where_a_large_block_is_renumbered():
+    diamond = shuffled(abs(families.aztec(60)))
+    opened = known.largest_open_block(diamond)
+    assert (opened.padded.cols != opened.block.cols).any()
+    drawn, truth = sample(diamond, 20, rng=0), permanent(diamond, marginals=True).marginals.tocoo()
+    shares = (drawn.columns[:, truth.row] == truth.col).mean(axis=0)
+    assert shares.sum() == pytest.approx(3660)
+    assert np.abs(shares - truth.data).mean() < 0.07
+
+
 def test_draws_with_the_wrong_chances_are_dropped(monkeypatch):
     def spoilt(*arguments):
         fronts = fronts_of(*arguments)

@@ -1,6 +1,5 @@
 """A planar block by Kasteleyn's method."""
 
-import functools
 import math
 
 import numpy as np
@@ -17,7 +16,7 @@ from matperm._algorithms.interface import (
     OpenBlock,
     Probe,
 )
-from matperm._kernels.arrays import Indices
+from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.lanes import WIDTH
 from matperm._problem.blocks import FREE, slot_count
 from matperm._runtime.work import Runner
@@ -97,6 +96,11 @@ class Planar(Candidate):
             raise AllowanceSpent
         if (fronts := draws.fronts_of(solution.matrix, tree)) is None:
             return None
-        task = functools.partial(draws.draw, solution, fronts)
-        columns = self.draw_in_chunks(task, solution.matrix.size, runner)
+
+        def draw(uniforms: Floats) -> Indices:
+            if (entries := draws.draw(solution, fronts, uniforms)) is None:
+                return np.full(uniforms.shape, FREE, np.int32)
+            return self.opened.padded.columns(self.opened.block, entries)
+
+        columns = self.draw_in_chunks(draw, solution.matrix.size, runner)
         return None if np.any(columns == FREE) else columns

@@ -20,7 +20,6 @@ from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import watching_flag
 from matperm._kernels.lanes import WIDTH, broadcast, load, store
-from matperm._problem.blocks import FREE
 
 # A draw's probability may be off by this share.
 _TOLERANCE = 1e-8
@@ -75,8 +74,8 @@ def fronts_of(matrix: Signed, tree: Dissection) -> Fronts | None:
     return fronts if is_regular else None
 
 
-def draw(solution: Solution, fronts: Fronts, uniforms: Floats) -> Indices:
-    """``[draw, row]``; all FREE if the chance of some draw's choices was not its probability."""
+def draw(solution: Solution, fronts: Fronts, uniforms: Floats) -> Indices | None:
+    """``[draw, row]``: an entry of the matrix. None if rounding has changed a draw's chance."""
     matrix, chosen = solution.matrix, np.zeros(uniforms.shape, np.int32)
     chances = np.empty(len(uniforms))
     watching_flag(
@@ -85,7 +84,7 @@ def draw(solution: Solution, fronts: Fronts, uniforms: Floats) -> Indices:
     with np.errstate(all="ignore"):
         logs = np.log(np.abs(matrix.terms[chosen])).sum(axis=1) - solution.log_determinant
         is_right = np.abs(logs - chances).max() <= _TOLERANCE + solution.error
-    return matrix.cols[chosen] if is_right else np.full(uniforms.shape, FREE, np.int32)
+    return chosen if is_right else None
 
 
 @hot_kernel
