@@ -92,7 +92,8 @@ def _bethe() -> None:
         permanent(weights, Bethe(), marginals=True, workers=1)
     moments(_dense(4, 4), _dense(1, 4, 4), "modified_bethe", workers=1)
     # Damping sends small blocks to the driver, which takes Newton steps by itself.
-    for weights in (_band(20, 1), _band(300, 2)):
+    # A lopsided band drifts.
+    for weights in (_band(20, 1), _band(300, 2), np.triu(_band(200, 2), -1)):
         permanent(weights, Bethe(damping=0.1), workers=1)
 
 

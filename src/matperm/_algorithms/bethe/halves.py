@@ -15,14 +15,17 @@ import numpy as np
 from matperm._algorithms.bethe.graph import Graph, Span
 from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.sweep import (
-    Steps,
+    FADING,
+    LARGEST_FLOW,
+    LARGEST_SUM,
+    TALLY_SIZE,
     all_nodes,
     balancing_scales,
-    close_sweep,
+    close_nodes,
+    gap_of,
     read_nodes,
     send_again,
     send_first,
-    steps_of,
     sum_lines,
     sweep,
     visit,
@@ -47,11 +50,18 @@ class Halves:
     def __init__(self, graph: Graph, messages: Messages, runner: Runner) -> None:
         self._graph, self._messages, self._runner = graph, messages, runner
         self._copies, self._spans, self._rounds = [messages], [all_nodes(graph)], _rounds_of(graph)
+        self.largest_sum, self.is_late_known = 0.0, False
+        self._by_nodes = self._spans
         if self._rounds:
             self._spans, self._late = spans_of(graph, 2), np.empty_like(messages.below)
-            second = messages._replace(scratch=np.empty_like(messages.scratch))
-            self._copies.append(second._replace(below=np.empty_like(messages.below)))
-            self._checksum: int | None = None
+            n_nodes = graph.edge_start.size - 1
+            self._by_nodes = [(0, n_nodes // 2), (n_nodes // 2, n_nodes)]
+            # Between passes, the copies' sums from below are 0.
+            self._copies = [
+                messages._replace(below=np.zeros(messages.below.size), scratch=scratch)
+                for scratch in (messages.scratch, np.empty_like(messages.scratch))
+            ]
+        self._merged = [copy._replace(below=messages.below) for copy in self._copies]
 
     def start(self, weights: Floats | None) -> None:
         """Start from these weights as they are, or else as ``start_messages`` does."""
@@ -66,56 +76,62 @@ class Halves:
         np.add(messages.above, messages.below, out=messages.whole)
 
     def read_out(self, believed: Floats) -> float:
-        graph, spans = self._graph, self._spans
-        own = [copy._replace(below=self._messages.below) for copy in self._copies]
+        graph, spans, own = self._graph, self._spans, self._merged
         return sum(self._each(lambda half: read_nodes(graph, own[half], believed, spans[half])))
 
     def sweep(self) -> float:
-        graph, messages = self._graph, self._messages
         if not self._rounds:
-            return sweep(graph, messages)
-        # Other steps, such as Newton's, change the messages between sweeps. The checksum shows
-        # that, and the late sums are then found again.
-        if self._checksum != _checksum(messages.below):
+            gap, self.largest_sum = (
+                sweep(self._graph, self._messages),
+                self._messages.scratch[LARGEST_SUM],
+            )
+            return gap
+        if not self.is_late_known:
             self._find_late()
-        for copy in self._copies:
-            copy.below.fill(0.0)
         steps = [half for halves in self._rounds for half in self._visit(*halves)]
-        self._merge()
-        self._checksum = _checksum(messages.below)
-        return close_sweep(graph, messages, Steps(*np.max(steps, axis=0).tolist()))
+        tallies = np.array(self._each(self._close))
+        tally = np.append(tallies[:, :FADING].max(axis=0), tallies[:, FADING:].sum(axis=0))
+        tally[:LARGEST_FLOW] = np.max(steps, axis=0)
+        self.largest_sum, self.is_late_known = tally[LARGEST_SUM], True
+        return gap_of(tally, self._graph.edge_start.size - 1)
 
-    def _visit(self, *halves: Span) -> list[Steps]:
-        first, second, late = (_of_nodes(sums, halves[1]) for sums in self._all_sums())
-        # Once it is handed over, all that the first copy gains at these nodes is late.
-        second += first
-        first.fill(0.0)
+    def _visit(self, *halves: Span) -> list[Floats]:
+        if halves[0][0]:
+            # Once it is handed over, all that the first copy gains at these nodes is late.
+            first, second = (_of_nodes(copy.below, halves[1]) for copy in self._copies)
+            second += first
+            first.fill(0.0)
         elsewhere = self._copies[1].below, self._late
         self._each(lambda k: visit(self._graph, self._copies[k], elsewhere[k], halves[k]))
-        late[:] = first
-        return [steps_of(copy) for copy in self._copies]
+        return [copy.scratch[:LARGEST_FLOW].copy() for copy in self._copies]
+
+    def _close(self, half: int) -> Floats:
+        nodes = self._by_nodes[half]
+        _of_nodes(self._late, nodes)[:] = _of_nodes(self._copies[0].below, nodes)
+        self._merge(half)
+        close_nodes(self._graph, self._merged[half], nodes)
+        return self._merged[half].scratch[:TALLY_SIZE]
 
     def _find_late(self) -> None:
+        sums = self._copies[0].below
         for senders, nodes in self._rounds:
-            first, _, late = (_of_nodes(sums, nodes) for sums in self._all_sums())
-            first.fill(0.0)
-            send_again(self._graph, self._messages, senders)
-            late[:] = first
-
-    def _all_sums(self) -> list[Floats]:
-        return [*(copy.below for copy in self._copies), self._late]
+            _of_nodes(sums, nodes).fill(0.0)
+            send_again(self._graph, self._copies[0], senders)
+            _of_nodes(self._late, nodes)[:] = _of_nodes(sums, nodes)
+        sums.fill(0.0)
 
     def _add_below(self, add: Callable[[Messages, Span], None]) -> None:
-        def run(half: int) -> None:
-            self._copies[half].below.fill(0.0)
-            add(self._copies[half], self._spans[half])
+        if not self._rounds:
+            self._messages.below.fill(0.0)
+        self._each(lambda half: add(self._copies[half], self._spans[half]))
+        if self._rounds:
+            self._each(self._merge)
 
-        self._each(run)
-        self._merge()
-
-    def _merge(self) -> None:
-        for copy in self._copies[1:]:
-            np.add(self._messages.below, copy.below, out=self._messages.below)
+    def _merge(self, half: int) -> None:
+        first, second = (_of_nodes(copy.below, self._by_nodes[half]) for copy in self._copies)
+        np.add(first, second, out=_of_nodes(self._messages.below, self._by_nodes[half]))
+        first.fill(0.0)
+        second.fill(0.0)
 
     def _each(self, task: Callable[[int], Outcome]) -> list[Outcome]:
         return self._runner.together(task, range(len(self._copies)))
@@ -123,10 +139,6 @@ class Halves:
 
 def _of_nodes(sums: Floats, nodes: Span) -> Floats:
     return sums.reshape(3, -1)[:, slice(*nodes)]
-
-
-def _checksum(values: Floats) -> int:
-    return int(values.view(np.int64).sum())
 
 
 def spans_of(graph: Graph, count: int) -> list[Span]:

@@ -50,7 +50,8 @@ _LEAST_VARIANCE_PER_NODE = 0.3
 # One step changes the log ratio of two neighbours' scales by at most this.
 _LONGEST_STEP = 1.0
 # Once the steps add up to this, the variances are out of date and the Laplacian is built again.
-_STALE = 0.5
+# That costs several steps, and the mixing forgets all that it has learnt.
+_STALE = 2.0
 _COARSEST_NODES = 300
 # Past this bandwidth, as a share of the nodes, smoothing would make the coarse levels dense.
 _EXPANDER_BANDWIDTH = 0.2
@@ -75,33 +76,43 @@ class Multigrid:
         if graph.upper.size >= 2 * FEWEST_EDGES_PER_HALF:
             self._parts = spans_of(graph, 2)
         self._moved = np.inf
+        # For each of the last steps: the changes in the surplus, in the cycle's step, and in where
+        # that step leads.
         self._history: list[tuple[Floats, Floats, Floats]] = []
-        self._scale = np.zeros(graph.edge_start.size - 1)
+        self._last: tuple[Floats, Floats, Floats] | None = None
 
     def step(self) -> float:
         """Return the largest change in the log weight of an edge that carries flow."""
         graph, is_stale = self._graph, self._moved > _STALE
         flow = self._flow(np.empty(graph.upper.size * is_stale))
         if is_stale:
-            self._ends, self._solve = _laplacian(graph, flow)
-            self._moved, self._history = 0.0, []
-        step = -self._solve(flow.surplus)
-        self._history = [*self._history[1 - _MIXED_STEPS :], (self._scale, step, flow.surplus)]
-        if len(self._history) > 1:
-            history = np.array(self._history)
-            scales, steps, surpluses = (history[:-1] - history[-1]).swapaxes(0, 1)
-            # These products avoid BLAS, for the same reason as the cycle does.
-            overlaps = np.einsum("in,jn->ij", surpluses, steps)
-            mix = np.linalg.lstsq(overlaps, -np.einsum("in,n->i", surpluses, step), rcond=1e-10)[0]
-            step = step + np.einsum("i,in->n", mix, scales + steps)
-        longest = float(abs(step[self._ends[0]] - step[self._ends[1]]).max(initial=0))
+            self._ends, links = sampled_edges(graph, flow.variance)
+            self._solve = _laplacian(self._ends, links, flow.alone)
+            self._moved, self._history, self._last = 0.0, [], None
+        cycled = -self._solve(flow.surplus)
+        step = self._mixed(flow.surplus, cycled)
+        longest = float(abs(step.take(self._ends[0]) - step.take(self._ends[1])).max(initial=0))
         longest = max(longest, abs(step[flow.alone > _NO_FLOW]).max(initial=0))
         if longest > _LONGEST_STEP:
             step, longest = step * (_LONGEST_STEP / longest), _LONGEST_STEP
-        self._scale, self._moved = self._scale + step, self._moved + longest
+        self._last, self._moved = (flow.surplus, cycled, step), self._moved + longest
         self._runner.together(lambda nodes: rescale_edges(graph, step, nodes), self._parts)
         rescale_lines(graph, self._messages, step)
         return longest
+
+    def _mixed(self, surplus: Floats, cycled: Floats) -> Floats:
+        """These products avoid BLAS, for the same reason as the cycle does."""
+        if self._last is None:
+            return cycled
+        last_surplus, last_cycled, taken = self._last
+        newest = surplus - last_surplus, cycled - last_cycled, taken + (cycled - last_cycled)
+        self._history = history = [*self._history[2 - _MIXED_STEPS :], newest]
+        steps = [*(changes[1] for changes in history), -cycled]
+        overlaps = np.array([[np.einsum("n,n", of[0], step) for step in steps] for of in history])
+        mix = np.linalg.lstsq(overlaps[:, :-1], overlaps[:, -1], rcond=1e-10)[0]
+        return sum(
+            (share * changes[2] for share, changes in zip(mix, history, strict=True)), cycled
+        )
 
     def _flow(self, variance: Floats) -> Flow:
         def measure(nodes: Span) -> Flow:
@@ -138,17 +149,16 @@ def balance_unassigned(graph: Graph, messages: Messages) -> None:
             store_messages(raised, sums, n_nodes, node, n_nodes)
 
 
-def _laplacian(graph: Graph, flow: Flow) -> tuple[Indices, Callable[[Floats], Floats]]:
-    """Return the ends of the sampled edges, and one multigrid cycle for their Laplacian."""
+def _laplacian(ends: Indices, kept: Floats, alone: Floats) -> Callable[[Floats], Floats]:
+    """Return one multigrid cycle for the Laplacian of these edges."""
     import pyamg
     from scipy import sparse
 
-    n_nodes = flow.surplus.size
-    ends, kept = sampled_edges(graph, flow.variance)
+    n_nodes = alone.size
     stop_if_abandoned()
     links = sparse.csr_array((kept, (ends[0], ends[1])), shape=(n_nodes, n_nodes))
     links = links + links.T
-    diagonal = links.sum(axis=1) * (1 + _GROUNDING / n_nodes) + flow.alone
+    diagonal = links.sum(axis=1) * (1 + _GROUNDING / n_nodes) + alone
     # A node that the sample missed is left to the sweeps.
     laplacian = sparse.diags_array(np.where(diagonal > _NO_FLOW, diagonal, 1.0)) - links
     stop_if_abandoned()
@@ -164,7 +174,7 @@ def _laplacian(graph: Graph, flow: Flow) -> tuple[Indices, Callable[[Floats], Fl
         coarse_solver="splu",
     )
     solver = detached(set_up) if kept.size >= FEWEST_SLOTS_FOR_LONG_STEPS else set_up()
-    return ends, functools.partial(_cycle, solver, 0)
+    return functools.partial(_cycle, solver, 0)
 
 
 def _cycle(solver: Any, depth: int, rhs: Floats) -> Floats:

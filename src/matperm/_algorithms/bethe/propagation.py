@@ -105,10 +105,16 @@ class Propagation:
                 # A message that was exactly 0 would stay so for ever.
                 np.multiply(values ** (1 - damping), kept, out=values, where=kept > 0)
             add_up(self.graph, self.messages)
-        if self.messages.whole.max() > _LARGEST_SUM:
+            self.note_moved_messages()
+        if self._halves.largest_sum > _LARGEST_SUM:
             fix_gauge(self.graph, self.messages)
+            self.note_moved_messages()
         self.after_sweep()
         return gap
+
+    def note_moved_messages(self) -> None:
+        """Something other than a sweep has changed the messages."""
+        self._halves.is_late_known, self._reading = False, None
 
     def read_out(self) -> tuple[float, Floats]:
         """Return the log value of the scaled weights, and the belief in each of them."""

@@ -46,7 +46,8 @@ _WORK_PER_STEP, _WORK_PER_SAMPLED_EDGE, _WORK_PER_EXACT_EDGE = 4000, 20, 80
 _MOST_QUICK_WORK = 10**7
 # On more edges than this, a sweep costs more than Python's overhead.
 _MOST_QUICK_EDGES = 3000
-_SWEEPS_PER_MULTIGRID_STEP = 2
+# A multigrid step disturbs the messages, so it gets more sweeps if the gap is not yet smaller.
+_FEWEST_MULTIGRID_SWEEPS, _MOST_MULTIGRID_SWEEPS = 2, 6
 # Multigrid has done what it can when this many steps have not shrunk the gap by this factor.
 _MULTIGRID_PATIENCE, _MULTIGRID_GAIN = 6, 2
 # Each time that this many Newton steps have not halved the gap, the graph is levelled. After the
@@ -76,6 +77,8 @@ class Host(Protocol):
     runner: Runner
 
     def sweep(self) -> float: ...
+
+    def note_moved_messages(self) -> None: ...
 
 
 class Progress(NamedTuple):
@@ -143,12 +146,13 @@ def _take_multigrid_steps(
 ) -> tuple[bool, Progress]:
     """If they make things worse, as between weakly linked clusters, they are undone."""
     state = (graph.weights, *messages)
-    saved, saved_gap = [array.copy() for array in state], progress.gap
+    saved, saved_gap = host.runner.together(np.copy, state), progress.gap
     multigrid, gaps = Multigrid(graph, messages, host.runner), [abs(saved_gap)]
     while _can_go_on(progress, settings):
         moved = _LARGEST_VARIANCE * multigrid.step()
-        for _ in range(min(_SWEEPS_PER_MULTIGRID_STEP, settings.max_sweeps - progress.sweeps)):
-            progress = _after_sweep(progress, host.sweep())
+        for done in range(min(_MOST_MULTIGRID_SWEEPS, settings.max_sweeps - progress.sweeps)):
+            if done < _FEWEST_MULTIGRID_SWEEPS or abs(progress.gap) > gaps[-1]:
+                progress = _after_sweep(progress, host.sweep())
         if has_converged_after_step(progress.gap, progress.last_gap, moved, settings.tol):
             return True, progress
         gaps.append(abs(progress.gap))
@@ -158,6 +162,7 @@ def _take_multigrid_steps(
         return False, progress
     for array, values in zip(state, saved, strict=True):
         array[:] = values
+    host.note_moved_messages()
     return False, progress._replace(gap=saved_gap)
 
 
@@ -212,6 +217,8 @@ def _sweep_after_step(
     graph: Graph, messages: Messages, settings: Settings, progress: Progress, host: Host | None
 ) -> Progress:
     first = progress.sweeps
+    if host is not None:
+        host.note_moved_messages()
     while _can_go_on(progress, settings) and needs_a_sweep(
         progress.sweeps - first, progress.gap, progress.last_gap
     ):

@@ -3,7 +3,7 @@
 Each pass over the edges takes a span of nodes, so that ``halves.py`` can share it among threads.
 """
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
@@ -57,6 +57,9 @@ _NOISE = 1e-13
 _FAINT = 1e-5
 # An edge's weight is at most 1 / LEAK², so a product of this many still fits in a float.
 _FACTORS_PER_LOG = 8
+# A sweep leaves a tally at the start of the scratch memory. First come the largest step in a
+# belief, rise in one beyond _GROWTH of itself, flow, and sum; and then two totals over the nodes.
+_STEP, _RISE, LARGEST_FLOW, LARGEST_SUM, FADING, _SURPLUS, TALLY_SIZE = range(7)
 
 
 @jitable
@@ -81,7 +84,7 @@ def start_messages(graph: Graph, messages: Messages) -> None:
     balancing_scales(graph, messages.below, messages.whole)
     clear(messages.below)
     send_first(graph, graph.weights, messages.whole, messages, all_nodes(graph))
-    close_sweep(graph, messages, Steps(0.0, 0.0))
+    close_nodes(graph, messages, all_nodes(graph))
 
 
 @hot_kernel
@@ -151,13 +154,6 @@ def send_again(graph: Graph, messages: Messages, nodes: Span) -> None:
         send_upward(graph, messages, graph.edge_start[node], graph.edge_start[node + 1])
 
 
-class Steps(NamedTuple):
-    """How far the beliefs of some edges moved in a visit."""
-
-    largest: float
-    growth: float  # The most that one rose, beyond _GROWTH of itself
-
-
 @hot_kernel
 def sweep(graph: Graph, messages: Messages) -> float:
     """Visit each node in turn. Return the largest disagreement between an edge's two ends.
@@ -167,13 +163,8 @@ def sweep(graph: Graph, messages: Messages) -> float:
     """
     clear(messages.below)
     visit(graph, messages, messages.below[:0], all_nodes(graph))
-    return close_sweep(graph, messages, steps_of(messages))
-
-
-@jitable
-def steps_of(messages: Messages) -> Steps:
-    """What the last ``visit`` left in its scratch memory."""
-    return Steps(messages.scratch[0], messages.scratch[1])
+    close_nodes(graph, messages, all_nodes(graph))
+    return gap_of(messages.scratch, graph.edge_start.size - 1)
 
 
 @hot_kernel
@@ -221,7 +212,7 @@ def visit(graph: Graph, messages: Messages, elsewhere: Floats, nodes: Span) -> N
                 growth, maximum(step_up - _GROWTH * new.out, step_down - _GROWTH * new.into)
             )
         send_upward(graph, messages, first, stop)
-    messages.scratch[0], messages.scratch[1] = largest(gap), largest(growth)
+    messages.scratch[_STEP], messages.scratch[_RISE] = largest(gap), largest(growth)
 
 
 @hot
@@ -282,25 +273,39 @@ def _view_of_batch(
 
 
 @hot_kernel
-def close_sweep(graph: Graph, messages: Messages, steps: Steps) -> float:
-    """Bring ``whole`` up to date, and return the sweep's gap."""
+def close_nodes(graph: Graph, messages: Messages, nodes: Span) -> None:
+    """Bring these nodes' ``whole`` up to date, and complete the tally that ``visit`` began."""
     n_nodes, own_weights = graph.edge_start.size - 1, graph.weights[2 * graph.upper.size :]
-    largest_flow, fading, surplus = broadcast(_NOISE), broadcast(0.0), broadcast(0.0)
-    for node in range(0, n_nodes, WIDTH):
-        own = load_messages(own_weights, n_nodes, node, n_nodes)
-        old = load_messages(messages.whole, n_nodes, node, n_nodes)
-        above = load_messages(messages.above, n_nodes, node, n_nodes)
-        ours = plus(above, load_messages(messages.below, n_nodes, node, n_nodes))
-        store_messages(ours, messages.whole, n_nodes, node, n_nodes)
-        share = 1.0 / pad(weight(ours), 1.0, node, n_nodes)
+    largest_flow, fading, surplus, stop = (
+        broadcast(_NOISE),
+        broadcast(0.0),
+        broadcast(0.0),
+        nodes[1],
+    )
+    largest_sum = broadcast(0.0)
+    for node in range(nodes[0], stop, WIDTH):
+        own = load_messages(own_weights, n_nodes, node, stop)
+        old = load_messages(messages.whole, n_nodes, node, stop)
+        above = load_messages(messages.above, n_nodes, node, stop)
+        ours = plus(above, load_messages(messages.below, n_nodes, node, stop))
+        store_messages(ours, messages.whole, n_nodes, node, stop)
+        share = 1.0 / pad(weight(ours), 1.0, node, stop)
         flow = ours.out * ours.into * share
-        old_flow = old.out * old.into / pad(weight(old), 1.0, node, n_nodes)
+        old_flow = old.out * old.into / pad(weight(old), 1.0, node, stop)
         largest_flow = maximum(largest_flow, flow)
+        largest_sum = maximum(largest_sum, ours.out + ours.into + ours.closed)
         fading += (old_flow - flow) * where_less(flow, _FAINT, 1.0, 0.0)
         surplus += (own.out * ours.into - own.into * ours.out) * share
+    tally = messages.scratch
+    tally[LARGEST_FLOW], tally[LARGEST_SUM] = largest(largest_flow), largest(largest_sum)
+    tally[FADING], tally[_SURPLUS] = total(fading), total(surplus)
+
+
+@jitable
+def gap_of(tally: Floats, n_nodes: int) -> float:
     # A surplus of unassigned rows over columns spreads too thinly to show on any one edge.
-    widest: float = steps.largest + abs(total(fading)) + abs(total(surplus)) / np.sqrt(n_nodes)
-    return -widest if steps.growth > _NOISE * largest(largest_flow) else widest
+    widest: float = tally[_STEP] + abs(tally[FADING]) + abs(tally[_SURPLUS]) / math.sqrt(n_nodes)
+    return -widest if tally[_RISE] > _NOISE * tally[LARGEST_FLOW] else widest
 
 
 @jitable

@@ -57,11 +57,13 @@ def move(
     step = _Step(np.zeros(3 * n_nodes, np.float64), np.zeros(n_nodes, np.float64), 1.0)
     _by_node(layout, solution, step.change)
     is_drifting = is_eased and find_drift(layout.movable, step.change, step.drift)
-    upward, above = messages.upward[: is_eased * messages.upward.size].copy(), messages.above.copy()
+    upward, above = np.empty(is_eased * messages.upward.size), np.empty(messages.above.size)
+    _copy(messages.upward, upward)
+    _copy(messages.above, above)
     longest = _move_active(graph, messages, active, step)
     if is_eased and longest > 2 * STEP_IN_LOG_ODDS:
-        _restore(upward, messages.upward)
-        _restore(above, messages.above)
+        _copy(upward, messages.upward)
+        _copy(above, messages.above)
         step = _Step(step.change, step.drift, STEP_IN_LOG_ODDS / longest)
         _move_active(graph, messages, active, step)
     _move_bypassed(graph, messages, active, step)
@@ -81,9 +83,9 @@ def _by_node(layout: Layout, solution: Floats, change: Floats) -> None:
 
 
 @hot_kernel
-def _restore(saved: Floats, values: Floats) -> None:
-    for index in range(saved.size):
-        values[index] = saved[index]
+def _copy(source: Floats, target: Floats) -> None:
+    for index in range(target.size):
+        target[index] = source[index]
 
 
 @jitable
