@@ -68,6 +68,25 @@ def test_blocks_hold_exactly_the_usable_choices(keep_diagonal):
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("n", [9, 62, 63, 64, 150])
+def test_a_stacks_blocks_are_scipys_strong_components(n):
+    rng = np.random.default_rng(n)
+    stack = rng.random((40, n, n)) < rng.uniform(0.5, 3, (40, 1, 1)) / n
+    for pattern in stack[5:]:
+        pattern[np.arange(n), rng.permutation(n)] = True
+    blocks = split(problem_of(Weights(stack)))
+    for member, pattern in enumerate(stack):
+        owner = maximum_bipartite_matching(sparse.csr_array(pattern))
+        assert blocks.members[member]["feasible"] == (owner >= 0).all()
+        count, label = connected_components(pattern[owner], connection="strong")
+        groups = [np.flatnonzero(label == k).tolist() for k in range(count * (owner >= 0).all())]
+        found = []
+        for index in np.flatnonzero(blocks.spans["member"] == member):
+            stop, n_cols = slot_range(blocks, index)[1], blocks.spans[index]["n_cols"]
+            found.append((blocks.positions[stop - n_cols : stop] - n * (n + 1)).tolist())
+        assert sorted(found) == sorted(cols for cols in groups if len(cols) > 1)
+
+
 def test_best_assignment_of_partial_blocks_matches_enumeration():
     for seed in range(400):
         blocks = blocks_of(*random_problem(np.random.default_rng(seed)))

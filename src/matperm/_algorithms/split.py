@@ -22,7 +22,7 @@ from matperm._problem.blocks import (
     Blocks,
     block_at,
 )
-from matperm._problem.dulmage_mendelsohn import decompose
+from matperm._problem.dulmage_mendelsohn import decompose, new_room
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._problem.split import find_blocks
 from matperm._runtime.work import SERIAL, Runner
@@ -58,7 +58,10 @@ def split_block(block: Block, logs: Floats) -> Blocks:
     cols[: kept.size] = block.cols[kept]
     blocks = Blocks(spans, members, row_start, cols, logs[slots], slots)
     is_long = slots.size >= FEWEST_SLOTS_FOR_LONG_STEPS
-    blocks = blocks._replace(spans=spans[: watching_flag(is_long, decompose, blocks, 0, False)])
+    count = watching_flag(
+        is_long, decompose, blocks, 0, False, new_room(slots.size, n_rows + n_cols)
+    )
+    blocks = blocks._replace(spans=spans[:count])
     if _has_huge(logs[None]):
         watching_flag(is_long, _take_out_huge_logs, blocks)
     return blocks

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._kernels.arrays import Floats, Indices, Records
-from matperm._kernels.compile import hot, jitable, kernel
+from matperm._kernels.arrays import Floats, Indices, Integers, Records
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import NO_PARENT, filled, root_of
 from matperm._kernels.lanes import prefetch
+from matperm._problem.bit_patterns import MOST_ROWS, label_by_bits
 from matperm._problem.blocks import (
     FREE,
     Block,
@@ -20,6 +21,7 @@ from matperm._problem.blocks import (
     block_at,
     count_finite,
     entries_of,
+    is_partial,
     slot_range,
     square_up,
 )
@@ -31,16 +33,45 @@ _FORCED = -1
 _AHEAD = 4
 
 
+class _Member(NamedTuple):
+    """A copy of one member's arrays, so that its blocks can be written over them."""
+
+    row_start: Indices
+    cols: Indices
+    logs: Floats
+    positions: Indices
+    block_of: Indices  # Each line's block: the rows first, and then the columns
+    local: Indices  # Each line's number within its block
+
+
+class Room(NamedTuple):
+    """Memory that serves member after member. Allocations would triple a small one's time."""
+
+    group: Indices  # By line: rows, then columns
+    choices: Indices  # By group
+    spare: Indices  # Four more such arrays, for each step's own use
+    by_slot: Indices  # Two arrays
+    logs: Floats
+    words: Integers
+
+
+@jitable
+def new_room(n_slots: int, n_lines: int) -> Room:
+    by_line, by_slot = np.empty((6, n_lines + 1), np.int32), np.empty((2, n_slots), np.int32)
+    words = np.empty(3 * MOST_ROWS, np.int64)
+    return Room(by_line[0], by_line[1], by_line[2:], by_slot, np.empty(n_slots), words)
+
+
 @kernel
 def _strong_components(
-    row_start: Indices, cols: Indices, owner: Indices, abandoned: Indices
-) -> Indices:
+    row_start: Indices, cols: Indices, owner: Indices, label: Indices, abandoned: Indices
+) -> None:
     """Label the columns of a matched square matrix by Tarjan's method; a label is one of them.
 
     An entry lies in some assignment exactly when its column and its row's own column share a label.
     """
     size = owner.size
-    label, mark, unlabelled = filled(size, 0), filled(size, FREE), filled(size, 0)
+    mark, unlabelled = filled(size, FREE), filled(size, 0)
     # A step of the search waits for memory, so what it needs of a column is put side by side.
     entries, path = np.empty((size, 2), np.int32), np.empty((size, 4), np.int32)
     for held, row in enumerate(owner):
@@ -76,33 +107,34 @@ def _strong_components(
             depth, col = max(depth - 1, 0), np.int64(FREE)
             entry, stop = np.int64(path[depth, 0] + 1), np.int64(path[depth, 1])
             arrival, low = np.int64(path[depth, 2]), min(low, path[depth, 3])
-    return label
 
 
-@kernel
-def decompose(blocks: Blocks, index: int, keep_diagonal: bool, abandoned: Indices) -> int:
+@hot_kernel
+def decompose(
+    blocks: Blocks, index: int, keep_diagonal: bool, room: Room, abandoned: Indices
+) -> int:
     """Replace the last span, a whole member, by its blocks; return how many there are."""
     block = block_at(blocks, index)
     size = block.row_unmatched.size + block.col_unmatched.size
-    group = filled(size, NO_PARENT)  # Rows, then columns
+    group, choices = room.group[:size], room.choices[:size]
     if count_finite(block.row_unmatched) + count_finite(block.col_unmatched) == size:
         _group_connected(block, group)
-    elif not _group_strongly_connected(block, group, abandoned):
+    elif not _group_strongly_connected(block, group, room, abandoned):
         blocks.members[blocks.spans[index]["member"]]["feasible"] = False
         return 0
     if _is_one_group(group) and block.logs.size > 1:
         return 1
-    choices = filled(size, 0)
     _drop_unusable_entries(block, group, choices)
     if keep_diagonal:
-        _merge_along_diagonal(group, choices)
-    return _pack(blocks, index, group, choices)
+        _merge_along_diagonal(group, choices, room.spare[0][:size])
+    return _pack(blocks, index, group, choices, room)
 
 
 @hot
 def _group_connected(block: Block, group: Indices) -> None:
     """If every line is optional then every entry is usable, and no matching is needed."""
     n_rows = block.row_unmatched.size
+    _fill(group, NO_PARENT)
     for row in range(n_rows):
         root = row
         for entry in entries_of(block.row_start, row):
@@ -115,16 +147,43 @@ def _group_connected(block: Block, group: Indices) -> None:
         group[line] = line if group[line] == NO_PARENT else group[group[line]]
 
 
-@jitable
-def _group_strongly_connected(block: Block, group: Indices, abandoned: Indices) -> bool:
-    """Also forbid the unmatched weights that no assignment uses. Return False if there is none."""
-    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
-    square = square_up(block)
-    size = square.row_start.size - 1
-    owner, of_row = filled(size, FREE), np.empty(size, np.int32)
+@hot
+def _fill(values: Indices, value: int) -> None:
+    for index in range(values.size):
+        values[index] = value
+
+
+@hot_kernel
+def _label(square: Block, owner: Indices, label: Indices, room: Room, abandoned: Indices) -> bool:
+    """Find an assignment, and label the columns' components. Return False if there is none."""
+    if owner.size <= MOST_ROWS:
+        return label_by_bits(square, owner, label, room.words)
+    _fill(owner, FREE)
     if match_rows(square.row_start, square.cols, owner, abandoned):
         return False
-    of_col = _strong_components(square.row_start, square.cols, owner, abandoned)
+    _strong_components(square.row_start, square.cols, owner, label, abandoned)
+    return True
+
+
+@kernel
+def _label_mirrored(
+    block: Block, owner: Indices, label: Indices, room: Room, abandoned: Indices
+) -> bool:
+    return _label(square_up(block), owner, label, room, abandoned)
+
+
+@hot
+def _group_strongly_connected(block: Block, group: Indices, room: Room, abandoned: Indices) -> bool:
+    """Also forbid the unmatched weights that no assignment uses. Return False if there is none."""
+    n_rows, n_cols = block.row_unmatched.size, block.col_unmatched.size
+    size = n_rows + n_cols if is_partial(block) else n_rows
+    owner, of_row, of_col = room.spare[0][:size], room.spare[1], room.spare[2]
+    if is_partial(block):
+        is_feasible = _label_mirrored(block, owner, of_col, room, abandoned)
+    else:
+        is_feasible = _label(block, owner, of_col, room, abandoned)
+    if not is_feasible or abandoned[0]:
+        return False
     for col in range(size):
         of_row[owner[col]] = of_col[col]
     for row in range(n_rows):
@@ -135,7 +194,7 @@ def _group_strongly_connected(block: Block, group: Indices, abandoned: Indices) 
         group[n_rows + col] = of_col[col]
         if size > n_rows and of_row[n_rows + col] != of_col[col]:
             block.col_unmatched[col] = -np.inf
-    return not abandoned[0]
+    return True
 
 
 @hot
@@ -150,21 +209,21 @@ def _is_one_group(group: Indices) -> bool:
 def _drop_unusable_entries(block: Block, group: Indices, choices: Indices) -> None:
     """Forbid the entries between groups, and count each group's choices beyond one for each row."""
     n_rows = block.row_unmatched.size
+    _fill(choices, 0)
     for row in range(n_rows):
         usable = int(block.row_unmatched[row] > -np.inf)
-        for entry in range(block.row_start[row], block.row_start[row + 1]):
-            if group[n_rows + block.cols[entry]] == group[row]:
-                usable += 1
-            else:
-                block.logs[entry] = -np.inf
+        for entry in entries_of(block.row_start, row):
+            is_usable = group[np.uint32(n_rows + block.cols[entry])] == group[row]
+            block.logs[entry] = block.logs[entry] if is_usable else -np.inf
+            usable += is_usable
         choices[group[row]] += usable - 1
 
 
-@jitable
-def _merge_along_diagonal(group: Indices, choices: Indices) -> None:
+@hot
+def _merge_along_diagonal(group: Indices, choices: Indices, parent: Indices) -> None:
     """Join groups until row i and column i are in the same one."""
     n_rows = group.size // 2
-    parent = filled(choices.size, NO_PARENT)
+    _fill(parent, NO_PARENT)
     for row in range(n_rows):
         first, second = root_of(parent, group[row]), root_of(parent, group[n_rows + row])
         if first != second:
@@ -174,31 +233,22 @@ def _merge_along_diagonal(group: Indices, choices: Indices) -> None:
         group[line] = root_of(parent, group[line])
 
 
-class _Member(NamedTuple):
-    """A copy of one member's arrays, so that its blocks can be written over them."""
-
-    row_start: Indices
-    cols: Indices
-    logs: Floats
-    positions: Indices
-    block_of: Indices  # Each line's block: the rows first, and then the columns
-    local: Indices  # Each line's number within its block
-
-
-@jitable
-def _pack(blocks: Blocks, index: int, group: Indices, choices: Indices) -> int:
+@hot
+def _pack(blocks: Blocks, index: int, group: Indices, choices: Indices, room: Room) -> int:
     """Sort the member's slots by block, with the forced ones last. Lines keep their order."""
     span, (first, last) = blocks.spans[index], slot_range(blocks, index)
-    source = _Member(
-        blocks.row_start[span["row"] : span["row"] + span["n_rows"] + 1].copy(),
-        blocks.cols[first:last].copy(),
-        blocks.logs[first:last].copy(),
-        blocks.positions[first:last].copy(),
-        filled(group.size, 0),
-        filled(group.size, 0),
-    )
+    spare, by_slot, size = room.spare, room.by_slot, group.size
+    row_start, number = spare[0][: span["n_rows"] + 1], spare[1][:size]
+    source = _Member(row_start, by_slot[0], room.logs, by_slot[1], spare[2][:size], spare[3])
+    for row in range(row_start.size):
+        row_start[row] = blocks.row_start[span["row"] + row]
+    cols, logs, positions = blocks.cols[first:], blocks.logs[first:], blocks.positions[first:]
+    for slot in range(last - first):
+        source.cols[slot], source.logs[slot] = cols[slot], logs[slot]
+        source.positions[slot] = positions[slot]
+    _fill(number, _FORCED)
     record, spans = blocks.members[span["member"]], blocks.spans[index:]
-    count = _measure_blocks(source, group, choices, filled(choices.size, _FORCED), spans)
+    count = _measure_blocks(source, group, choices, number, spans)
     row = span["row"]
     for span in spans[:count]:
         span["slot"], span["row"], blocks.row_start[row] = first, row, 0
@@ -228,7 +278,7 @@ def _measure_blocks(
         if line < n_rows:
             source.local[line] = span["n_rows"]
             span["n_rows"] += 1
-            for entry in range(source.row_start[line], source.row_start[line + 1]):
+            for entry in entries_of(source.row_start, line):
                 span["n_entries"] += source.logs[entry] > -np.inf
         else:
             source.local[line] = span["n_cols"]

@@ -16,7 +16,7 @@ from matperm._problem.blocks import (
     block_at,
     count_finite,
 )
-from matperm._problem.dulmage_mendelsohn import decompose
+from matperm._problem.dulmage_mendelsohn import decompose, new_room
 from matperm._problem.problem import MAX_LOG, Problem
 from matperm._runtime.parts import row_parts
 from matperm._runtime.work import SERIAL, Runner
@@ -98,16 +98,18 @@ def _split(
 ) -> int:
     """Return the number of blocks, or -1 at a bad entry. The first members may be read already."""
     count = slot = row = 0
+    n_lines = problem.n_rows + problem.n_cols
+    room = new_room(problem.values.shape[1] + n_lines, n_lines)
     for member in range(problem.values.shape[0]):
         at = count, slot, row
         if member >= n_read and not _start_span(problem, member, blocks, at, _UNREAD):
             return -1
-        slot += blocks.spans[count]["n_entries"] + problem.n_rows + problem.n_cols
+        slot += blocks.spans[count]["n_entries"] + n_lines
         first = count
         if member < n_read - 1 or _is_plainly_one_block(block_at(blocks, count)):
             count += 1
         else:
-            count += decompose(blocks, count, keep_diagonal, abandoned)
+            count += decompose(blocks, count, keep_diagonal, room, abandoned)
         row += problem.n_rows + count - first
     return count
 
