@@ -30,8 +30,8 @@ from matperm._problem.weights import WeightsLike, as_weights
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-# A larger k may be far more than there are, so the tables start at this size and grow fourfold.
-_FIRST_CHOICES = 1 << 22
+# A larger k may be far more than there are, so the tables start within this size, and then grow.
+_FIRST_CHOICES, _GROWTH = 1 << 23, 4
 # Most entries are only scanned, which is this much quicker than a step of a search.
 _SLOTS_PER_STEP = 32
 
@@ -99,7 +99,11 @@ def best(weights: WeightsLike, k: int = 1) -> Best:
 
 def _rank(blocks: Blocks, k: int, n_lines: int) -> tuple[Ranking, int]:
     n_rows = blocks.row_start.size + 1
-    size = min(k, max(2, _FIRST_CHOICES // n_rows))
+    # Each size costs a whole search, so the sizes are counted down from k.
+    size, larger = k, []
+    while size > max(2, _FIRST_CHOICES // n_rows):
+        larger.append(size)
+        size = max(2, size // _GROWTH)
     while True:
         ranking = new_ranking(blocks, size, n_lines)
         is_long = blocks.logs.size // _SLOTS_PER_STEP + size * n_rows >= FEWEST_SLOTS_FOR_LONG_STEPS
@@ -107,7 +111,7 @@ def _rank(blocks: Blocks, k: int, n_lines: int) -> tuple[Ranking, int]:
         count = watching_flag(is_long, find_others, blocks, ranking) if size > 1 else 1
         if count < size or size == k:
             return ranking, max(count, 1)
-        size = min(k, 4 * size)
+        size = larger.pop()
         if (needed := BYTES_PER_CHOICE * size * (n_rows + 2)) > usable_bytes():
             raise BudgetError(
                 f"there are at least {count:,} assignments, and {size:,} would need about "

@@ -17,7 +17,7 @@ from matperm._algorithms.assignment.duals import (
     new_state,
     reduce_columns,
 )
-from matperm._algorithms.assignment.paths import augment, new_search
+from matperm._algorithms.assignment.paths import Search, augment, new_search
 from matperm._algorithms.assignment.phases import augment_in_phases
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
@@ -98,12 +98,20 @@ def assign(block: Block, best: Assignment, abandoned: Indices) -> None:
     """As ``find_assignment``, into arrays that the caller has."""
     for form in (_first_form(block), _SQUARE):
         posed = _posed(block, form)
-        state, n_rows = new_state(posed), posed.row_unmatched.size
-        reduce_columns(posed, state.col_dual, 0, n_rows)
-        list_rows(posed, state, 0, n_rows)
-        if _solve(posed, state, abandoned):
-            _read_off(state, form, best)
+        if _assign_posed(posed, new_state(posed), form, best, abandoned):
             return
+
+
+@hot
+def _assign_posed(
+    posed: Block, state: PrimalDual, form: int, best: Assignment, abandoned: Indices
+) -> bool:
+    reduce_columns(posed, state.col_dual, 0, posed.row_unmatched.size)
+    list_rows(posed, state, 0, posed.row_unmatched.size)
+    is_solved = _solve(posed, state, abandoned)
+    if is_solved:
+        _read_off(state, form, best)
+    return is_solved
 
 
 @jitable
@@ -149,7 +157,12 @@ def _read_off(state: PrimalDual, form: int, best: Assignment) -> None:
 @kernel
 def _solve(block: Block, state: PrimalDual, abandoned: Indices) -> bool:
     """Return False if it gives up, which it does only where some columns are optional."""
-    search, size, is_full = new_search(block), state.row_dual.size, not has_optional_cols(block)
+    return _solve_with(block, state, new_search(block), abandoned)
+
+
+@hot
+def _solve_with(block: Block, state: PrimalDual, search: Search, abandoned: Indices) -> bool:
+    size, is_full = state.row_dual.size, not has_optional_cols(block)
     patience = float(_PATIENCE + size)
     if not is_full:
         # Giving up means starting again on the square form, which costs about this many reads.

@@ -24,7 +24,7 @@ _ROUNDING = 8 * EPSILON
 
 
 class Residual(NamedTuple):
-    """The column past the last stands for no column."""
+    """It has room for the largest block. Its last column stands for no column."""
 
     choices: Indices  # Each row's columns, in no order
     costs: Floats
@@ -59,11 +59,10 @@ class Limits(NamedTuple):
 
 
 @jitable
-def new_graph(block: Block) -> tuple[Residual, Search]:
-    places, cols = block.row_unmatched.size + 1, block.col_unmatched.size + 1
+def new_graph(n_entries: int, places: int, cols: int) -> tuple[Residual, Search]:
     graph = Residual(
-        np.empty(block.logs.size + places, np.int32),
-        np.empty(block.logs.size + places, np.float64),
+        np.empty(n_entries + places, np.int32),
+        np.empty(n_entries + places, np.float64),
         filled(places, 0),
         filled(places, 0),
         filled(places, 0),
@@ -95,10 +94,12 @@ def start_at_best(
     graph: Residual, block: Block, best: Assignment, row_at: Indices, costliest: float
 ) -> None:
     """Put the rows at these places, with the best assignment's columns, and no costlier choices."""
-    no_col, (row_duals, col_duals) = block.col_unmatched.size, best.scaling
-    for col in range(no_col):
+    no_col, (row_duals, col_duals) = graph.holder.size - 1, best.scaling
+    for col in range(col_duals.size):
         graph.free_cost[col] = _reduced(0.0, col_duals[col], block.col_unmatched[col])
-    graph.free_cost[no_col] = graph.paid[HUB] = graph.potential[HUB] = 0.0
+        graph.holder[col] = HUB
+    graph.free_cost[no_col] = graph.holder_paid[no_col] = 0.0
+    graph.paid[HUB] = graph.potential[HUB] = 0.0
     count = 0
     for place in range(1, row_at.size):
         row = row_at[place]
@@ -115,7 +116,7 @@ def start_at_best(
         count += cost < np.inf
         graph.past[place], graph.potential[place] = count, 0.0
         take(graph, place, chosen, 0.0)
-    for col in range(no_col + 1):
+    for col in range(col_duals.size):
         if graph.holder[col] == HUB:
             graph.free_cost[col] = graph.holder_paid[col] = 0.0
 
@@ -153,13 +154,15 @@ def cheapest_arcs(graph: Residual, root: int, cheapest_in: Floats) -> tuple[floa
 
 
 @hot
-def shortest_cycle(graph: Residual, search: Search, root: int, limits: Limits) -> tuple[float, int]:
+def shortest_cycle(
+    graph: Residual, search: Search, root: int, top: int, limits: Limits
+) -> tuple[float, int]:
     """Return its length, or the limit if there is none, and the count to give to ``forget``.
 
-    A search from the hub closes no cycle, and so finds the distance to every row.
+    A search from the hub closes no cycle, and so finds the distance to every row up to ``top``.
     """
     heap, distance, potential = search.heap, search.heap.key, graph.potential
-    top, target = (root, root) if root != HUB else (potential.size - 1, FREE)
+    target = root if root != HUB else FREE
     place, reached, length = root, 0.0, limits.length
     n_queued = n_touched = 0
     while True:

@@ -52,16 +52,14 @@ class PrimalDual(NamedTuple):
 def new_state(block: Block) -> PrimalDual:
     """``reduce_columns`` and then ``list_rows`` fill it in."""
     n_rows, n_cols, width = block.row_unmatched.size, block.col_unmatched.size, _width_for(block)
+    # A tiny block would spend a third of its time on more allocations.
+    lines, listed = n_rows + n_cols, n_rows * width
+    ints, floats = np.empty(listed + lines, np.int32), np.empty(listed + lines + n_rows)
+    partners, duals = ints[listed:], floats[listed:]
     return PrimalDual(
-        np.empty(n_rows, np.int32),
-        np.empty(n_cols, np.int32),
-        np.empty(n_rows, np.float64),
-        np.empty(n_cols, np.float64),
-        np.empty(n_rows * width, np.int32),
-        np.empty(n_rows * width, np.float64),
-        np.empty(n_rows, np.float64),
-        width,
-    )
+        partners[:n_rows], partners[n_rows:], duals[:n_rows], duals[n_rows:lines],
+        ints[:listed], floats[:listed], duals[lines:], width,
+    )  # fmt: skip
 
 
 @hot_kernel

@@ -27,7 +27,7 @@ from matperm._algorithms.assignment.cycles import (
 )
 from matperm._algorithms.assignment.duals import TIE
 from matperm._kernels.arrays import Floats, Indices, Integers
-from matperm._kernels.compile import hot, jitable, kernel
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import Heap, filled, new_heap, pop, push
 from matperm._kernels.random import random_bits, uniform
 from matperm._problem.blocks import FREE, Block
@@ -35,6 +35,8 @@ from matperm._problem.blocks import FREE, Block
 # The cutoff is guessed from this many entries. A guess that is too low grows by this factor, and
 # only this many are tried.
 _SAMPLE, _GROWTH, _MOST_GUESSES = 512, 3, 3
+# With fewer entries than this, searches are short without a cutoff.
+_FEWEST_TO_GUESS = 100
 _LONG_ROW, _MOST_PER_ROW = 32, 3
 
 
@@ -67,35 +69,51 @@ class _Tree(NamedTuple):
     potential: Floats
 
 
-class _Murty(NamedTuple):
+class Murty(NamedTuple):
+    """Memory that serves block after block. Allocations would triple a tiny one's time."""
+
     graph: Residual
     search: Search
     queue: _Queue
+    tree: _Tree
+    shortest: Floats  # By place, the shortest cycle that it has been seen in
     from_hub: Floats  # Each place's distance from the hub, under the best assignment
     cheapest_in: Floats  # For ``cheapest_arcs``
+    abandoned: Indices
 
 
 @jitable
-def rank_block(
-    block: Block, best: Assignment, cutoff: float, ranked: Ranked, abandoned: Indices
-) -> int:
+def new_murty(n_entries: int, n_rows: int, n_cols: int, ranks: int, abandoned: Indices) -> Murty:
+    """For blocks up to this size, of which this many assignments are wanted."""
+    places, slots = n_rows + 1, ranks - 1
+    graph, search = new_graph(n_entries, places, n_cols + 1)
+    by_rank, by_place = np.empty((4, ranks), np.int32), np.empty((3, places))
+    waiting, worst = new_heap(slots), new_heap(slots)
+    queue = _Queue(waiting, worst, by_rank[0][:slots], by_rank[1], filled(2, 0), np.empty(1))
+    paid, potential = np.empty(ranks * places), np.empty(ranks * places)
+    tree = _Tree(by_rank[2], by_rank[3], np.empty(ranks, np.int64), paid, potential)
+    return Murty(graph, search, queue, tree, by_place[0], by_place[1], by_place[2], abandoned)
+
+
+@hot
+def rank_block(murty: Murty, block: Block, best: Assignment, cutoff: float, ranked: Ranked) -> int:
     """List the assignments whose gaps are below ``cutoff``, and return how many there are.
 
     Searches are long until they have a cutoff, and a low one costs little, so guesses come first.
     """
     guess = _guess_cutoff(block, best, ranked.gaps.size) if cutoff == np.inf else np.inf
     for _ in range(_MOST_GUESSES if guess < cutoff else 0):
-        if _rank_below(block, best, guess, ranked, abandoned) == ranked.gaps.size:
+        if _rank_below(murty, block, best, guess, ranked) == ranked.gaps.size:
             return ranked.gaps.size
         guess *= _GROWTH
-    return _rank_below(block, best, cutoff, ranked, abandoned)
+    return _rank_below(murty, block, best, cutoff, ranked)
 
 
-@jitable
+@kernel
 def _guess_cutoff(block: Block, best: Assignment, wanted: int) -> float:
     """A cost that few entries are below, not counting those that cost nothing."""
     n_entries = block.logs.size
-    if n_entries <= wanted:
+    if n_entries <= max(wanted, _FEWEST_TO_GUESS):
         return np.inf
     size = min(_SAMPLE, n_entries)
     heap, row, count = new_heap(size), 0, 0
@@ -116,45 +134,30 @@ def _guess_cutoff(block: Block, best: Assignment, wanted: int) -> float:
     return _just_above(heap.key[heap.items[0]])
 
 
-@kernel
-def _rank_below(
-    block: Block, best: Assignment, cutoff: float, ranked: Ranked, abandoned: Indices
-) -> int:
-    (graph, search), wanted, places = new_graph(block), ranked.gaps.size, ranked.row_at.size
-    queue = _Queue(
-        new_heap(wanted - 1),
-        new_heap(wanted - 1),
-        np.empty(wanted - 1, np.int32),
-        np.empty(wanted - 1, np.int32),
-        filled(2, 0),
-        np.empty(1, np.float64),
-    )
-    murty = _Murty(graph, search, queue, np.empty(places), np.empty(places))
-    queue.cutoff[0] = cutoff
+@hot_kernel
+def _rank_below(murty: Murty, block: Block, best: Assignment, cutoff: float, ranked: Ranked) -> int:
+    queue, places = murty.queue, ranked.row_at.size
+    _clear(queue, cutoff)
     # In a random order searches stay short, even on a long ring.
     for place in range(places):
         other = 1 + np.int64(random_bits(0, place) >> np.uint64(1)) % place if place else HUB
         ranked.row_at[place] = place - 1
         ranked.row_at[place], ranked.row_at[other] = ranked.row_at[other], place - 1
-    start_at_best(graph, block, best, ranked.row_at, _just_above(cutoff))
-    shortest = np.empty(places, np.float64)
-    _find_short_cycles(murty, shortest, abandoned)
+    start_at_best(murty.graph, block, best, ranked.row_at, _just_above(cutoff))
+    _find_short_cycles(murty, places)
     if queue.lengths[0] == 0:
         return 1
-    _reorder(murty, shortest, ranked.row_at)
+    _reorder(murty, ranked.row_at)
     # The subproblems found so far belong to the old order, but their cutoff holds.
-    queue.cutoff[0] = min(cutoff, _just_above(queue.cutoff[0]))
+    _clear(queue, min(cutoff, _just_above(queue.cutoff[0])))
+    return _enumerate(murty, ranked)
+
+
+@hot
+def _clear(queue: _Queue, cutoff: float) -> None:
     for slot in range(queue.lengths[1]):
         queue.waiting.key[slot] = queue.worst.key[slot] = np.inf
-    queue.lengths[0] = queue.lengths[1] = 0
-    tree = _Tree(
-        np.empty(wanted, np.int32),
-        np.empty(wanted, np.int32),
-        np.empty(wanted, np.int64),
-        np.empty(wanted * places, np.float64),
-        np.empty(wanted * places, np.float64),
-    )
-    return _enumerate(murty, tree, ranked, abandoned)
+    queue.lengths[0], queue.lengths[1], queue.cutoff[0] = 0, 0, cutoff
 
 
 @hot
@@ -164,7 +167,7 @@ def _just_above(gap: float) -> float:
 
 
 @hot
-def _branch(murty: _Murty, parent: int, gap: float, place: int) -> float:
+def _branch(murty: Murty, parent: int, gap: float, place: int) -> float:
     """Solve a subproblem of the present assignment, and queue it if it is wanted.
 
     Return its cycle's length, or infinity if it is not.
@@ -176,7 +179,7 @@ def _branch(murty: _Murty, parent: int, gap: float, place: int) -> float:
         return np.inf
     from_hub = into if parent else murty.from_hub[place]
     limits = Limits(cutoff - gap, _just_above(cutoff), from_hub, into)
-    length, n_touched = shortest_cycle(murty.graph, murty.search, place, limits)
+    length, n_touched = shortest_cycle(murty.graph, murty.search, place, place, limits)
     forget(murty.search, n_touched)
     if not (length < limits.length and gap + length < cutoff):
         return np.inf
@@ -194,16 +197,17 @@ def _branch(murty: _Murty, parent: int, gap: float, place: int) -> float:
 
 
 @hot
-def _find_short_cycles(murty: _Murty, shortest: Floats, abandoned: Indices) -> None:
+def _find_short_cycles(murty: Murty, places: int) -> None:
     """Write for each place the length of the shortest cycle that it is seen in."""
-    search, cutoff = murty.search, murty.queue.cutoff
-    _, n_touched = shortest_cycle(murty.graph, search, HUB, Limits(cutoff[0], cutoff[0], 0.0, 0.0))
-    for place in range(murty.from_hub.size):
+    search, cutoff, shortest = murty.search, murty.queue.cutoff, murty.shortest
+    limits = Limits(cutoff[0], cutoff[0], 0.0, 0.0)
+    _, n_touched = shortest_cycle(murty.graph, search, HUB, places - 1, limits)
+    for place in range(places):
         murty.from_hub[place], shortest[place] = search.heap.key[place], np.inf
         murty.cheapest_in[place] = np.inf
     forget(search, n_touched)
-    for root in range(1, murty.from_hub.size):
-        if abandoned[0] or cutoff[0] == 0:
+    for root in range(1, places):
+        if murty.abandoned[0] or cutoff[0] == 0:
             break
         length = _branch(murty, 0, 0.0, root)
         if length < np.inf:
@@ -220,11 +224,12 @@ def _mark_cycle(search: Search, shortest: Floats, root: int, length: float) -> N
             return
 
 
-@jitable
-def _reorder(murty: _Murty, shortest: Floats, row_at: Indices) -> None:
+@hot
+def _reorder(murty: Murty, row_at: Indices) -> None:
     """Give the rows of the shortest cycles the lowest places. The others keep their order."""
-    graph, old_place = murty.graph, filled(row_at.size, HUB)
-    heap, count = new_heap(row_at.size), 0
+    # No search is under way, so its arrays are free.
+    graph, shortest, (heap, _, old_place, old, from_hub) = murty.graph, murty.shortest, murty.search
+    count, old_place[HUB] = 0, HUB
     for place in range(1, row_at.size):
         if shortest[place] < np.inf:
             count = push(heap, count, place, shortest[place])
@@ -235,18 +240,21 @@ def _reorder(murty: _Murty, shortest: Floats, row_at: Indices) -> None:
             count += 1
             old_place[count] = place
     for by_place in (row_at, graph.first, graph.past, graph.col):
-        old = by_place.copy()
+        for place in range(row_at.size):
+            old[place] = by_place[place]
         for place in range(row_at.size):
             by_place[place] = old[old_place[place]]
-    from_hub = murty.from_hub.copy()
+    for place in range(row_at.size):
+        from_hub[place], heap.key[place] = murty.from_hub[place], np.inf
     for place in range(1, row_at.size):
         murty.from_hub[place] = from_hub[old_place[place]]
         take(graph, place, graph.col[place], 0.0)
 
 
 @hot
-def _enumerate(murty: _Murty, tree: _Tree, ranked: Ranked, abandoned: Indices) -> int:
-    graph, queue, places = murty.graph, murty.queue, ranked.row_at.size
+def _enumerate(murty: Murty, ranked: Ranked) -> int:
+    graph, queue, tree, places = murty.graph, murty.queue, murty.tree, ranked.row_at.size
+    abandoned = murty.abandoned
     parent: Any
     pivot: Any
     found, stored, parent, pivot, gap, extent = 0, 0, FREE, places - 1, 0.0, places - 1
@@ -275,7 +283,7 @@ def _enumerate(murty: _Murty, tree: _Tree, ranked: Ranked, abandoned: Indices) -
         extent = max(pivot, ranked.cols[parent * places])
         _bar_earlier_cols(graph, tree, ranked, parent, pivot)
         limits = Limits(_just_above(gap) - ranked.gaps[parent], np.inf, 0.0, 0.0)
-        length, n_touched = shortest_cycle(graph, murty.search, pivot, limits)
+        length, n_touched = shortest_cycle(graph, murty.search, pivot, pivot, limits)
         follow_cycle(graph, murty.search, pivot, length, n_touched)
         forget(murty.search, n_touched)
 

@@ -24,12 +24,8 @@ class Search(NamedTuple):
 def new_search(block: Block) -> Search:
     n_cols = block.col_unmatched.size
     size = block.row_unmatched.size + n_cols
-    return Search(
-        new_heap(size),
-        np.empty(n_cols, np.int32),
-        np.empty(size, np.int32),
-        np.empty(n_cols, np.int32),
-    )
+    room = np.empty(size + 2 * n_cols, np.int32)
+    return Search(new_heap(size), room[:n_cols], room[2 * n_cols :], room[n_cols : 2 * n_cols])
 
 
 @hot

@@ -7,13 +7,13 @@ import numpy as np
 
 from matperm._algorithms.assignment.duals import TIE, PrimalDual
 from matperm._kernels.arrays import Indices
-from matperm._kernels.compile import hot, jitable
+from matperm._kernels.compile import hot, kernel
 from matperm._kernels.containers import Heap, pop, push
 from matperm._problem.blocks import FREE, Block
 from matperm._problem.matching import match_rows
 
 
-@jitable
+@kernel
 def augment_in_phases(square: Block, state: PrimalDual, heap: Heap, abandoned: Indices) -> None:
     """Go on while each phase assigns half of the free rows, so that there are few phases."""
     size = state.col_dual.size

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.assignment.best import Assignment, Scaling, assign
-from matperm._algorithms.assignment.murty import Ranked, rank_block
+from matperm._algorithms.assignment.murty import Murty, Ranked, new_murty, rank_block
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot, jitable, kernel
+from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import Heap, filled, new_heap, pop, push
 from matperm._kernels.elementary import add_exactly
-from matperm._problem.blocks import FREE, Block, Blocks, block_at, slot_range
+from matperm._problem.blocks import FREE, Block, Blocks, block_at, count_finite, slot_range
 
 # This is the most that one row of one assignment takes, with the tables of its search.
 BYTES_PER_CHOICE = 40
@@ -55,7 +55,7 @@ def _best_of(blocks: Blocks, ranking: Ranking, index: int, line: int) -> Assignm
     return Assignment(ranking.local[0, span["row"] : span["row"] + span["n_rows"]], scaling)
 
 
-@kernel
+@hot_kernel
 def find_first(blocks: Blocks, ranking: Ranking, abandoned: Indices) -> None:
     """Write each member's best assignment, its log weight and its duals."""
     index = line = 0
@@ -73,7 +73,7 @@ def find_first(blocks: Blocks, ranking: Ranking, abandoned: Indices) -> None:
         ranking.log_weights[member, 0] = total + lost
 
 
-@jitable
+@hot
 def _solve(block: Block, logs: Floats, best: Assignment, abandoned: Indices) -> None:
     """The solver's ties have a fixed width, so tiny logs are magnified for it, which is exact."""
     size = 1e-300
@@ -96,9 +96,12 @@ def _multiply(values: Floats, factor: float) -> None:
         values[index] *= factor
 
 
-@jitable
+@hot
 def log_weight(block: Block, col_of_row: Indices) -> float:
-    is_free, total, lost = filled(block.col_unmatched.size, True), 0.0, 0.0
+    total, lost = (
+        _of_free_cols(block, col_of_row) if count_finite(block.col_unmatched) else 0.0,
+        0.0,
+    )
     for row in range(col_of_row.size):
         log, col = block.row_unmatched[row], col_of_row[row]
         if col != FREE:
@@ -106,8 +109,17 @@ def log_weight(block: Block, col_of_row: Indices) -> float:
             entry = min(block.row_start[row] + col, block.row_start[row + 1] - 1)
             while block.cols[entry] != col:
                 entry -= 1
-            log, is_free[col] = block.logs[entry], False
+            log = block.logs[entry]
         total, lost = add_exactly(total, lost, log)
+    return total + lost
+
+
+@kernel
+def _of_free_cols(block: Block, col_of_row: Indices) -> float:
+    is_free, total, lost = filled(block.col_unmatched.size, True), 0.0, 0.0
+    for col in col_of_row:
+        if col != FREE:
+            is_free[col] = False
     for col in range(is_free.size):
         if is_free[col]:
             total, lost = add_exactly(total, lost, block.col_unmatched[col])
@@ -126,15 +138,32 @@ def find_others(blocks: Blocks, ranking: Ranking, abandoned: Indices) -> int:
         np.empty((blocks.spans.size, size), np.int32),
     )
     gaps, ranks, heap = np.empty((3, size), np.float64), filled(size, 0), new_heap(size)
+    n_entries = most_rows = most_cols = 0
+    for span in blocks.spans:
+        n_entries = max(n_entries, span["n_entries"])
+        most_rows, most_cols = max(most_rows, span["n_rows"]), max(most_cols, span["n_cols"])
+    murty = new_murty(n_entries, most_rows, most_cols, size, abandoned)
+    return _rank_members(blocks, ranking, murty, merges, (gaps, ranks, heap))
+
+
+@hot
+def _rank_members(
+    blocks: Blocks,
+    ranking: Ranking,
+    murty: Murty,
+    merges: _Merges,
+    scratch: tuple[Floats, Indices, Heap],
+) -> int:
+    (gaps, ranks, heap), size = scratch, len(ranking.local)
     index = line = most = 0
     for member in range(blocks.members.size):
         first, count, gaps[0, 0] = index, 1, 0.0
         while index < blocks.spans.size and blocks.spans[index]["member"] == member:
             cutoff = gaps[0, size - 1] if count == size else np.inf
-            if cutoff > 0 and not abandoned[0]:
+            if cutoff > 0 and not murty.abandoned[0]:
                 block, best = block_at(blocks, index), _best_of(blocks, ranking, index, line)
                 ranked = _ranked_of(blocks, merges, index, gaps[1])
-                merges.counts[index] = rank_block(block, best, cutoff, ranked, abandoned)
+                merges.counts[index] = rank_block(murty, block, best, cutoff, ranked)
             if merges.counts[index] > 1:
                 count = _merge(gaps, count, merges, index, (heap, ranks))
             index, line = index + 1, line + _line_count(blocks, index)
