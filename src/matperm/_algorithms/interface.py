@@ -87,8 +87,8 @@ class OpenBlock:
         """Go on from the last scaling to this one, in place. Return it, and the work done."""
         from matperm._algorithms.scaling.beliefs import iterate_scaling, starting_beliefs
 
-        beliefs = self._beliefs = self._beliefs or starting_beliefs(self.padded)
         threads = threads_for(self.padded, self.runner)
+        beliefs = self._beliefs = self._beliefs or starting_beliefs(self.padded, threads)
         return beliefs, iterate_scaling(self.padded, beliefs, discount, (tolerance, work), threads)
 
     def forget_scaling(self) -> None:

@@ -78,7 +78,7 @@ def bracket(
     padded: Padded, work: int, marginals: Floats, threads: Runner | None
 ) -> tuple[float, float, int]:
     """Return the two bounds, and the work that their sweeps took. ``marginals`` may be empty."""
-    beliefs, sweep = starting_beliefs(padded), sweep_work(padded)
+    beliefs, sweep = starting_beliefs(padded, threads), sweep_work(padded)
     looser = min(max(padded.n_cols / _PRECISE_COLUMNS, 1.0) ** 2, _LOOSEST)
     # On zeros and ones, this is Bregman's own bound, which scaling can make worse.
     soules = math.inf if size_of(padded.logs) else soules_bound(padded, beliefs.scaling, threads)

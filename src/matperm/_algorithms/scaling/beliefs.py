@@ -118,9 +118,20 @@ class _Sweep(NamedTuple):
 
 
 @jitable
-def starting_beliefs(padded: Padded) -> Beliefs:
+def starting_beliefs(padded: Padded, threads: Runner | None = None) -> Beliefs:
+    offers = np.empty(padded.logs.size)
+    sum_parts(_clear_part, padded, offers, threads)
     scaling = Scaling(np.zeros(padded.n_rows + 1), np.zeros(padded.n_cols))
-    return Beliefs(np.empty(padded.logs.size), np.zeros(padded.logs.size), scaling)
+    return Beliefs(np.empty(padded.logs.size), offers, scaling)
+
+
+@hot_kernel
+def _clear_part(padded: Padded, by_entry: Floats, part: int) -> float:
+    first, last = rows_of_part(padded, part)
+    stop = padded.row_start[last]
+    for entry in range(padded.row_start[first], stop, WIDTH):
+        store(0.0, by_entry, entry, stop)
+    return 0.0
 
 
 @jitable
