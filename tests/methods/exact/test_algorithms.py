@@ -217,7 +217,7 @@ def test_the_partial_formula_agrees_with_subsets():
 
 
 def test_lines_that_only_hash_alike_are_not_merged(monkeypatch):
-    def collide(block, labels, twin):
+    def collide(block, labels, twin, depth):
         twin[:] = [0, 0, 2, 3, 3, 0]
         return True
 

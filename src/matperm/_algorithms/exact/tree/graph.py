@@ -20,6 +20,7 @@ from matperm._kernels.containers import filled, group_by
 from matperm._problem.blocks import Block, entries_of, slot_count, unmatched_log
 
 NONE = -1
+_FEW = 8
 # This odd multiplier spreads keys over the high bits.
 SCRAMBLE = 0x1E3779B97F4A7C15
 
@@ -31,7 +32,11 @@ def scan_work(block: Block) -> Work:
 
 def twins_of(block: Block, labels: Integers) -> Indices:
     twin = np.empty(block.row_unmatched.size + block.col_unmatched.size, np.int32)
-    if _match_hashes(block, labels, twin):
+    # Where the first few rows have all the columns, a few entries of each line may tell all apart.
+    is_dense = block.row_start[: _FEW + 1][-1] > 2 * block.col_unmatched.size
+    if is_dense and not _match_hashes(block, labels, twin, _FEW):
+        return twin
+    if _match_hashes(block, labels, twin, twin.size):
         _confirm(block, labels, twin)
     return twin
 
@@ -46,16 +51,22 @@ def _mix(label: int, line: int) -> int:
 
 
 @kernel
-def _match_hashes(block: Block, labels: Integers, twin: Indices) -> bool:
-    """Give each line the first with the same hash. Return whether any has another."""
+def _match_hashes(block: Block, labels: Integers, twin: Indices, depth: int) -> bool:
+    """Give each line the first with the same hash. Return whether any has another.
+
+    The hash covers a row's first ``depth`` entries, and a column's in as many first rows.
+    """
     n_rows, codes = block.row_unmatched.size, np.empty(twin.size, np.int64)
     for line in range(twin.size):
         codes[line] = _mix(labels[block.logs.size + line], -1 - (line < n_rows))
     for row in range(n_rows):
-        code = codes[row]
-        for entry in entries_of(block.row_start, row):
+        code, start = codes[row], block.row_start[row]
+        for entry in range(
+            np.uint64(start), np.uint64(min(start + depth, block.row_start[row + 1]))
+        ):
             code += _mix(labels[entry], n_rows + block.cols[entry])
         codes[row] = code
+    for row in range(min(depth, n_rows)):
         for entry in entries_of(block.row_start, row):
             codes[np.uint32(n_rows + block.cols[entry])] += _mix(labels[entry], row)
     table, is_any = filled(2 * twin.size, NONE), False
