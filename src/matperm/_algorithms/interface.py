@@ -81,7 +81,7 @@ class OpenBlock:
         from matperm._algorithms.scaling.padded import pad_block
         from matperm._algorithms.scaling.renumbering import renumbered
 
-        return renumbered(pad_block(self.block, self.assignment), self.runner)
+        return renumbered(pad_block(self.block, self.assignment, self.runner), self.runner)
 
     def scale(self, discount: "Discount", tolerance: float, work: int) -> "tuple[Beliefs, int]":
         """Go on from the last scaling to this one, in place. Return it, and the work done."""

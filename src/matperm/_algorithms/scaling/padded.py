@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from matperm._algorithms.assignment.best import Assignment, Scaling
 from matperm._kernels.arrays import EPSILON, Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
-from matperm._kernels.containers import filled
+from matperm._kernels.containers import counts_to_cursors, filled
 from matperm._kernels.elementary import add_exactly, exp
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import (
@@ -32,7 +32,8 @@ from matperm._kernels.lanes import (
     where_less,
 )
 from matperm._problem.blocks import FREE, Block, at_cols, count_finite, rows_of_entries
-from matperm._runtime.parts import count_parts, first_at_least
+from matperm._runtime.parts import count_parts, first_at_least, rows_of_part, sum_parts
+from matperm._runtime.work import Runner
 
 # The slot of the pool's entries in spare columns, which the block does not have.
 NO_SLOT = -1
@@ -89,6 +90,13 @@ class _Entries(NamedTuple):
     best: Indices
 
 
+class _Source(NamedTuple):
+    row_start: Indices
+    n_parts: int
+    block: Block
+    assignment: Assignment
+
+
 class _Side(NamedTuple):
     """The block's rows, or its columns."""
 
@@ -104,7 +112,7 @@ class _Place(NamedTuple):
 
 
 @jitable
-def pad_block(block: Block, assignment: Assignment) -> Padded:
+def pad_block(block: Block, assignment: Assignment, threads: Runner | None = None) -> Padded:
     short, long = block.row_unmatched, block.col_unmatched
     if long.size < short.size:
         short, long = long, short
@@ -117,7 +125,13 @@ def pad_block(block: Block, assignment: Assignment) -> Padded:
     logs = np.empty(size, np.float64)
     entries = _Entries(row_start, rows, cols, logs, slots, best)
     stop_if_abandoned()
-    correction = _lay_out(block, assignment, entries)
+    _start_rows(block, entries)
+    # The rows of a block that is turned all write to the same rows here, and so take turns.
+    is_turned = block.col_unmatched.size < block.row_unmatched.size
+    source = _Source(block.row_start, 1 if is_turned else count_parts(size, 0), block, assignment)
+    correction = sum_parts(_lay_out, source, entries, threads)
+    if n_cols > n_rows:
+        correction += _lay_out_pool(source, entries)
     size = _drop_negligible(entries, block.logs.size)
     (of_rows, of_cols), pool_start = assignment.scaling, size - n_pooled
     log_scale = exact_sum(of_rows) + exact_sum(of_cols)
@@ -160,44 +174,51 @@ def _put(entries: _Entries, place: _Place, log: float, is_best: bool) -> float:
     return float(abs(log - entries.logs[entry]))
 
 
-@kernel
-def _lay_out(block: Block, assignment: Assignment, entries: _Entries) -> float:
-    """Fill in the entries, and return the most that any log had to be changed."""
-    col_of_row, scaling = assignment
-    n_entries, n_rows, n_cols = block.logs.size, col_of_row.size, scaling.cols.size
-    short = _Side(block.row_unmatched, scaling.rows, n_entries)
-    long = _Side(block.col_unmatched, scaling.cols, n_entries + n_rows)
-    is_turned = n_cols < n_rows
-    if is_turned:
-        short, long = long, short
-    pool, cursor = min(n_rows, n_cols), entries.row_start
-    degrees, partner = filled(pool, 0), filled(pool, FREE)
-    for col in block.cols[: n_entries * is_turned]:
-        degrees[col] += 1
-    cursor[0] = cursor[1] = 0
-    for row in range(pool):
-        degree = degrees[row] if is_turned else block.row_start[row + 1] - block.row_start[row]
-        cursor[row + 2] = cursor[row + 1] + degree + (short.unmatched[row] > -np.inf)
+@hot_kernel
+def _start_rows(block: Block, entries: _Entries) -> None:
+    cursor, is_turned = entries.row_start, block.col_unmatched.size < block.row_unmatched.size
+    unmatched, cursor[0], cursor[1] = (
+        block.col_unmatched if is_turned else block.row_unmatched,
+        0,
+        0,
+    )
+    for row in range(unmatched.size):
+        degree = 0 if is_turned else block.row_start[row + 1] - block.row_start[row]
+        cursor[row + 2] = degree + (unmatched[row] > -np.inf)
+    for col in block.cols[: block.cols.size * is_turned]:
+        cursor[col + 2] += 1
+    counts_to_cursors(cursor)
     for col in range(entries.best.size):
         entries.best[col] = FREE
-    correction = 0.0
-    for row in range(n_rows):
+
+
+@hot_kernel
+def _lay_out(source: _Source, entries: _Entries, part: int) -> float:
+    """Fill in a part's pairs, and return the most that any log had to be changed."""
+    (_, _, block, (col_of_row, scaling)), (first, last) = source, rows_of_part(source, part)
+    is_turned, correction = scaling.cols.size < scaling.rows.size, 0.0
+    for row in range(first, last):
         for entry in range(block.row_start[row], block.row_start[row + 1]):
             col = int(np.int64(block.cols[entry]))
             place = _Place(col, row, entry) if is_turned else _Place(row, col, entry)
-            if col == col_of_row[row]:
-                partner[place.row] = place.col
             log = block.logs[entry] - scaling.rows[row] - scaling.cols[col]
             correction = max(correction, _put(entries, place, log, col == col_of_row[row]))
-    if entries.best.size > pool:
-        correction = max(correction, _lay_out_pool(short, long, partner, entries))
     return correction
 
 
-@hot
-def _lay_out_pool(short: _Side, long: _Side, partner: Indices, entries: _Entries) -> float:
+@kernel
+def _lay_out_pool(source: _Source, entries: _Entries) -> float:
     """Append the pool's row and the spare columns, and return the largest correction to a log."""
+    block, scaling = source.block, source.assignment.scaling
+    short = _Side(block.row_unmatched, scaling.rows, block.logs.size)
+    long = _Side(block.col_unmatched, scaling.cols, block.logs.size + scaling.rows.size)
+    if scaling.cols.size < scaling.rows.size:
+        short, long = long, short
     pool, spare, correction = short.unmatched.size, long.unmatched.size, 0.0
+    is_paired = filled(pool, False)
+    for entry in entries.best:
+        if entry != FREE:
+            is_paired[entries.rows[entry]] = True
     for col in range(long.unmatched.size):
         if long.unmatched[col] > -np.inf:
             place, log = _Place(pool, col, long.first_slot + col), long.unmatched[col]
@@ -206,7 +227,7 @@ def _lay_out_pool(short: _Side, long: _Side, partner: Indices, entries: _Entries
     for row in range(pool):
         if short.unmatched[row] > -np.inf:
             place, log = _Place(row, spare, short.first_slot + row), short.unmatched[row]
-            is_free = partner[row] == FREE
+            is_free = not is_paired[row]
             correction = max(correction, _put(entries, place, log - short.scales[row], is_free))
             _put(entries, _Place(pool, spare, NO_SLOT), 0.0, not is_free)
             spare += 1
