@@ -30,7 +30,7 @@ from matperm._algorithms.loop_correction.determinant import front_work, most_wor
 from matperm._algorithms.mcmc.annealing import integrate
 from matperm._algorithms.mcmc.chain import NO_SCORES, STEPS_PER_ROUND, make_chain, walk_from
 from matperm._algorithms.mcmc.ensemble import Ensemble
-from matperm._algorithms.mcmc.marginals import tilted
+from matperm._algorithms.mcmc.marginals import WALKS, frequencies, shrunk, tilted
 from matperm._algorithms.scaling.beliefs import BETHE, iterate_scaling, starting_beliefs
 from matperm._algorithms.smc.choices import Guide, Prices
 from matperm._algorithms.smc.guide import make_guide
@@ -199,6 +199,13 @@ def annealing(weights: WeightsLike, rounds: int) -> Trial:
     return lambda: integrate(padded, copies, rounds), {"chain step": steps, "annealing step": steps}
 
 
+def tallying(weights: WeightsLike) -> Trial:
+    copies = Ensemble(block := opened(weights), 4_000_000, np.random.default_rng(0), SERIAL)
+    guess, slots = frequencies(block, copies, 1).as_marginals(), slot_count(block.block)
+    work = {"tallied slot": slots * slowdown(slots), "chain walk slot": WALKS * slots}
+    return lambda: shrunk(guess, frequencies(block, copies, 1), True), work
+
+
 def tilting(weights: WeightsLike) -> Trial:
     block = opened(weights)
     marginals, logs = answer_by(MODIFIED, block).marginals, slot_logs(block.block).clip(-30)
@@ -258,6 +265,7 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "assigned row": lambda: assigning(families.regular(np.random.default_rng(0), 50_000)),
     "chain table slot": lambda: chain_table(uniform(500, 500)),
     "annealing step": lambda: annealing(families.board(20, 20), 3000),
+    "tallied slot": lambda: tallying(particles(10_000, 1.0)),
     "tilted slot": lambda: tilting(particles(10_000, 0.45)),
     "rejection pick": lambda: exact("rejection", uniform(40, 2000), Goal(DRAWS, 50_000)),
     "chain walk": lambda: chain(uniform(10, 10), 1),

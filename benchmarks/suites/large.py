@@ -122,13 +122,13 @@ def halving_row(name: str, case: Case) -> Row:
         np.mean(
             [
                 np.ptp(permanent(weights, Auto(1e-4, seconds, seed)).log_interval)
-                for seed in range(4)
+                for seed in range(8)
             ]
         )
         for seconds in (0.5, 2.0)
     )
     measured = f"**{short / long:.2g}** times narrower: {long:.3g} nats, from {short:.3g}"
-    return Row(f"2 s against 0.5 s, {name} (mean of 4)", measured, "2", short >= 2 * long)
+    return Row(f"2 s against 0.5 s, {name} (mean of 8)", measured, "2", short >= 2 * long)
 
 
 def square_move_row() -> Row:

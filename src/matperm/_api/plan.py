@@ -56,7 +56,7 @@ class Plan:
         seconds: One core's time for it all, by a fixed cost model; infinite if out of reach.
         bytes: The most memory that any step needs.
         refusal: Why ``permanent`` would raise ``BudgetError``, or None.
-        is_over_budget: Whether even the least answer needs over 1.5 times the method's ``seconds``.
+        is_over_budget: Whether work that cannot be cut takes the call past 1.5 times ``seconds``.
     """
 
     steps: tuple[Step, ...]
@@ -77,7 +77,7 @@ class Plan:
         table = ["  ".join(map(str.rjust, line, widths)) for line in lines]
         table.append(f"in all: {_time(self.seconds)} on one core, {_memory(self.bytes)}")
         if self.is_over_budget:
-            table.append("over budget: even the least answer needs this long")
+            table.append("over budget: work that cannot be cut takes it past 1.5 times `seconds`")
         return "\n".join([*table, f"refused: {self.refusal}"] if self.refusal else table)
 
 

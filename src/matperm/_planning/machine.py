@@ -73,6 +73,8 @@ SECONDS_PER = {
     "chain walk slot": 1.5e-9,
     "chain step": 1.1e-8,
     "chain table slot": 2e-8,
+    # Turning all the walks' counts into marginals and their errors.
+    "tallied slot": 3e-8,
     # One slot in one iteration of the tilt of marginals.
     "tilted slot": 2e-9,
     # What a step of thermodynamic integration adds to the chain's.

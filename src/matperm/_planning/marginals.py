@@ -72,8 +72,15 @@ def _guess_seconds(task: Task, sweeps: int = 0) -> float:
     return 2 * one_run + correction_seconds(task.block, True) if can_correct(task) else one_run
 
 
+def _fixed_seconds(task: Task, sweeps: int = 0) -> float:
+    """For the guess, and for the passes over the slots that no fewer rounds would save."""
+    slots = slot_count(task.block)
+    passes = machine.seconds_of({"tallied slot": slots}) * machine.slowdown(slots)
+    return _guess_seconds(task, sweeps) + passes
+
+
 def least_marginals_seconds(task: Task) -> float:
-    return _guess_seconds(task) + _LEAST_SHARE * marginals_seconds(task)
+    return _fixed_seconds(task) + _LEAST_SHARE * marginals_seconds(task)
 
 
 def can_sample(task: Task) -> bool:
@@ -122,12 +129,12 @@ def refined(work: Chains, guess: Marginals) -> Marginals:
     if is_usable and (is_enough or not (work.has_ensemble or can_sample(task))):
         return guess
     ensemble, seconds = work.ensemble, marginals_seconds(task)
-    guessing = _guess_seconds(task, work.modified.sweeps)
+    fixed = _fixed_seconds(task, work.modified.sweeps)
 
     def seconds_left() -> float:
         """What the value did not use is added only for a target, and what it overran is taken."""
         of_value = work.seconds_left if target else min(work.seconds_left, 0.0)
-        return max(seconds + of_value - guessing, _LEAST_SHARE * seconds)
+        return max(seconds + of_value - fixed, _LEAST_SHARE * seconds)
 
     starting, fewest = WALKS * walk_seconds(task.block), WALKS * _FEWEST_ROUNDS * price
     if (spare := seconds_left() - starting - fewest) < 0 and is_usable:
