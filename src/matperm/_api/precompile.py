@@ -18,6 +18,7 @@ from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.annealing import integrate
 from matperm._algorithms.mcmc.ensemble import Ensemble
+from matperm._algorithms.mcmc.marginals import frequencies
 from matperm._algorithms.scaling.beliefs import starting_beliefs
 from matperm._api.best import best
 from matperm._api.bounds import bounds
@@ -129,6 +130,7 @@ def _estimates() -> None:
     ensemble = Ensemble(opened := _opened(_band(20, 3)), 10**6, np.random.default_rng(0), SERIAL)
     ensemble.burn_in(100)
     integrate(opened.padded, ensemble, 64)
+    frequencies(opened, ensemble, 1)
     for weights in (_dense(40, 40), _dense(40, 50) ** 8, _dense(8, 40, 40)):
         bounds(weights, workers=1)
     # Only a large block is renumbered, and has its parts called from Python.
