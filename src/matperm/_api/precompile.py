@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from matperm._algorithms.assignment.best import best_assignment
+from matperm._algorithms.assignment.ranking import log_weight
 from matperm._algorithms.bounds.proven import proven_bounds
 from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.interface import OpenBlock
@@ -175,7 +176,7 @@ def _best() -> None:
     best(_dense(4, 4), 2)
     # Python itself shares out the passes over a large block, and poses it in another form.
     large = block_at(find_blocks(problem_of(Weights(_dense(500, 400))), False, Runner(2)), 0)
-    best_assignment(large)
+    log_weight(large, best_assignment(large).col_of_row)
     square_up(large)
 
 

@@ -96,7 +96,7 @@ def _multiply(values: Floats, factor: float) -> None:
         values[index] *= factor
 
 
-@hot
+@hot_kernel
 def log_weight(block: Block, col_of_row: Indices) -> float:
     total, lost = (
         _of_free_cols(block, col_of_row) if count_finite(block.col_unmatched) else 0.0,
