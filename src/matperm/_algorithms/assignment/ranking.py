@@ -98,10 +98,9 @@ def _multiply(values: Floats, factor: float) -> None:
 
 @hot_kernel
 def log_weight(block: Block, col_of_row: Indices) -> float:
-    total, lost = (
-        _of_free_cols(block, col_of_row) if count_finite(block.col_unmatched) else 0.0,
-        0.0,
-    )
+    total = lost = 0.0
+    if count_finite(block.col_unmatched):
+        total = _of_free_cols(block, col_of_row)
     for row in range(col_of_row.size):
         log, col = block.row_unmatched[row], col_of_row[row]
         if col != FREE:
