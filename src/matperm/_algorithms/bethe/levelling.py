@@ -7,12 +7,12 @@ inwards. One exact solve with the flows' Laplacian tilts the whole band at once.
 
 import numpy as np
 
-from matperm._algorithms.bethe.flows import measure_flow, new_flow
+from matperm._algorithms.bethe.flows import Flows
 from matperm._algorithms.bethe.graph import Graph, bandwidth, lower_nodes
 from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.newton.direct import planar_bandwidth, solve_exactly
-from matperm._algorithms.bethe.sweep import all_nodes
 from matperm._kernels.arrays import Floats
+from matperm._runtime.work import Runner
 
 # Flows respond more once the sweeps have followed them, so only this share of a step is taken.
 _SHARE = 0.5
@@ -25,14 +25,13 @@ _LONGEST_RISE = 2.0
 _MOST_SOLVES = 4
 
 
-def tilt_of(graph: Graph, messages: Messages) -> Floats:
+def tilt_of(graph: Graph, messages: Messages, runner: Runner) -> Floats:
     """Each node's log scale. They are 0 if the graph is too wide for an exact solve."""
-    flow = new_flow(graph, np.empty(graph.upper.size))
-    measure_flow(graph, messages, flow, all_nodes(graph))
-    ends, n_nodes = np.stack([lower_nodes(graph), graph.upper]), flow.surplus.size
-    links = flow.variance.clip(_WEAKEST, 1)
+    flows = Flows(graph, messages, runner)
+    ends, n_nodes = np.stack([lower_nodes(graph), graph.upper]), graph.edge_start.size - 1
     if bandwidth(ends, n_nodes) > planar_bandwidth(n_nodes):
         return np.zeros(n_nodes)
+    flow, links = flows.by_node(), flows.variances().clip(_WEAKEST, 1)
     nodes, allowed = np.arange(n_nodes, dtype=np.int32), _LONGEST_RISE - np.log(links)
     rows, cols = np.append(nodes, ends), np.append(nodes, ends[::-1])
     # Shortening the whole step for one weak link would hold up all the rest.

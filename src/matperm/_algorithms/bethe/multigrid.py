@@ -4,16 +4,12 @@ Sweeps spread an imbalance of the flows only as heat spreads. A step takes one m
 towards the gauge that balances them, and Anderson mixing corrects for the approximation.
 """
 
-import functools
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from matperm._algorithms.bethe.flows import Flow, measure_flow, new_flow, sampled_edges
+from matperm._algorithms.bethe.flows import Flows, find_variances, sampled_edges
 from matperm._algorithms.bethe.gauge import rescale_edges, rescale_lines
-from matperm._algorithms.bethe.graph import Graph, Span, bandwidth
-from matperm._algorithms.bethe.halves import FEWEST_EDGES_PER_HALF, spans_of
+from matperm._algorithms.bethe.graph import Graph
+from matperm._algorithms.bethe.laplacian import cycle_for
 from matperm._algorithms.bethe.messages import (
     Message,
     Messages,
@@ -26,13 +22,10 @@ from matperm._algorithms.bethe.messages import (
     without,
 )
 from matperm._algorithms.bethe.sweep import all_nodes
-from matperm._kernels.arrays import Floats, Indices
+from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot_kernel, jitable
 from matperm._kernels.elementary import clamped, exp
-from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, broadcast, pad, total
-from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS
-from matperm._runtime.detached import detached
 from matperm._runtime.work import Runner
 
 # Each node is tied to its present scale by this share of its links, over the number of nodes. That
@@ -52,9 +45,6 @@ _LONGEST_STEP = 1.0
 # Once the steps add up to this, the variances are out of date and the Laplacian is built again.
 # That costs several steps, and the mixing forgets all that it has learnt.
 _STALE = 2.0
-_COARSEST_NODES = 300
-# Past this bandwidth, as a share of the nodes, smoothing would make the coarse levels dense.
-_EXPANDER_BANDWIDTH = 0.2
 
 
 @jitable
@@ -62,9 +52,9 @@ def is_worth_multigrid(graph: Graph, messages: Messages) -> bool:
     """Where few nodes carry flow it lies in separate islands, which no Laplacian describes."""
     if graph.upper.size < _FEWEST_EDGES:
         return False
-    flow = new_flow(graph, np.empty(graph.upper.size, np.float64))
-    measure_flow(graph, messages, flow, all_nodes(graph))
-    return bool(flow.variance.sum() > _LEAST_VARIANCE_PER_NODE * flow.surplus.size)
+    variances = np.empty(graph.upper.size, np.float64)
+    find_variances(graph, messages, variances, all_nodes(graph))
+    return bool(variances.sum() > _LEAST_VARIANCE_PER_NODE * (graph.edge_start.size - 1))
 
 
 class Multigrid:
@@ -72,10 +62,8 @@ class Multigrid:
 
     def __init__(self, graph: Graph, messages: Messages, runner: Runner) -> None:
         self._graph, self._messages, self._runner = graph, messages, runner
-        self._parts = [all_nodes(graph)]
-        if graph.upper.size >= 2 * FEWEST_EDGES_PER_HALF:
-            self._parts = spans_of(graph, 2)
-        self._moved = np.inf
+        self._flows = Flows(graph, messages, runner)
+        self._moved, self.log_scale = np.inf, np.zeros(graph.edge_start.size - 1)
         # For each of the last steps: the changes in the surplus, in the cycle's step, and in where
         # that step leads.
         self._history: list[tuple[Floats, Floats, Floats]] = []
@@ -83,25 +71,30 @@ class Multigrid:
 
     def step(self) -> float:
         """Return the largest change in the log weight of an edge that carries flow."""
-        graph, is_stale = self._graph, self._moved > _STALE
-        flow = self._flow(np.empty(graph.upper.size * is_stale))
-        if is_stale:
-            self._ends, links = sampled_edges(graph, flow.variance)
-            self._solve = _laplacian(self._ends, links, flow.alone)
+        graph, flow = self._graph, self._flows.by_node()
+        if self._moved > _STALE:
+            self._ends, links = sampled_edges(graph, self._flows.variances())
+            held = np.bincount(self._ends.ravel(), np.tile(links, 2), flow.alone.size)
+            held = held * (1 + _GROUNDING / held.size) + flow.alone
+            # A node that the sample missed is left to the sweeps.
+            self._solve = cycle_for(self._ends, links, np.where(held > _NO_FLOW, held, 1.0))
             self._moved, self._history, self._last = 0.0, [], None
         cycled = -self._solve(flow.surplus)
         step = self._mixed(flow.surplus, cycled)
+        if not np.isfinite(step).all():
+            return np.inf
         longest = float(abs(step.take(self._ends[0]) - step.take(self._ends[1])).max(initial=0))
         longest = max(longest, abs(step[flow.alone > _NO_FLOW]).max(initial=0))
         if longest > _LONGEST_STEP:
             step, longest = step * (_LONGEST_STEP / longest), _LONGEST_STEP
+        self.log_scale += step
         self._last, self._moved = (flow.surplus, cycled, step), self._moved + longest
-        self._runner.together(lambda nodes: rescale_edges(graph, step, nodes), self._parts)
+        self._runner.together(lambda nodes: rescale_edges(graph, step, nodes), self._flows.parts)
         rescale_lines(graph, self._messages, step)
         return longest
 
     def _mixed(self, surplus: Floats, cycled: Floats) -> Floats:
-        """These products avoid BLAS, for the same reason as the cycle does."""
+        """These products avoid BLAS, whose threads would then spin beside the sweeps."""
         if self._last is None:
             return cycled
         last_surplus, last_cycled, taken = self._last
@@ -109,20 +102,12 @@ class Multigrid:
         self._history = history = [*self._history[2 - _MIXED_STEPS :], newest]
         steps = [*(changes[1] for changes in history), -cycled]
         overlaps = np.array([[np.einsum("n,n", of[0], step) for step in steps] for of in history])
+        if not np.isfinite(overlaps).all():
+            return cycled
         mix = np.linalg.lstsq(overlaps[:, :-1], overlaps[:, -1], rcond=1e-10)[0]
         return sum(
             (share * changes[2] for share, changes in zip(mix, history, strict=True)), cycled
         )
-
-    def _flow(self, variance: Floats) -> Flow:
-        def measure(nodes: Span) -> Flow:
-            flow = new_flow(self._graph, variance)
-            measure_flow(self._graph, self._messages, flow, nodes)
-            return flow
-
-        flows = self._runner.together(measure, self._parts)
-        surplus, alone = np.sum([(flow.surplus, flow.alone) for flow in flows], axis=0)
-        return Flow(surplus, alone, variance)
 
 
 @hot_kernel
@@ -147,43 +132,3 @@ def balance_unassigned(graph: Graph, messages: Messages) -> None:
         for sums in (own_weights, messages.above, messages.whole):
             raised = plus(load_messages(sums, n_nodes, node, n_nodes), gain)
             store_messages(raised, sums, n_nodes, node, n_nodes)
-
-
-def _laplacian(ends: Indices, kept: Floats, alone: Floats) -> Callable[[Floats], Floats]:
-    """Return one multigrid cycle for the Laplacian of these edges."""
-    import pyamg
-    from scipy import sparse
-
-    n_nodes = alone.size
-    stop_if_abandoned()
-    links = sparse.csr_array((kept, (ends[0], ends[1])), shape=(n_nodes, n_nodes))
-    links = links + links.T
-    diagonal = links.sum(axis=1) * (1 + _GROUNDING / n_nodes) + alone
-    # A node that the sample missed is left to the sweeps.
-    laplacian = sparse.diags_array(np.where(diagonal > _NO_FLOW, diagonal, 1.0)) - links
-    stop_if_abandoned()
-    is_expander = bandwidth(ends, n_nodes) > max(_COARSEST_NODES, _EXPANDER_BANDWIDTH * n_nodes)
-    set_up = functools.partial(
-        pyamg.smoothed_aggregation_solver,
-        laplacian.tocsr(),
-        strength=("symmetric", {"theta": 0.04}),
-        # The default weighting draws from NumPy's global random state.
-        smooth=None if is_expander else ("jacobi", {"weighting": "local"}),
-        improve_candidates=None,
-        max_coarse=_COARSEST_NODES,
-        coarse_solver="splu",
-    )
-    solver = detached(set_up) if kept.size >= FEWEST_SLOTS_FOR_LONG_STEPS else set_up()
-    return functools.partial(_cycle, solver, 0)
-
-
-def _cycle(solver: Any, depth: int, rhs: Floats) -> Floats:
-    """One V-cycle. PyAMG's own also takes norms, whose BLAS threads then spin beside the sweeps."""
-    level = solver.levels[depth]
-    if depth == len(solver.levels) - 1:
-        return np.asarray(solver.coarse_solver(level.A, rhs))
-    solution = np.zeros(rhs.size)
-    level.presmoother(level.A, solution, rhs)
-    solution += level.P @ _cycle(solver, depth + 1, level.R @ (rhs - level.A @ solution))
-    level.postsmoother(level.A, solution, rhs)
-    return solution

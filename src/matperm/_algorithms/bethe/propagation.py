@@ -81,7 +81,15 @@ class Propagation:
         self._damping = settings.damping
         self._reading: tuple[float, Floats] | None = None
         self._halves = Halves(graph, self.messages, self.runner)
-        self._halves.start(None if start is None else _start_weights(block, graph, start))
+        self._block, self._start = block, start
+        self.restart()
+
+    def restart(self) -> None:
+        start = self._start
+        self._halves.start(
+            None if start is None else _start_weights(self._block, self.graph, start)
+        )
+        self.note_moved_messages()
 
     def converge(self) -> bool:
         """Run until the beliefs converge or a limit is reached, and return which it was."""

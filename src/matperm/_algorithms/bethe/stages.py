@@ -78,6 +78,8 @@ class Host(Protocol):
 
     def sweep(self) -> float: ...
 
+    def restart(self) -> None: ...
+
     def note_moved_messages(self) -> None: ...
 
 
@@ -144,10 +146,8 @@ def sweep_plainly(
 def _take_multigrid_steps(
     graph: Graph, messages: Messages, settings: Settings, progress: Progress, host: Host
 ) -> tuple[bool, Progress]:
-    """If they make things worse, as between weakly linked clusters, they are undone."""
-    state = (graph.weights, *messages)
-    saved, saved_gap = host.runner.together(np.copy, state), progress.gap
-    multigrid, gaps = Multigrid(graph, messages, host.runner), [abs(saved_gap)]
+    """If they make things worse, as between weakly linked clusters, the run starts again."""
+    multigrid, gaps = Multigrid(graph, messages, host.runner), [abs(progress.gap)]
     while _can_go_on(progress, settings):
         moved = _LARGEST_VARIANCE * multigrid.step()
         for done in range(min(_MOST_MULTIGRID_SWEEPS, settings.max_sweeps - progress.sweeps)):
@@ -160,10 +160,9 @@ def _take_multigrid_steps(
             break
     if gaps[-1] < gaps[0]:
         return False, progress
-    for array, values in zip(state, saved, strict=True):
-        array[:] = values
-    host.note_moved_messages()
-    return False, progress._replace(gap=saved_gap)
+    rescale(graph, messages, -multigrid.log_scale)
+    host.restart()
+    return sweep_plainly(graph, messages, settings, progress._replace(gap=gaps[0]), host)
 
 
 @jitable
@@ -232,7 +231,7 @@ def _level(
     """Tilt a long graph while the tilts shrink, and span more than a Newton step may."""
     spans = [np.inf, np.inf]
     while _can_go_on(progress, settings):
-        log_scale = tilt_of(graph, messages)
+        log_scale = tilt_of(graph, messages, host.runner)
         spans.append(np.ptp(log_scale))
         if not 2 * LONGEST_STEP < spans[-1] < spans[-3]:
             break

@@ -10,6 +10,7 @@ import numpy as np
 from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, STAY, UP, Graph, Span
 from matperm._algorithms.bethe.messages import (
     EDGES_PER_BATCH,
+    LEAK,
     Message,
     Messages,
     UpperView,
@@ -175,6 +176,9 @@ def visit(graph: Graph, messages: Messages, elsewhere: Floats, nodes: Span) -> N
     Replies depend only on the last sweep, so those of a batch of nodes are found together.
     """
     n_nodes, n_edges, edge_start = graph.edge_start.size - 1, graph.upper.size, graph.edge_start
+    if n_nodes == graph.n_lines:
+        _visit_unjoined(graph, messages, nodes)
+        return
     start, room = _room_of(messages)
     replied, believed = messages.scratch[start:], messages.scratch[start + 3 * room :]
     gap, growth, batch, batch_stop = broadcast(0.0), broadcast(0.0), 0, 0
@@ -215,6 +219,76 @@ def visit(graph: Graph, messages: Messages, elsewhere: Floats, nodes: Span) -> N
     messages.scratch[_STEP], messages.scratch[_RISE] = largest(gap), largest(growth)
 
 
+@hot_kernel
+def _visit_unjoined(graph: Graph, messages: Messages, nodes: Span) -> None:
+    """Where no row is joined to a column, a message has one part, and only rows send upward."""
+    n_nodes, n_edges, edge_start = graph.edge_start.size - 1, graph.upper.size, graph.edge_start
+    (start, room), sent, below = (
+        _room_of(messages),
+        messages.upward[n_edges:],
+        messages.below[n_nodes:],
+    )
+    replied, believed = messages.scratch[start:], messages.scratch[start + room :]
+    gap, growth, batch, batch_stop = broadcast(0.0), broadcast(0.0), 0, 0
+    for node in range(*nodes):
+        first, stop, own = edge_start[node], edge_start[node + 1], own_message(graph, node)
+        if stop > batch_stop:
+            batch, batch_stop = first, _batch_stop(graph, node, nodes[1])
+            _reply_to_rows(graph, messages, (batch, batch_stop), replied, believed)
+        replies = broadcast(0.0)
+        for lane in range(first - batch, stop - batch, WIDTH):
+            replies += load(replied, lane, stop - batch)
+        ours = own.out + total(replies)
+        set_message(Message(ours, own.into, own.closed), messages.above, node, n_nodes)
+        for edge in range(first, stop, WIDTH):
+            reply = load(replied, edge - batch, stop - batch)
+            sending = load(graph.weights, edge, stop) / ((ours - reply) + LEAK * ours)
+            store(sending, sent, edge, stop)
+            new = reply * (1 / ours)
+            step = new - load(believed, edge - batch, stop - batch)
+            gap, growth = maximum(gap, magnitude(step)), maximum(growth, step - _GROWTH * new)
+            if graph.is_banded:
+                add_at_upper(graph, sending, below, edge, stop)
+    if not graph.is_banded:
+        for edge in range(np.uint64(edge_start[nodes[0]]), np.uint64(edge_start[nodes[1]])):
+            below[np.uint32(graph.upper[edge])] += sent[edge]
+    messages.scratch[_STEP], messages.scratch[_RISE] = largest(gap), largest(growth)
+
+
+@hot
+def _reply_to_rows(
+    graph: Graph, messages: Messages, edges: Span, replied: Floats, believed: Floats
+) -> None:
+    n_nodes, n_edges, (first, stop) = graph.edge_start.size - 1, graph.upper.size, edges
+    sums = messages.whole[n_nodes : 2 * n_nodes]
+    if graph.is_banded:
+        sums = sums[n_nodes - (stop - first) :]
+    else:
+        for lane, upper in enumerate(graph.upper[first:stop]):
+            believed[lane] = sums[np.uint32(upper)]
+        sums = believed
+    for edge in range(first, stop, WIDTH):
+        theirs, sent = (
+            load(sums, edge - first, stop - first),
+            load(messages.upward, n_edges + edge, n_edges + stop),
+        )
+        store(
+            load(graph.weights, edge, stop) / ((theirs - sent) + LEAK * theirs),
+            replied,
+            edge - first,
+        )
+        store(sent / theirs, believed, edge - first)
+
+
+@hot
+def _batch_stop(graph: Graph, node: int, last: int) -> int:
+    """A batch has all of this node's edges, and in a sparse graph some more."""
+    first, stop = graph.edge_start[node], graph.edge_start[node + 1]
+    return int(
+        stop if graph.is_banded else max(stop, min(first + EDGES_PER_BATCH, graph.edge_start[last]))
+    )
+
+
 @hot
 def _prefetch_edge(graph: Graph, messages: Messages, edge: int) -> None:
     """Memory would otherwise be idle until the next batch, and then hold it up."""
@@ -247,16 +321,17 @@ def _fetch_batch(graph: Graph, messages: Messages, node: int, last: int, fetched
     A plain loop keeps more cache misses in flight than gather instructions do. The sums from below
     are prefetched too, since each node would otherwise wait for them when it sends.
     """
-    first, stop, room = graph.edge_start[node], graph.edge_start[node + 1], _room_of(messages)[1]
+    first, stop, room = (
+        graph.edge_start[node],
+        _batch_stop(graph, node, last),
+        _room_of(messages)[1],
+    )
     n_nodes = graph.edge_start.size - 1
-    if graph.is_banded:
-        return int(stop)
-    stop = max(stop, min(first + EDGES_PER_BATCH, graph.edge_start[last]))
-    for edge in range(first, stop):
+    for edge in range(first, first if graph.is_banded else stop):
         upper = graph.upper[np.uint64(edge)]
         set_message(message_at(messages.whole, upper, n_nodes), fetched, edge - first, room)
         _prefetch_message(messages.below, upper, n_nodes)
-    return int(stop)
+    return stop
 
 
 @hot
