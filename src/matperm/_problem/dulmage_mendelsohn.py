@@ -154,10 +154,12 @@ def _fill(values: Indices, value: int) -> None:
 
 
 @hot_kernel
-def _label(square: Block, owner: Indices, label: Indices, room: Room, abandoned: Indices) -> bool:
+def _label(
+    square: Block, owner: Indices, label: Indices, words: Integers, abandoned: Indices
+) -> bool:
     """Find an assignment, and label the columns' components. Return False if there is none."""
     if owner.size <= MOST_ROWS:
-        return label_by_bits(square, owner, label, room.words)
+        return label_by_bits(square, owner, label, words)
     _fill(owner, FREE)
     if match_rows(square.row_start, square.cols, owner, abandoned):
         return False
@@ -167,9 +169,9 @@ def _label(square: Block, owner: Indices, label: Indices, room: Room, abandoned:
 
 @kernel
 def _label_mirrored(
-    block: Block, owner: Indices, label: Indices, room: Room, abandoned: Indices
+    block: Block, owner: Indices, label: Indices, words: Integers, abandoned: Indices
 ) -> bool:
-    return _label(square_up(block), owner, label, room, abandoned)
+    return _label(square_up(block), owner, label, words, abandoned)
 
 
 @hot
@@ -179,9 +181,9 @@ def _group_strongly_connected(block: Block, group: Indices, room: Room, abandone
     size = n_rows + n_cols if is_partial(block) else n_rows
     owner, of_row, of_col = room.spare[0][:size], room.spare[1], room.spare[2]
     if is_partial(block):
-        is_feasible = _label_mirrored(block, owner, of_col, room, abandoned)
+        is_feasible = _label_mirrored(block, owner, of_col, room.words, abandoned)
     else:
-        is_feasible = _label(block, owner, of_col, room, abandoned)
+        is_feasible = _label(block, owner, of_col, room.words, abandoned)
     if not is_feasible or abandoned[0]:
         return False
     for col in range(size):
