@@ -54,6 +54,11 @@ def by_others(opened, goal):
     return forecast(opened, goal, 0.01, math.inf, ("planar", "pruned")).run(SERIAL)
 
 
+def planar_draws(opened, size, runner=SERIAL):
+    opened.seed = np.random.SeedSequence(0)
+    return Planar(opened, Goal(DRAWS, size), tree=dissection.dissect(opened.block)).run(runner)
+
+
 def log_macmahon(n):
     sums = np.add.outer(range(n), range(n)) + 1
     return math.fsum(np.log((sums + n) / sums).ravel())
@@ -186,9 +191,7 @@ def test_counts_with_weights_even_if_pivots_vanish(weights):
 def test_draws_over_many_fronts_follow_the_weights(monkeypatch):
     monkeypatch.setattr(dissection, "SMALL_PART", 1)
     matrix, size = log_normal(families.board(4, 5), 0.3, np.random.default_rng(0)), 15_000
-    opened = known.largest_open_block(matrix)
-    opened.seed = np.random.SeedSequence(0)
-    columns = Planar(opened, Goal(DRAWS, size)).run(Runner(2))
+    columns = planar_draws(known.largest_open_block(matrix), size, Runner(2))
     tally, found = (
         collections.Counter(map(tuple, columns.tolist())),
         dict(assignments(logs_of(matrix.toarray()))),
@@ -205,8 +208,7 @@ def test_draws_on_any_planar_graph_have_its_marginals(sigma, monkeypatch):
     patterns = [families.board(6, 40), families.hexagon(6), wheel(40)]
     for pattern in patterns + [random_planar(rng, 12) for _ in range(60)]:
         if opened := known.largest_open_block(log_normal(shuffled(pattern), sigma, rng)):
-            opened.seed, block = np.random.SeedSequence(0), opened.block
-            columns = Planar(opened, Goal(DRAWS, size)).run(SERIAL)
+            columns, block = planar_draws(opened, size), opened.block
             shares = (columns[:, rows_of_entries(block)] == block.cols).mean(axis=0)
             truth = by_others(opened, Goal(MARGINALS)).marginals[: shares.size]
             assert (abs(shares - truth) < 5 * np.sqrt(truth * abs(1 - truth) / size) + 0.003).all()
@@ -235,6 +237,17 @@ def test_draws_keep_the_callers_lines_where_a_large_block_is_renumbered():
     assert np.abs(shares - truth.data).mean() < 0.07
 
 
+def test_draws_are_priced_by_their_own_separators():
+    """In rings that triple in length, a level of a breadth-first search has most of the rows."""
+    graph = nx.Graph()
+    for ring, length in enumerate(4 * 3 ** np.arange(8)):
+        nx.add_cycle(graph, [(ring, k) for k in range(length)])
+        graph.add_edges_from(((ring - 1, k // 3), (ring, k)) for k in range(1, length, 3) if ring)
+    opened = known.largest_open_block(Weights.from_graph(graph))
+    chosen = forecast(opened, Goal(DRAWS, 10), excluded=("tree",))
+    assert (chosen.algorithm, chosen.seconds > 3, chosen.bytes > 1e8) == ("planar", True, True)
+
+
 def test_draws_with_the_wrong_chances_are_dropped(monkeypatch):
     def spoilt(*arguments):
         fronts = fronts_of(*arguments)
@@ -242,5 +255,4 @@ def test_draws_with_the_wrong_chances_are_dropped(monkeypatch):
 
     fronts_of, opened = draws.fronts_of, known.largest_open_block(families.board(8, 8))
     monkeypatch.setattr(draws, "fronts_of", spoilt)
-    opened.seed = np.random.SeedSequence(0)
-    assert Planar(opened, Goal(DRAWS, 3)).run(SERIAL) is None
+    assert planar_draws(opened, 3) is None

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.exact.planar.factors import Signed
-from matperm._kernels.arrays import Indices, Records
+from matperm._kernels.arrays import Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.containers import group_by
+from matperm._problem.blocks import Block, rows_of_entries
 
 # A part with no more rows than this is not cut.
 SMALL_PART = 8
@@ -37,6 +37,13 @@ class Dissection(NamedTuple):
     row_start: Indices
 
 
+def front_sizes(tree: Dissection) -> tuple[Integers, Integers, Integers]:
+    """By node: its own rows, those with its children's spare ones, and the columns they touch."""
+    nodes = tree.nodes
+    own, closed = nodes["own_stop"] - nodes["own_start"], nodes["n_closed"]
+    return own, closed + nodes["n_spare"], closed + nodes["n_open"]
+
+
 class _Search(NamedTuple):
     cols: Indices
     col_start: Indices
@@ -46,12 +53,13 @@ class _Search(NamedTuple):
     col_visit: Indices
 
 
-def dissect(matrix: Signed) -> Dissection:
-    n, (col_start, entries) = matrix.size, group_by(matrix.cols, matrix.size)
-    row_start = matrix.rows.searchsorted(np.arange(n + 1)).astype(np.int32)
+def dissect(block: Block) -> Dissection:
+    n = block.row_unmatched.size
+    col_start, entries = group_by(block.cols, n)
     order, closer = np.arange(n, dtype=np.int32), np.full(n, _UNCLOSED, np.int32)
-    tree = Dissection(np.zeros(n, NODE), order, closer, row_start)
-    search = _Search(matrix.cols, col_start, matrix.rows[entries], *np.zeros((3, n), np.int32))
+    tree = Dissection(np.zeros(n, NODE), order, closer, block.row_start)
+    col_rows = rows_of_entries(block)[entries]
+    search = _Search(block.cols, col_start, col_rows, *np.zeros((3, n), np.int32))
     return tree._replace(nodes=tree.nodes[: _dissect(tree, search, SMALL_PART)])
 
 

@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.exact.dense import aligned, padded
-from matperm._algorithms.exact.planar.dissection import Dissection
+from matperm._algorithms.exact.planar.dissection import Dissection, front_sizes
 from matperm._algorithms.exact.planar.factors import Signed, Solution
 from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import watching_flag
 from matperm._kernels.lanes import WIDTH, broadcast, load, store
+from matperm._problem.blocks import FREE
 
 # A draw's probability may be off by this share.
 _TOLERANCE = 1e-8
@@ -44,27 +45,15 @@ class _Room(NamedTuple):
     abandoned: Indices
 
 
-def _sizes(tree: Dissection) -> tuple[Integers, Integers, Integers]:
-    """Each front's own rows, all its rows, and its columns."""
-    nodes = tree.nodes
-    own, closed = nodes["own_stop"] - nodes["own_start"], nodes["n_closed"]
-    return own, closed + nodes["n_spare"], closed + nodes["n_open"]
-
-
-def updates_per_draw(tree: Dissection) -> float:
-    own, rows, _ = _sizes(tree)
-    return float((own + rows / 3) @ rows**2)
-
-
 def _new_room(tree: Dissection, abandoned: Indices) -> _Room:
-    own, rows, cols = _sizes(tree)
+    own, rows, cols = front_sizes(tree)
     front = aligned(int((rows * (cols + own + 2 * WIDTH)).max()))
     return _Room(front, np.zeros_like(tree.order), np.zeros_like(tree.order), abandoned)
 
 
 def fronts_of(matrix: Signed, tree: Dissection) -> Fronts | None:
     """None if rounding has made the matrix singular."""
-    sizes = _sizes(tree)[2], tree.nodes["n_spare"] * tree.nodes["n_open"]
+    sizes = front_sizes(tree)[2], tree.nodes["n_spare"] * tree.nodes["n_open"]
     col_start, spare_start = (np.append(0, size.cumsum()) for size in sizes)
     cols, n_touched = np.empty(col_start[-1], np.int32), np.empty_like(col_start)
     fronts = Fronts(
@@ -74,9 +63,9 @@ def fronts_of(matrix: Signed, tree: Dissection) -> Fronts | None:
     return fronts if is_regular else None
 
 
-def draw(solution: Solution, fronts: Fronts, uniforms: Floats) -> Indices | None:
-    """``[draw, row]``: an entry of the matrix. None if rounding has changed a draw's chance."""
-    matrix, chosen = solution.matrix, np.zeros(uniforms.shape, np.int32)
+def draw(solution: Solution, fronts: Fronts, uniforms: Floats) -> Indices:
+    """``[draw, row]``; all FREE if rounding has changed the chance of some draw."""
+    matrix, chosen = fronts.matrix, np.zeros(uniforms.shape, np.int32)
     chances = np.empty(len(uniforms))
     watching_flag(
         True, lambda flag: _draw(fronts, _new_room(fronts.tree, flag), uniforms, chosen, chances)
@@ -84,7 +73,7 @@ def draw(solution: Solution, fronts: Fronts, uniforms: Floats) -> Indices | None
     with np.errstate(all="ignore"):
         logs = np.log(np.abs(matrix.terms[chosen])).sum(axis=1) - solution.log_determinant
         is_right = np.abs(logs - chances).max() <= _TOLERANCE + solution.error
-    return chosen if is_right else None
+    return matrix.cols[chosen] if is_right else np.full(uniforms.shape, FREE, np.int32)
 
 
 @hot_kernel

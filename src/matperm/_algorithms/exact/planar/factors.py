@@ -49,9 +49,9 @@ class Signed(NamedTuple):
 
 
 class Solution(NamedTuple):
-    matrix: Signed  # Scaled, and laid out like the block's ``padded``
-    log_determinant: float  # Of that matrix
-    marginals: Floats  # By its entries
+    terms: Floats  # Signed and scaled; like the marginals, by entry of the block's ``padded``
+    log_determinant: float  # Of those terms
+    marginals: Floats
     log_value: float  # Of the block
     error: float
 
@@ -115,4 +115,4 @@ def _solve_scaled(opened: OpenBlock, signs: Floats, scaling: Scaling) -> Solutio
     entry_sizes = np.abs(opened.block.logs[padded.slots]) + 2 * np.abs(padded.logs) + 4
     sizes = marginals @ entry_sizes + 3 * np.abs(scales).sum() + 2 * np.abs(pivots).sum()
     error = _MARGIN * lost + padded.rounding + EPSILON * (sizes + abs(log_value))
-    return Solution(matrix, log_determinant, marginals, log_value, float(error))
+    return Solution(matrix.terms, log_determinant, marginals, log_value, float(error))
