@@ -22,7 +22,7 @@ from matperm._planning.steps import BlockError
 from matperm._problem.array_like import Axis, index_array, match, number_array
 from matperm._problem.problem import index_name
 from matperm._problem.split import BadEntry
-from matperm._problem.weights import Matrix, Weights
+from matperm._problem.weights import Matrix, Weights, check_size
 from matperm._runtime.work import Workers, runner_for
 
 _TYPES = {"f": np.float64, "c": np.complex128, "u": np.uint64}
@@ -71,7 +71,8 @@ def signed_permanent(  # noqa: PLR0913
     """
     runner, limit = runner_for(workers, progress), Exact(seconds).seconds or math.inf
     if row_repeats is None and col_repeats is None and _is_large_and_sparse(a):
-        a, shape = _canonical(a), tuple[int, ...]()
+        a = _canonical(a)
+        shape = _stack_shape(a, np.array(a.shape[:1]), np.array(a.shape[1:]))
         run = functools.partial(solve_sparse, a)
     else:
         a, axes = _entries(a)
@@ -105,10 +106,11 @@ def _is_sparse(a: Any) -> bool:
 
 def _is_large_and_sparse(a: Any) -> bool:
     """Such a matrix can only be answered in blocks, so it is never written out."""
-    return _is_sparse(a) and a.ndim == 2 and a.shape[0] == a.shape[1] > MOST_LINES
+    return _is_sparse(a) and a.ndim == 2 and max(a.shape) > MOST_LINES
 
 
 def _canonical(a: Any) -> Any:
+    check_size(a.shape, a.nnz)
     a = a.tocsr(copy=True)
     a.sum_duplicates()
     a.data = _entries(a.data[None])[0][0]
@@ -121,6 +123,7 @@ def _entries(a: Any) -> tuple[NDArray[Any], tuple[Axis, ...]]:
         raise WeightsError("signed_permanent takes a plain matrix; for Weights use permanent")
     if _is_sparse(a):
         _check_lines(max(a.shape))
+        check_size(a.shape[-2:], math.prod(a.shape))
         a = a.toarray()
     a, axes = number_array(a, "the matrix")
     if a.ndim < 2:
@@ -160,7 +163,7 @@ def _repeats(given: Any, count: int, axis: Axis, name: str) -> Integers:
     return repeats.astype(np.int64)
 
 
-def _stack_shape(a: NDArray[Any], rows: Integers, cols: Integers) -> tuple[int, ...]:
+def _stack_shape(a: Any, rows: Integers, cols: Integers) -> tuple[int, ...]:
     shapes = a.shape[:-2], rows.shape[:-1], cols.shape[:-1]
     try:
         shape = np.broadcast_shapes(*shapes) if shapes[1] or shapes[2] else shapes[0]

@@ -207,6 +207,8 @@ def test_the_ends_of_the_range_of_floats():
         (sparse.diags_array([1.0] * 299 + [np.inf]), {}, WeightsError, r"\(299, 299\) is inf"),
         (ring(np.random.default_rng(0), 6000), {}, BudgetError, "6,000 rows .* limit of 256"),
         ([[1, 2, 3], [4, 5, 6]], {}, WeightsError, "2 rows and 3 columns"),
+        (sparse.coo_array((6000, 6001)), {}, WeightsError, "6000 rows and 6001 columns"),
+        (sparse.coo_array((10**12, 10**12)), {}, WeightsError, "past the limit"),
         (np.eye(2), {"row_repeats": [[1, 1], [2, 1]]}, WeightsError, "member 1: there are 3 rows"),
         (np.eye(2), {"row_repeats": [3, -1]}, WeightsError, "row_repeats must hold whole"),
         (np.eye(2), {"col_repeats": [0.5, 1.5]}, WeightsError, "col_repeats must hold whole"),
