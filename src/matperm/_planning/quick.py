@@ -24,7 +24,7 @@ from matperm._problem.blocks import Blocks
 from matperm._problem.problem import Problem
 from matperm._runtime.work import Runner
 
-_PRICES = [SECONDS_PER[name.replace("_", " ")] for name in quick.BlockAllowance._fields[1:]]
+_PRICES = [SECONDS_PER[name.replace("_", " ")] for name in quick.BlockAllowance._fields[1:-1]]
 # With marginals too, the same blocks should be spared the overhead of chunks.
 _MARGINALS_ALLOWANCE = 2.5
 # A block with more lines on its longer side than this seldom fits the allowance for draws.
@@ -50,8 +50,8 @@ class QuickPass(Protocol):
 
 
 @functools.lru_cache(maxsize=16)
-def block_allowance(seconds: float) -> quick.BlockAllowance:
-    return quick.BlockAllowance(seconds, *_PRICES)
+def block_allowance(seconds: float, is_for_value: bool = False) -> quick.BlockAllowance:
+    return quick.BlockAllowance._make([seconds, *_PRICES, is_for_value])
 
 
 class ExactPass(NamedTuple):
@@ -65,7 +65,8 @@ class ExactPass(NamedTuple):
 
     def _allowance(self, members: int, blocks: int) -> quick.BlockAllowance:
         if self.seconds_per_member is None:
-            return block_allowance(self.most)
+            # Asking for marginals must not turn an estimate's exact blocks into random ones.
+            return block_allowance(self.most, self.is_estimate)
         share = self.seconds_per_member * members / (blocks or 1)
         return block_allowance(min(max(share, self.least), self.most))
 

@@ -130,6 +130,13 @@ def test_asking_for_marginals_leaves_the_value_alone():
     assert with_marginals.log_value == permanent(FORMS["sparse"], method).log_value
 
 
+@pytest.mark.parametrize("n", range(18, 25))
+def test_marginals_do_not_change_which_small_blocks_are_solved(n):
+    matrix, method = families.uniform(np.random.default_rng(n), n), Estimate(rtol=0.1, rng=1)
+    with_marginals = permanent(matrix, method, marginals=True)
+    assert with_marginals.log_value == pytest.approx(permanent(matrix, method).log_value, abs=1e-10)
+
+
 def test_one_bar_follows_all_the_rounds(monkeypatch):
     totals, spent = [], []
 

@@ -47,6 +47,7 @@ class BlockAllowance(NamedTuple):
     subset_update: float
     subset_pass: float
     scaled_entry: float
+    is_for_value: bool = False  # Whether ``most`` leaves out the further work of marginals
 
 
 @hot
@@ -96,9 +97,13 @@ class Room(NamedTuple):
 @hot
 def _choose(block: Block, marginals: bool, allowance: BlockAllowance) -> tuple[float, bool]:
     """The least work, infinite if it passes the allowance, and whether Glynn's formula has it."""
-    by_glynn = _work_by_glynn(block, marginals, allowance)
-    least = min(by_glynn, _work_by_subsets(shape_of(block, False), marginals, allowance))
-    return least if least <= allowance.most else np.inf, by_glynn == least
+    by_glynn, shape = _work_by_glynn(block, marginals, allowance), shape_of(block, False)
+    least = counted = min(by_glynn, _work_by_subsets(shape, marginals, allowance))
+    if allowance.is_for_value and least > allowance.most:
+        counted = min(
+            _work_by_glynn(block, False, allowance), _work_by_subsets(shape, False, allowance)
+        )
+    return least if counted <= allowance.most else np.inf, by_glynn == least
 
 
 @hot
