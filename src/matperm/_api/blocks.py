@@ -1,7 +1,7 @@
 """The blocks of a result, as users see them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from matperm._algorithms.assignment.ranking import log_weight
 from matperm._algorithms.split import has_huge_logs
 from matperm._api.frames import Layout, layout_of, line_columns, table
 from matperm._api.values import Values, kind_and_method
-from matperm._kernels.arrays import Floats, Integers
+from matperm._kernels.arrays import Floats, Integers, items_of_ranges
 from matperm._problem.blocks import block_at
 from matperm._problem.split import find_blocks
 
@@ -59,9 +59,11 @@ def describe_blocks(values: Values) -> Blocks:
     spans, members = blocks.spans, blocks.members
     stored, n_rows, n_cols = problem.values.shape[1], problem.n_rows, problem.n_cols
     of_line = np.empty((members.size, n_rows + n_cols), np.int64)
-    index, slots = _ranges(spans["slot"] + spans["n_entries"], spans["n_rows"] + spans["n_cols"])
+    index, slots = items_of_ranges(
+        spans["slot"] + spans["n_entries"], spans["n_rows"] + spans["n_cols"]
+    )
     of_line[spans["member"][index], blocks.positions[slots] - stored] = index
-    member, forced = _ranges(
+    member, forced = items_of_ranges(
         members["forced_start"], members["forced_stop"] - members["forced_start"]
     )
     index, positions = spans.size + np.arange(forced.size), blocks.positions[forced]
@@ -85,12 +87,6 @@ def describe_blocks(values: Values) -> Blocks:
         np.array([*kinds, "exact"])[which[order]],
         layout_of(values.weights),
     )
-
-
-def _ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> tuple[Integers, Integers]:
-    """For all the items of these ranges, the number of each one's range, and the item."""
-    index = np.repeat(np.arange(starts.size), sizes)
-    return index, np.arange(index.size) + (starts + sizes - np.cumsum(sizes))[index]
 
 
 def _offsets(values: Values) -> Floats:

@@ -11,6 +11,7 @@ from matperm._algorithms.interface import COUNT, Goal, OpenBlock
 from matperm._algorithms.split import split
 from matperm._api.pipeline import Outcomes, execute
 from matperm._errors import WeightsError
+from matperm._kernels.arrays import items_of_ranges
 from matperm._planning.methods import Method, as_method
 from matperm._planning.planner import new_call
 from matperm._planning.quick import count_quickly
@@ -93,8 +94,7 @@ def _totals(blocks: Blocks, factors: NDArray[Any], integers: NDArray[Any]) -> ND
     totals[records["feasible"] != 0] = 1
     np.multiply.at(totals, blocks.spans["member"], factors.astype(object))
     sizes = (records["forced_stop"] - records["forced_start"]) * (records["feasible"] != 0)
-    members = np.arange(sizes.size).repeat(sizes)
-    slots = np.arange(members.size) + (records["forced_stop"] - sizes.cumsum())[members]
+    members, slots = items_of_ranges(records["forced_start"], sizes)
     np.multiply.at(totals, members, integers[members, blocks.positions[slots]].astype(object))
     return totals
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import matperm
 from matperm._cli.arguments import COMMANDS, WITHOUT_METHODS, UsageError, method_of
-from matperm._cli.commands import RUN, load, options_of
+from matperm._cli.commands import RUN
+from matperm._cli.loading import load, options_of
 from matperm._cli.report import Printer, Report
 from matperm._cli.terminal import as_options, complain, describe
 from matperm._errors import BudgetError, message_of

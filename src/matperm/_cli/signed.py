@@ -8,23 +8,21 @@ from typing import Any
 import numpy as np
 
 import matperm
-from matperm._cli.commands import options_of
+from matperm._cli.commands import running
+from matperm._cli.loading import contents_of
 from matperm._cli.report import Report, outward, shaped
 from matperm._errors import WeightsError
 from matperm._files.contents import Contents
-from matperm._files.read import read_contents
 from matperm._planning.signed import MOST_LINES_IN_ALL
 
 
 def signed(file: str, arguments: argparse.Namespace) -> Report:
-    contents = read_contents(sys.stdin.buffer if file == "-" else file, options_of(arguments), True)
     found = matperm.signed_permanent(
-        _matrix_of(contents),
+        _matrix_of(contents_of(file, arguments)),
         row_repeats=arguments.row_repeats,
         col_repeats=arguments.col_repeats,
-        workers=arguments.workers,
         seconds=arguments.seconds,
-        progress=sys.stderr.isatty(),
+        **running(arguments),
     )
     sys.set_int_max_str_digits(0)
     values = [repr(value).strip("()") for value in np.array(found.value, object).flat]
@@ -50,6 +48,7 @@ def _matrix_of(contents: Contents) -> Any:
         from scipy.sparse import coo_array
 
         return coo_array((values, (rows, cols)), shape)
+    # SciPy cannot store numbers that pass 64 bits.
     if max(shape) > MOST_LINES_IN_ALL:
         raise WeightsError(f"it has more than the limit of {MOST_LINES_IN_ALL:,} rows or columns")
     matrix = np.zeros(shape, values.dtype)

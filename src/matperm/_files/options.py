@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from matperm._errors import Message, option
+from matperm._errors import Message, WeightsError, option
 
 CHOICES = {
     "format": ("mtx", "table", "edges", "json"),
@@ -67,6 +67,18 @@ class Options:
 def choice(name: str, if_so: object = True, if_not: object = False) -> Message:
     """The end of a question: ``; say header=True if so, or header=False if not``."""
     return "; say " + option(**{name: if_so}) + " if so, or " + option(**{name: if_not}) + " if not"
+
+
+def chosen_sheet(noun: str, names: list[str], numeric: list[str], options: Options) -> str:
+    """The sheet or variable that the user names, or else the only one with numbers."""
+    if options.sheet is not None and options.sheet not in names:
+        raise WeightsError(f"it has no {noun} {options.sheet!r}, only {repr(names)[1:-1]}")
+    if options.sheet is None and len(numeric) != 1:
+        if not numeric:
+            raise WeightsError(f"it has no {noun} of numbers")
+        cause = f"the {noun}s {repr(numeric)[1:-1]} all hold numbers; choose one, as in "
+        raise WeightsError(cause + option(sheet=numeric[0]))
+    return numeric[0] if options.sheet is None else options.sheet
 
 
 def suffix_of(path: PurePath) -> str:

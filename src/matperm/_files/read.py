@@ -19,11 +19,12 @@ from matperm._files.complex_table import read_complex_table
 from matperm._files.contents import Contents
 from matperm._files.edges import read_edge_text, read_edges
 from matperm._files.grid import Grid
+from matperm._files.literals import json_grid, literal_grid
 from matperm._files.matrix_market import BANNER, read_matrix_market
 from matperm._files.numbers import USE_SIGNED, is_text
 from matperm._files.options import Options, suffix_of
 from matperm._files.table import read_table
-from matperm._files.text import decode, delimited_grid, json_grid, literal_grid
+from matperm._files.text import decode, delimited_grid
 from matperm._problem.weights import Weights
 
 Source = str | os.PathLike[str] | IO[bytes]

@@ -1,4 +1,4 @@
-"""Names for the array types that kernels take, and the precision of their floats."""
+"""Names for the array types that kernels take, their floats' precision, and ranges in bulk."""
 
 from typing import Any
 
@@ -14,3 +14,9 @@ Records = NDArray[np.void]
 Plain = tuple[Any, ...]
 
 EPSILON = float(np.finfo(np.float64).eps)
+
+
+def items_of_ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> tuple[Integers, Integers]:
+    """For all the items of these ranges, the number of each one's range, and the item."""
+    index = np.repeat(np.arange(starts.size), sizes)
+    return index, np.arange(index.size) + (starts + sizes - np.cumsum(sizes))[index]

@@ -46,16 +46,16 @@ class _Limit:
     def add(self, batch: Batch, member: int) -> float:
         """Return its time on one core."""
         self._total += (own := seconds_of(batch.work))
-        total, n = self._total, sum(batch.rows)
-        if total > self._allowed or not batch.is_in_reach:
-            total /= self._runner.slots
-        if total > self._allowed or not batch.is_in_reach:
-            cause = f"with a {n} x {n} block, this would take at least {describe_seconds(total)}"
-            if batch.is_in_reach:
-                cause += f", past the limit of {self._allowed:g} s; lift the limit with "
-                cause += option(seconds=None)
-            raise BlockError(member, BudgetError(cause))
-        return own
+        # Counting an executor's workers can be slow, so it waits until one core is not enough.
+        fits = self._total <= self._allowed or self._total <= self._allowed * self._runner.slots
+        if fits and batch.is_in_reach:
+            return own
+        n, time = sum(batch.rows), describe_seconds(self._total / self._runner.slots)
+        cause = f"with a {n} x {n} block, this would take at least {time}"
+        if batch.is_in_reach:
+            cause += f", past the limit of {self._allowed:g} s; lift the limit with "
+            cause += option(seconds=None)
+        raise BlockError(member, BudgetError(cause))
 
 
 def _is_small(batch: Batch) -> bool:

@@ -14,9 +14,9 @@ from matperm._algorithms.exact.quick import Draws, cheap_work, draw_cheap_blocks
 from matperm._algorithms.exact.subsets.candidate import Subsets
 from matperm._algorithms.exact.tree import graph, search
 from matperm._algorithms.exact.tree.candidate import TreeCandidate
+from matperm._algorithms.exact.tree.instructions import instructions_of
 from matperm._algorithms.exact.tree.leaves import wide_leaves
 from matperm._algorithms.exact.tree.run import TreeRun
-from matperm._algorithms.exact.tree.tables import instructions_of
 from matperm._algorithms.interface import COUNT, DRAWS, MARGINALS, VALUE, Goal, OpenBlock, Rough
 from matperm._algorithms.split import split
 from matperm._planning import machine, table

@@ -14,8 +14,8 @@ from benchmarks.known import largest_open_block
 from matperm import Auto, BudgetError, Exact, Weights, count, permanent, plan
 from matperm._algorithms.exact.tree import orders
 from matperm._algorithms.exact.tree.graph import merged
+from matperm._algorithms.exact.tree.instructions import instructions_of
 from matperm._algorithms.exact.tree.search import first_guess
-from matperm._algorithms.exact.tree.tables import instructions_of
 from matperm._algorithms.interface import MARGINALS, Goal, OpenBlock
 from matperm._algorithms.split import split
 from matperm._kernels import machine

@@ -173,7 +173,7 @@ def _steps(block: Block, nodes: _Nodes, scaled: Floats, lightest: float) -> _Ste
 
 
 def _balancing_shifts(steps: _Steps, n_nodes: int) -> Floats:
-    """Logs that bring each node's weight out near its weight in, by Osborne's rule at half pace."""
+    """Logs that bring each node's weight out near its weight in, by Osborne's rule, damped."""
     (tails, heads, weights), shifts = steps, np.zeros(n_nodes + 1)
     for _ in range(_BALANCING_ROUNDS):
         out, into = (np.bincount(ends, weights, n_nodes + 1) + EPSILON for ends in (tails, heads))

@@ -91,7 +91,7 @@ class Planar(Candidate):
             return None
         block, n = self.opened.block, self.tree.order.size
         terms = self.opened.padded.by_slot(solution.terms, block.logs.size)
-        matrix = factors.Signed(n, rows_of_entries(block), block.cols, terms)
+        matrix = factors.Triplets(n, rows_of_entries(block), block.cols, terms)
         if (fronts := draws.fronts_of(matrix, self.tree)) is None:
             return None
         columns = self.draw_in_chunks(functools.partial(draws.draw, solution, fronts), n, runner)

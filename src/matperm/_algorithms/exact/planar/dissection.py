@@ -70,7 +70,7 @@ def _dissect(tree: Dissection, search: _Search, small_part: int) -> int:
     nodes[0]["stop"], index, count = order.size, 0, 1
     while index < count:
         node = nodes[index]
-        for turn in range(1, 3):
+        for turn in range(1, 3):  # The first search finds the end at which the second starts.
             _reorder(tree, search, index, 2 * index + turn)
         if node["stop"] - node["start"] <= small_part:
             node["own_start"], node["own_stop"] = node["start"], node["stop"]

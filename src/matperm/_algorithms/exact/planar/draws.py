@@ -15,7 +15,7 @@ import numpy as np
 
 from matperm._algorithms.exact.dense import aligned, padded
 from matperm._algorithms.exact.planar.dissection import Dissection, front_sizes
-from matperm._algorithms.exact.planar.factors import Signed, Solution
+from matperm._algorithms.exact.planar.factors import Solution, Triplets
 from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot, hot_kernel
 from matperm._kernels.interrupts import watching_flag
@@ -28,7 +28,7 @@ _TAKEN = -1
 
 
 class Fronts(NamedTuple):
-    matrix: Signed
+    matrix: Triplets
     tree: Dissection
     # Each node's columns: those that close, the others that its own rows touch, and the rest.
     cols: Indices
@@ -51,7 +51,7 @@ def _new_room(tree: Dissection, abandoned: Indices) -> _Room:
     return _Room(front, np.zeros_like(tree.order), np.zeros_like(tree.order), abandoned)
 
 
-def fronts_of(matrix: Signed, tree: Dissection) -> Fronts | None:
+def fronts_of(matrix: Triplets, tree: Dissection) -> Fronts | None:
     """None if rounding has made the matrix singular."""
     sizes = front_sizes(tree)[2], tree.nodes["n_spare"] * tree.nodes["n_open"]
     col_start, spare_start = (np.append(0, size.cumsum()) for size in sizes)
@@ -113,7 +113,7 @@ def _list(cols: Indices, count: int, place: Indices, col: int) -> int:
 def _list_columns(fronts: Fronts, index: int, place: Indices) -> None:
     nodes, order, closer, row_start = fronts.tree
     node, cols, count = nodes[index], fronts.cols[fronts.col_start[index] :], 0
-    for turn in range(2):
+    for turn in range(2):  # The first turn lists only those that close.
         for row in order[node["own_start"] : node["own_stop"]]:
             for col in fronts.matrix.cols[row_start[row] : row_start[row + 1]]:
                 if turn or closer[col] == index:
@@ -222,6 +222,7 @@ def _choose(fronts: Fronts, index: int, room: _Room, uniforms: Floats) -> float:
         front[(size - own.size + turn) * width + beside + turn] = 1.0
     if not _eliminate(room, (size, width), size):
         return math.nan
+    # Back substitution stops at the columns that no own row can take.
     for col in range(size - 1, first - 1, -1):
         _clear(front, width, (col, col), (first, col * (not room.abandoned[0])), beside)
         for at in range(col * width + beside, (col + 1) * width, WIDTH):

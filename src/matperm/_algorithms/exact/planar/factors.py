@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 Outcome = TypeVar("Outcome")
 
 _SCALING_TOLERANCE = 1e-4
-# Scaling has to carry news across the graph, whose diameter is usually near the root of its size.
-# Each attempt adds this many sweeps for each unit of that.
+# Scaling needs about as many sweeps as the graph's diameter, which is usually near √n.
+# Each attempt adds this many times √n.
 _SWEEPS_PER_ROOT = 1, 4, 16
 # Minimum degree takes quadratic time on a line that is much longer than this.
 _LONGEST_FOR_MINIMUM_DEGREE = 100
@@ -39,7 +39,7 @@ _MOST_IN_ALL, _MOST_PER_LINE = 1e-10, 5e-15
 _MARGIN = 4
 
 
-class Signed(NamedTuple):
+class Triplets(NamedTuple):
     """A square sparse matrix, in the order of its rows."""
 
     size: int
@@ -56,7 +56,9 @@ class Solution(NamedTuple):
     error: float
 
 
-def with_factors(matrix: Signed, use: "Callable[[SuperLU[np.float64]], Outcome]") -> Outcome | None:
+def with_factors(
+    matrix: Triplets, use: "Callable[[SuperLU[np.float64]], Outcome]"
+) -> Outcome | None:
     """Use its LU, with partial pivoting. None if rounding has made it singular."""
     from scipy.sparse import csc_array
     from scipy.sparse.linalg import splu
@@ -98,7 +100,7 @@ def solve(opened: OpenBlock, allowance: Allowance) -> Solution | None:
 def _solve_scaled(opened: OpenBlock, signs: Floats, scaling: Scaling) -> Solution | None:
     padded = opened.padded
     n, rows, cols = padded.n_rows, padded.rows, padded.cols
-    matrix = Signed(n, rows, cols, signs * np.exp(scaled_logs(padded, scaling)))
+    matrix = Triplets(n, rows, cols, signs * np.exp(scaled_logs(padded, scaling)))
     found = with_factors(matrix, lambda lu: (selected_inverse(lu, rows, cols), lu.U.diagonal()))
     if found is None:
         return None

@@ -12,7 +12,7 @@ from matperm._algorithms.elimination_tree import Lists, count_fill, grouped
 from matperm._algorithms.exact import modular
 from matperm._algorithms.exact.dense import aligned
 from matperm._algorithms.exact.modular import PRIME_BITS, multiply, reduce
-from matperm._algorithms.exact.planar.factors import Signed, with_factors
+from matperm._algorithms.exact.planar.factors import Triplets, with_factors
 from matperm._algorithms.exact.planar.signs import kasteleyn_signs
 from matperm._algorithms.interface import OpenBlock
 from matperm._kernels.arrays import Floats, Indices, Integers
@@ -74,7 +74,7 @@ def count(opened: OpenBlock, runner: Runner) -> int:
 
 def _analyse(rows: Indices, cols: Indices, size: int) -> _Pattern:
     # SciPy gives a fill-reducing order only with factors. A dominant diagonal is sure to have them.
-    dominant = Signed(size, rows, cols, np.where(rows == cols, float(size), 1.0))
+    dominant = Triplets(size, rows, cols, np.where(rows == cols, float(size), 1.0))
     order = with_factors(dominant, lambda factors: factors.perm_c.astype(np.int32))
     assert order is not None
     rows, cols = order[rows], order[cols]

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.exact.tree.graph import NONE, Graph
+from matperm._algorithms.exact.tree.instructions import Instructions
 from matperm._algorithms.exact.tree.leaves import wide_leaves
+from matperm._algorithms.exact.tree.outline import Tree
 from matperm._algorithms.exact.tree.run import TreeRun
-from matperm._algorithms.exact.tree.search import Tree
-from matperm._algorithms.exact.tree.tables import Instructions
 from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import Block

@@ -13,8 +13,9 @@ from matperm._algorithms.exact.dense import optional_cols
 from matperm._algorithms.exact.rooks.board import Board, Circuit, boards_of, rook_polynomial
 from matperm._algorithms.exact.tree import search
 from matperm._algorithms.exact.tree.graph import scan_work, twins_of
+from matperm._algorithms.exact.tree.instructions import Instructions, instructions_of
+from matperm._algorithms.exact.tree.outline import Tree
 from matperm._algorithms.exact.tree.run import expected_size
-from matperm._algorithms.exact.tree.tables import Instructions, instructions_of
 from matperm._algorithms.interface import (
     COUNT,
     Allowance,
@@ -36,7 +37,7 @@ _BYTES_PER_STATE, _BYTES_PER_PAIR = 1600, 30
 
 class _Planned(NamedTuple):
     board: Board
-    tree: search.Tree
+    tree: Tree
     instructions: Instructions
 
 

@@ -12,7 +12,7 @@ from matperm._algorithms.exact.signed.walk import Repeats
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.scaling.beliefs import SINKHORN
 from matperm._algorithms.split import split
-from matperm._kernels.arrays import Integers
+from matperm._kernels.arrays import Integers, items_of_ranges
 from matperm._problem.problem import problem_of
 from matperm._problem.split import BadEntry
 from matperm._problem.weights import Weights
@@ -58,8 +58,7 @@ class Pieces:
     def stack(self, indices: Integers) -> Batch:
         """Blocks of one size, as they are."""
         blocks, spans = self._blocks, self._blocks.spans[indices]
-        n, counts = int(spans[0]["n_rows"]), spans["n_entries"]
-        slots = np.arange(counts.sum()) + (spans["slot"] + counts - counts.cumsum()).repeat(counts)
+        n, slots = int(spans[0]["n_rows"]), items_of_ranges(spans["slot"], spans["n_entries"])[1]
         lengths = np.diff(blocks.row_start[spans["row"][:, None] + np.arange(n + 1)]).ravel()
         matrices, rows = np.zeros((lengths.size, n), self._values.dtype), np.arange(lengths.size)
         matrices[rows.repeat(lengths), blocks.cols[slots]] = self._values[blocks.positions[slots]]
@@ -88,6 +87,7 @@ def _merged(matrix: NDArray[Any]) -> tuple[list[int], Repeats]:
 def _exponents(opened: OpenBlock) -> tuple[Integers, Integers]:
     """The powers of two to take out of the rows and columns, so that their sums are near 1."""
     duals, more = opened.assignment.scaling, opened.scale(SINKHORN, _TOLERANCE, _SCALING_WORK)[0]
+    # The two scalings number the lines alike, since a block this small is never renumbered.
     rows, cols = duals.rows + more.scaling.rows[:-1], duals.cols + more.scaling.cols
     # Rows that are already alike must not be rounded apart.
     logs = (rows - np.median(rows), cols + np.median(rows))

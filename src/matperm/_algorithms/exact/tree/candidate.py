@@ -11,6 +11,7 @@ from matperm._algorithms.exact import modular
 from matperm._algorithms.exact.dense import shape_of
 from matperm._algorithms.exact.tree import circuit, search
 from matperm._algorithms.exact.tree.graph import entries_left, scan_work, twins_of
+from matperm._algorithms.exact.tree.instructions import instructions_of
 from matperm._algorithms.exact.tree.leaves import (
     log_orderings,
     residue_leaves,
@@ -18,9 +19,9 @@ from matperm._algorithms.exact.tree.leaves import (
     wide_leaves,
 )
 from matperm._algorithms.exact.tree.neighbourhood import neighbourhood
+from matperm._algorithms.exact.tree.outline import Tree
 from matperm._algorithms.exact.tree.run import TreeRun, expected_size
-from matperm._algorithms.exact.tree.search import Tree
-from matperm._algorithms.exact.tree.tables import GRAIN, Leaves, instructions_of
+from matperm._algorithms.exact.tree.tables import GRAIN, Leaves
 from matperm._algorithms.interface import (
     COUNT,
     Allowance,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.exact.tree.graph import NONE, Graph, fewest
-from matperm._algorithms.exact.tree.search import at
+from matperm._algorithms.exact.tree.outline import at
 from matperm._algorithms.exact.tree.tables import Tables
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, kernel

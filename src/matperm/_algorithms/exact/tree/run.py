@@ -8,14 +8,14 @@ import numpy as np
 
 from matperm._algorithms.exact.dense import aligned_rows
 from matperm._algorithms.exact.tree import circuit, search
+from matperm._algorithms.exact.tree.instructions import Instructions
 from matperm._algorithms.exact.tree.leaves import log_orderings
-from matperm._algorithms.exact.tree.search import Tree
+from matperm._algorithms.exact.tree.outline import Tree
 from matperm._algorithms.exact.tree.tables import (
     CURSOR,
     DONE,
     NEEDS_GATES,
     PAUSED,
-    Instructions,
     Leaves,
     Program,
     Tables,
