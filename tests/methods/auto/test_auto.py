@@ -2,13 +2,14 @@ import math
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 
 from benchmarks import families, known
 from matperm import Auto, BudgetError, Estimate, ModifiedBethe, Weights, permanent, plan, sample
 from matperm._algorithms import interface
 from matperm._algorithms.answers import Answer
 from matperm._algorithms.bethe.propagation import Propagation
+from matperm._algorithms.mcmc.marginals import usual_error
 from matperm._planning.budget import Task
 from matperm._planning.estimation import estimate
 from matperm._planning.forecast import Forecast
@@ -128,6 +129,20 @@ def test_flat_blocks_keep_the_loop_corrected_marginals(monkeypatch):
     matrix = 1 + np.random.default_rng(0).random((80, 80))
     found, corrected = (permanent(matrix, m, marginals=True) for m in ("auto", "loop_corrected"))
     np.testing.assert_allclose(found.marginals, corrected.marginals, atol=1e-9)
+
+
+@pytest.mark.parametrize("unmatched", [0.01, 0.3, 5, 20])
+def test_uncorrected_error_bars_hold_a_flat_blocks_unassigned_lines(unmatched):
+    n, logs = 300, special.gammaln(np.arange(301) + 1)
+    chances = special.softmax(2 * np.arange(n + 1) * np.log(unmatched) - 2 * logs - logs[::-1])
+    share = chances @ np.arange(n + 1) / n
+    weights = Weights(np.ones((n, n)), unmatched_rows=unmatched, unmatched_cols=unmatched)
+    found = permanent(weights, "modified_bethe", marginals=True)
+    slots = np.r_[found.marginals.ravel(), found.unmatched_rows, found.unmatched_cols]
+    truth = np.repeat([(1 - share) / n, share], [n * n, 2 * n])
+    holds = abs(slots - truth) <= usual_error(known.largest_block(weights), slots)
+    assert holds.mean() > 0.99
+    assert holds[n * n :].all()
 
 
 def test_marginals_of_a_large_board():

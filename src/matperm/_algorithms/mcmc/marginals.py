@@ -98,9 +98,20 @@ def _concentrations(block: Block, marginals: Floats) -> Floats:
 
 
 def usual_error(block: Block, marginals: Floats) -> Floats:
-    """Half-widths for a Bethe method's marginals, which err by loops of likely entries."""
-    spread = np.sqrt((marginals * (1 - marginals)).clip(0) + _LEAST_SPREAD)
-    return np.asarray(_ERROR_FACTOR * _concentrations(block, marginals) ** 2 * spread)
+    """Half-widths for a Bethe method's marginals, which err by loops of likely entries.
+
+    A line's errors add up in its unmatched weight. And the mode that scales all rows leaves up to a
+    quarter too many of them unassigned, however flat the block is.
+    """
+    variances, cut = (marginals * (1 - marginals)).clip(0), block.logs.size
+    concentrations = _concentrations(block, marginals)
+    error = concentrations**2 * np.sqrt(variances + _LEAST_SPREAD)
+    np.maximum(error[cut:], concentrations[cut:] * variances[cut:] / 2, out=error[cut:])
+    if all(part.any() for part in np.split(variances[cut:], [block.row_unmatched.size])):
+        paired = marginals[:cut].sum() / min(block.row_unmatched.size, block.col_unmatched.size)
+        for slots in slice(cut), slice(cut, None):
+            error[slots] += paired**2 * variances[slots] / (2 * variances[slots].sum() + 1)
+    return np.asarray(_ERROR_FACTOR * error)
 
 
 def corrected_error(block: Block, marginals: Floats, moves: Floats, log_gain: float) -> Floats:
