@@ -1,5 +1,6 @@
 """The permanent of a matrix with negative or complex entries."""
 
+import contextlib
 import functools
 import math
 import numbers
@@ -135,13 +136,15 @@ def _entries(a: Any) -> tuple[NDArray[Any], tuple[Axis, ...]]:
         kind = (
             "c" if any(isinstance(entry, complex | np.complexfloating) for entry in a.flat) else "f"
         )
-    if a.dtype == (wanted := _TYPES.get(kind, np.int64)):
-        return a, axes
-    try:
-        with np.errstate(over="raise", under="raise"):
-            return a.astype(wanted), axes
-    except (OverflowError, FloatingPointError):
-        raise WeightsError("an entry lies outside a float's range; scale the matrix") from None
+    if np.can_cast(a.dtype, wanted := _TYPES.get(kind, np.int64)):
+        return a.astype(wanted, copy=False), axes
+    with contextlib.suppress(OverflowError), np.errstate(all="ignore"):
+        converted = a.astype(wanted)
+        sizes = np.abs(converted)
+        is_extreme = (sizes < sys.float_info.min) | (sizes == np.inf)
+        if (converted[is_extreme] == a[is_extreme]).all():
+            return converted, axes
+    raise WeightsError("an entry lies outside a float's range; scale the matrix")
 
 
 def _check_lines(count: float) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -216,6 +217,9 @@ def test_the_ends_of_the_range_of_floats():
         ([["a"]], {}, WeightsError, "must hold numbers"),
         ([1, 2], {}, WeightsError, "needs shape"),
         ([[10**400, 0.5], [1, 1]], {}, WeightsError, "outside a float's range"),
+        ([[Decimal("1e-400"), 0], [0, -1]], {}, WeightsError, "outside a float's range"),
+        ([[Decimal("1e400"), 0], [0, -1]], {}, WeightsError, "outside a float's range"),
+        ([[Fraction(1, 10**400), 0], [0, 1j]], {}, WeightsError, "outside a float's range"),
         (np.eye(1), {"row_repeats": [300], "col_repeats": [300]}, BudgetError, "limit of 256"),
         (np.eye(1), {"row_repeats": [10**15], "col_repeats": [10**15]}, BudgetError, "limit"),
         (linalg.dft(50), {}, BudgetError, "50 x 50 .* limit of 600 s.*seconds=None"),
