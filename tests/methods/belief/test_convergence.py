@@ -11,6 +11,7 @@ from benchmarks import families, forms
 from benchmarks.hard_cases import hard_case, transposed
 from benchmarks.suites.evenness import band
 from matperm import Bethe, ConvergenceError, ModifiedBethe, Weights, permanent, read
+from matperm._algorithms.bethe import multigrid
 from matperm._algorithms.bethe.answer import MODIFIED, answer_by
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.split import split
@@ -38,6 +39,11 @@ def bethe_objective(weights, result):
         if given is not None:
             value += (probabilities * given if weights.log else xlogy(probabilities, given)).sum()
     return value
+
+
+def sparse_objective(matrix, result):
+    used = result.marginals[matrix.nonzero()]
+    return (xlogy(1 - used, 1 - used) - xlogy(used, used / matrix.data)).sum()
 
 
 @pytest.mark.parametrize("seed", [*range(160), *TRAPS])
@@ -240,11 +246,19 @@ def test_sweeps_do_not_grow_with_a_bands_length(n, offsets, is_ring, spread):
     )
     for result in (plain, modified):
         np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
-    used = plain.marginals[matrix.nonzero()]
-    objective = xlogy(1 - used, 1 - used) - xlogy(used, used / matrix.data)
-    assert plain.log_value == pytest.approx(objective.sum(), abs=1e-4)
+    assert plain.log_value == pytest.approx(sparse_objective(matrix, plain), abs=1e-4)
     assert permanent(matrix.T, "bethe").log_value == pytest.approx(plain.log_value, abs=1e-6)
     assert plain.log_value - 1e-6 < modified.log_value < permanent(matrix, "exact").log_value
+
+
+@pytest.mark.parametrize("is_grounded", [True, False])
+def test_a_cluster_that_multigrid_cuts_off_keeps_its_weights(monkeypatch, is_grounded):
+    # Ungrounded, its step would take the weights around it past the range of floats.
+    if not is_grounded:
+        monkeypatch.setattr(multigrid, "_cluster_sizes", lambda _, n_nodes: n_nodes)
+    matrix = families.particles(np.random.default_rng(2), 4000, 0.55)
+    result = permanent(matrix, "bethe", marginals=True)
+    assert result.log_value == pytest.approx(sparse_objective(matrix, result), abs=1e-4)
 
 
 def test_published_power_grid(outside_data):

@@ -17,6 +17,8 @@ from matperm._kernels.lanes import WIDTH, store
 
 # This keeps a factor finite, so that an absent entry stays 0.
 _LOG_RANGE = 700.0
+# One rescaling takes no weight more than this above 1, or above itself, in its log.
+_LONGEST_RISE = 12.0
 
 
 def fix_gauge(graph: Graph, messages: Messages) -> None:
@@ -74,3 +76,32 @@ def line_at(graph: Graph, place: int) -> tuple[int, float]:
     """The node of an unmatched weight, and 1 if it is a row's or -1 if it is a column's."""
     index, cols = place - 2 * graph.upper.size, COL_ALONE * (graph.edge_start.size - 1)
     return (index, 1.0) if index < cols else (index - cols, -1.0)
+
+
+@hot_kernel
+def safe_share(graph: Graph, log_scale: Floats, share: float) -> float:
+    """Reduce the share of a rescaling until it makes no weight huge.
+
+    A step knows nothing of the weights that it left out, and an overflow could not be undone.
+    """
+    n_edges, widest = graph.upper.size, 0.0
+    for log in log_scale:
+        widest = max(widest, 2 * abs(log))
+    if share * widest <= _LONGEST_RISE:
+        return share
+    for lower in range(log_scale.size):
+        for edge in range(graph.edge_start[lower], graph.edge_start[lower + 1]):
+            rise = log_scale[lower] - log_scale[graph.upper[edge]]
+            place = edge + (UP if rise > 0 else DOWN) * n_edges
+            share = _limited(share, graph.weights[place], abs(rise))
+    for place in graph.place[graph.place.size - graph.n_lines :]:
+        node, sign = line_at(graph, place)
+        share = _limited(share, graph.weights[place], sign * log_scale[node])
+    return share
+
+
+@hot
+def _limited(share: float, weight: float, rise: float) -> float:
+    if share * rise <= _LONGEST_RISE:
+        return share
+    return min(share, float(_LONGEST_RISE - np.log(min(weight, 1.0))) / rise)

@@ -7,7 +7,7 @@ towards the gauge that balances them, and Anderson mixing corrects for the appro
 import numpy as np
 
 from matperm._algorithms.bethe.flows import Flows, find_variances, sampled_edges
-from matperm._algorithms.bethe.gauge import rescale_edges, rescale_lines
+from matperm._algorithms.bethe.gauge import rescale_edges, rescale_lines, safe_share
 from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.laplacian import cycle_for
 from matperm._algorithms.bethe.messages import (
@@ -22,13 +22,13 @@ from matperm._algorithms.bethe.messages import (
     without,
 )
 from matperm._algorithms.bethe.sweep import all_nodes
-from matperm._kernels.arrays import Floats
+from matperm._kernels.arrays import Floats, Indices, Integers
 from matperm._kernels.compile import hot_kernel, jitable
 from matperm._kernels.elementary import clamped, exp
 from matperm._kernels.lanes import WIDTH, broadcast, pad, total
 from matperm._runtime.work import Runner
 
-# Each node is tied to its present scale by this share of its links, over the number of nodes. That
+# Each node is tied to its present scale by this share of its links, over its cluster's size. That
 # is too weak to hold back the smoothest mode, but bounds the steps of weakly linked clusters.
 _GROUNDING = 0.05
 # A variance below this counts as none.
@@ -74,8 +74,8 @@ class Multigrid:
         graph, flow = self._graph, self._flows.by_node()
         if self._moved > _STALE:
             self._ends, links = sampled_edges(graph, self._flows.variances())
-            held = np.bincount(self._ends.ravel(), np.tile(links, 2), flow.alone.size)
-            held = held * (1 + _GROUNDING / held.size) + flow.alone
+            linked = np.bincount(self._ends.ravel(), np.tile(links, 2), flow.alone.size)
+            held = linked * (1 + _GROUNDING / _cluster_sizes(self._ends, linked.size)) + flow.alone
             # A node that the sample missed is left to the sweeps.
             self._solve = cycle_for(self._ends, links, np.where(held > _NO_FLOW, held, 1.0))
             self._moved, self._history, self._last = 0.0, [], None
@@ -85,8 +85,8 @@ class Multigrid:
             return np.inf
         longest = float(abs(step.take(self._ends[0]) - step.take(self._ends[1])).max(initial=0))
         longest = max(longest, abs(step[flow.alone > _NO_FLOW]).max(initial=0))
-        if longest > _LONGEST_STEP:
-            step, longest = step * (_LONGEST_STEP / longest), _LONGEST_STEP
+        share = safe_share(graph, step, _LONGEST_STEP / max(longest, _LONGEST_STEP))
+        step, longest = share * step, min(longest, _LONGEST_STEP)
         self.log_scale += step
         self._last, self._moved = (flow.surplus, cycled, step), self._moved + longest
         self._runner.together(lambda nodes: rescale_edges(graph, step, nodes), self._flows.parts)
@@ -108,6 +108,16 @@ class Multigrid:
         return sum(
             (share * changes[2] for share, changes in zip(mix, history, strict=True)), cycled
         )
+
+
+def _cluster_sizes(ends: Indices, n_nodes: int) -> Integers:
+    """By node: how many nodes these edges connect it to. A sample can cut off a few."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(ends.shape[1]), (ends[0], ends[1])), shape=(n_nodes, n_nodes))
+    clusters = connected_components(links, directed=False)[1]
+    return np.bincount(clusters)[clusters]
 
 
 @hot_kernel

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from matperm._algorithms.bethe.gauge import rescale
+from matperm._algorithms.bethe.gauge import rescale, safe_share
 from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.levelling import tilt_of
 from matperm._algorithms.bethe.messages import Messages
@@ -235,7 +235,7 @@ def _level(
         spans.append(np.ptp(log_scale))
         if not 2 * LONGEST_STEP < spans[-1] < spans[-3]:
             break
-        rescale(graph, messages, log_scale)
+        rescale(graph, messages, log_scale * safe_share(graph, log_scale, 1.0))
         for _ in range(min(_SWEEPS_PER_TILT, settings.max_sweeps - progress.sweeps)):
             progress = _after_sweep(progress, host.sweep())
     return progress

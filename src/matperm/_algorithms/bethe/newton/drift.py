@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.gauge import line_at, rescale
-from matperm._algorithms.bethe.graph import DOWN, UP, Graph
+from matperm._algorithms.bethe.gauge import line_at, rescale, safe_share
+from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.newton.active import Active
 from matperm._algorithms.bethe.newton.course import LONGEST_STEP, STEP_IN_LOG_ODDS
@@ -53,7 +53,7 @@ def absorb(graph: Graph, messages: Messages, active: Active, drift: Floats, shar
     log_scale, ground = np.empty(n_nodes, np.float64), _value_of(forest, n_nodes)[1]
     for node in range(n_nodes):
         log_scale[node] = ground - _value_of(forest, node)[1]
-    share = _safe_share(graph, log_scale, share)
+    share = safe_share(graph, log_scale, share)
     for node in range(n_nodes):
         log_scale[node] *= share
     rescale(graph, messages, log_scale)
@@ -91,25 +91,3 @@ def _tie(forest: _Forest, one: int, other: int, difference: float) -> None:
     (first, at_first), (second, at_second) = _value_of(forest, one), _value_of(forest, other)
     if first != second:
         forest.parent[second], forest.offset[second] = first, at_first - difference - at_second
-
-
-@hot
-def _safe_share(graph: Graph, log_scale: Floats, share: float) -> float:
-    """The step knew nothing of the weights that it left out, so it must not make one huge."""
-    n_edges = graph.upper.size
-    for lower in range(log_scale.size):
-        for edge in range(graph.edge_start[lower], graph.edge_start[lower + 1]):
-            rise = log_scale[lower] - log_scale[graph.upper[edge]]
-            place = edge + (UP if rise > 0 else DOWN) * n_edges
-            share = _limited(share, graph.weights[place], abs(rise))
-    for place in graph.place[graph.place.size - graph.n_lines :]:
-        node, sign = line_at(graph, place)
-        share = _limited(share, graph.weights[place], sign * log_scale[node])
-    return share
-
-
-@hot
-def _limited(share: float, weight: float, rise: float) -> float:
-    if share * rise <= LONGEST_STEP:
-        return share
-    return min(share, float(LONGEST_STEP - np.log(min(weight, 1.0))) / rise)

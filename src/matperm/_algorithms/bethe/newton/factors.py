@@ -40,7 +40,7 @@ _ROOM = 6
 _PRODUCTS_PER_CALL = 2**22
 # The degree of the pivots rises once a pass over the rows eliminates less than this share of them.
 _LEAST_SHARE = 0.125
-# A pivot with no more neighbours than this keeps all its links, which makes narrow bands exact.
+# Sampling begins with the first pivot that has more neighbours, so narrow bands are exact.
 _MOST_EXACT_DEGREE = 8
 # Among more than this many neighbours for each sample, only about half this many get all theirs.
 _CROWD = 16
@@ -253,7 +253,8 @@ def _sample_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
         while rank and _size(triple_at(space.strengths, ranked[rank - 1])) < size:
             ranked[rank], rank = ranked[rank - 1], rank - 1
         ranked[rank], whole = place, whole + size
-    samples, n_sampled = space.samples if count > _MOST_EXACT_DEGREE else np.inf, 0
+    most_exact = space.samples + 2 if factors.counts[SAMPLED] else _MOST_EXACT_DEGREE
+    samples, n_sampled = space.samples if count > most_exact else np.inf, 0
     for rank in range(count):
         first = ranked[rank]
         out, into, closed = triple_at(space.strengths, first)

@@ -29,8 +29,10 @@ _MOST_EXACT_ROWS = 150
 _SAMPLES = 2.0
 # A solve must shrink the residual by this factor, within this many iterations.
 _FORCING, _ITERATIONS = 0.05, 12
-# Exact factors that do worse than this have lost their precision to a small pivot.
-_FORCING_WHEN_EXACT = 1e-4
+# The slow modes hardly show in the residual, and an iteration costs far less than a step. So it
+# takes this many, unless the residual shrinks by the tighter factor. Exact factors that miss that
+# one have lost their precision to a small pivot.
+_FEWEST_ITERATIONS, _TIGHT_FORCING = 3, 1e-4
 # This keeps a system whose right-hand side is 0 from dividing by 0.
 _TINY = 1e-200
 
@@ -57,12 +59,13 @@ def solve(system: System, solution: Floats) -> bool:
     directions = np.empty((_ITERATIONS + 1, size), np.float64)
     images, residual = np.empty((_ITERATIONS, size), np.float64), np.empty(size, np.float64)
     search = _Search(solution, np.empty(size, np.float64), residual, directions, images)
-    forcing = _FORCING if factors.counts[SAMPLED] else _FORCING_WHEN_EXACT
-    goal = forcing**2 * _begin(system, search)
+    first = _begin(system, search)
     for iteration in range(_ITERATIONS):
         stop_if_abandoned()
         substitute(factors, directions[iteration])
-        if _advance(system, search, iteration) <= goal:
+        is_loose = factors.counts[SAMPLED] > 0 and iteration + 1 >= _FEWEST_ITERATIONS
+        forcing = _FORCING if is_loose else _TIGHT_FORCING
+        if _advance(system, search, iteration) <= forcing**2 * first:
             return True
     return False
 
