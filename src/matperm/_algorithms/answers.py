@@ -32,6 +32,7 @@ class Answer(NamedTuple):
     unconverged: bool = False
     marginals: Floats | None = None  # By slot
     marginal_error: Floats | None = None  # Their 95% half-widths, unless they are exact
+    dropped: float = 0.0  # The share of the edges that a loop correction thinned away
 
 
 # An Answer as kernels write it. Records start as zeros.
@@ -63,6 +64,11 @@ def open_indices(answers: Answers) -> list[int]:
     """The blocks that have no answer yet."""
     kinds = answers.records["kind"]
     return [] if np.count_nonzero(kinds) == kinds.size else np.flatnonzero(kinds == 0).tolist()
+
+
+def answer_at(blocks: Blocks, answers: Answers, index: int) -> Answer:
+    own = answers.marginals[slice(*slot_range(blocks, index))] if answers.marginals.size else None
+    return Answer(*answers.records[index].item())._replace(marginals=own)
 
 
 def put_answer(blocks: Blocks, answers: Answers, index: int, answer: Answer) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from matperm._algorithms.answers import (
     Answer,
     Answers,
+    answer_at,
     new_answers,
     open_indices,
     put_answer,
@@ -31,7 +32,7 @@ from matperm._planning.estimation import can_estimate
 from matperm._planning.marginals import can_sample
 from matperm._planning.propagation import corrected_within, correction_seconds, propagate_within
 from matperm._planning.steps import Cost, Share, Step
-from matperm._problem.blocks import Blocks, block_at, slot_count, slot_range
+from matperm._problem.blocks import Blocks, block_at, slot_count
 
 # The bounds' sweeps may take this share of a block's time. Most of the rest cannot be cut.
 _SWEEP_SHARE = 0.4
@@ -95,36 +96,28 @@ def _chunk(tasks: list[Task]) -> tuple[Blocks, Integers, bool]:
 
 def _approximate(marginals: bool, chunk: tuple[Blocks, Integers, bool]) -> list[Answer]:
     blocks, work, is_corrected = chunk
-    modified = _propagate_each(blocks)
+    propagated, answers = _propagate_each(blocks), []
+    modified = [answer_at(blocks, propagated, index) for index in range(blocks.spans.size)]
     corrected = _correct_each(blocks, marginals) if is_corrected or marginals else modified
-    best = corrected if is_corrected else modified
-    answers = [
-        ends.around(*record)
-        for ends, record in zip(
-            bound_each(blocks, work, modified.marginals),
-            best.records[["log_value", "kind", "sweeps"]].tolist(),
-            strict=True,
-        )
-    ]
-    if marginals:
-        gains = (corrected.records["log_value"] - modified.records["log_value"]).tolist()
-        for index, gain in enumerate(gains):
-            slots = slice(*slot_range(blocks, index))
-            own = corrected.marginals[slots]
-            error = corrected_error(
-                block_at(blocks, index), own, own - modified.marginals[slots], gain
-            )
-            answers[index] = answers[index]._replace(marginals=own, marginal_error=error)
+    for index, ends in enumerate(bound_each(blocks, work, propagated.marginals)):
+        best = corrected[index] if is_corrected else modified[index]
+        answer = ends.around(best.log_value, best.kind, best.sweeps)
+        if marginals:
+            error = corrected_error(block_at(blocks, index), modified[index], corrected[index])
+            answer = answer._replace(marginals=corrected[index].marginals, marginal_error=error)
+        answers.append(answer)
     return answers
 
 
-def _correct_each(blocks: Blocks, marginals: bool) -> Answers:
+def _correct_each(blocks: Blocks, marginals: bool) -> list[Answer]:
     answers = new_answers(blocks, marginals)
     correct_quickly(blocks, answers, (0, blocks.spans.size), MODIFIED)
-    for index in open_indices(answers):
-        answer = corrected_within(OpenBlock(blocks, index), 0.0, marginals)
-        put_answer(blocks, answers, index, answer)
-    return answers
+    return [
+        answer_at(blocks, answers, index)
+        if kind
+        else corrected_within(OpenBlock(blocks, index), 0.0, marginals)
+        for index, kind in enumerate(answers.records["kind"].tolist())
+    ]
 
 
 def _propagate_each(blocks: Blocks) -> Answers:

@@ -116,9 +116,9 @@ def first_guess(work: Chains) -> Marginals:
     assert modified.marginals is not None
     if not (can_correct(work.task) and _is_usable(block, modified.marginals)):
         return Marginals(modified.marginals, usual_error(block, modified.marginals))
-    values, gain = work.corrected.marginals, work.corrected.log_value - modified.log_value
+    values = work.corrected.marginals
     assert values is not None
-    return Marginals(values, corrected_error(block, values, values - modified.marginals, gain))
+    return Marginals(values, corrected_error(block, modified, work.corrected))
 
 
 def refined(work: Chains, guess: Marginals) -> Marginals:

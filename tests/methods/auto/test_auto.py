@@ -145,6 +145,23 @@ def test_uncorrected_error_bars_hold_a_flat_blocks_unassigned_lines(unmatched):
     assert holds[n * n :].all()
 
 
+@pytest.mark.parametrize("seconds", [1e-3, 0.5])
+@pytest.mark.parametrize("unmatched", [None, 0.3])
+def test_error_bars_hold_what_thinning_leaves_out(monkeypatch, seconds, unmatched):
+    """The whole determinant's errors are a tenth of these."""
+    matrices = [families.regular(np.random.default_rng(seed), 420) for seed in range(4)]
+    problems = [Weights(a, unmatched_rows=unmatched, unmatched_cols=unmatched) for a in matrices]
+    found = [permanent(weights, Auto(seconds=seconds), marginals=True) for weights in problems]
+    monkeypatch.setattr("matperm._algorithms.loop_correction.answer.fits_one_front", lambda _: True)
+    monkeypatch.setattr("matperm._planning.propagation.correct_quickly", lambda *_: None)
+    misses = 0
+    for weights, own in zip(problems, found, strict=True):
+        errors = abs(permanent(weights, "loop_corrected", marginals=True).marginals - own.marginals)
+        assert errors.max() > 0.002
+        misses += (errors > own.marginal_error).sum()
+    assert misses < 0.07 * sum(matrix.nnz for matrix in matrices)
+
+
 def test_marginals_of_a_large_board():
     result = permanent(families.board(32, 32), Estimate(seconds=0.4, rng=0), marginals=True)
     errors = np.abs(result.marginals.toarray() - known.board_marginals(32, 32))

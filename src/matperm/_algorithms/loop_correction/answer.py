@@ -51,12 +51,13 @@ def corrected_answer(settings: Settings, opened: OpenBlock, marginals: bool) -> 
     @np.errstate(all="ignore")
     def correct() -> Answer:
         if fits_one_front(model):
-            correction = correct_densely(model, gradient)
+            correction, dropped = correct_densely(model, gradient), 0.0
         else:
             held = {} if opened.held is None else opened.held
             if Thinning not in held:
                 held[Thinning] = choose_thinning(model)
             correction = correct_sparsely(model, held[Thinning], gradient, settings.tol)
+            dropped = held[Thinning].dropped
         if not math.isfinite(correction):
             return answer
         if answer.marginals is not None:
@@ -64,7 +65,7 @@ def corrected_answer(settings: Settings, opened: OpenBlock, marginals: bool) -> 
             has_gradient = add_gradient(place, gradient, answer.marginals, found)
             if has_gradient and project(block, settings.tol, found):
                 answer.marginals[:] = found
-        return answer._replace(log_value=answer.log_value + correction)
+        return answer._replace(log_value=answer.log_value + correction, dropped=dropped)
 
     return detached(correct) if slot_count(block) >= FEWEST_SLOTS_FOR_LONG_STEPS else correct()
 

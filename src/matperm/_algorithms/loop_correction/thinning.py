@@ -34,6 +34,7 @@ class Thinning(NamedTuple):
     node_at: Indices  # The order of elimination, with one more node, the hub
     rules: Indices  # By node: how its pivot is saturated
     tree: Tree
+    dropped: float  # The other edges' share of the squared beliefs
 
 
 def choose_thinning(model: Linearised) -> Thinning:
@@ -61,7 +62,9 @@ def choose_thinning(model: Linearised) -> Thinning:
         work = (front_work(np.diff(tree.first) + border) - front_work(border)).sum()
         work += _WORK_PER_WAITING_BLOCK * (tree.offset + border**2).max()
         if work <= allowed:
-            return Thinning(_pairs(model)[kept], node_at, rules, tree)
+            squares = np.square(1 - 1 / model.edges["weight"])
+            dropped = max(1 - squares[kept].sum() / (squares.sum() + _TINY), 0.0)
+            return Thinning(_pairs(model)[kept], node_at, rules, tree, dropped)
         per_front = work / guess if guess else per_front
     raise AssertionError("a graph with no edges is always affordable")
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.answers import Answer
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.mcmc.chain import NO_SCORES, walk_from
 from matperm._algorithms.mcmc.ensemble import Ensemble
@@ -27,6 +28,8 @@ _QUANTILE = 2.2
 _ERROR_FACTOR, _LEAST_SPREAD = 2.0, 1e-3
 _PER_MOVE, _PER_GAIN, _PER_SHORT_LOOP, _MOST_FACTOR = 1.3, 60.0, 26.0, 2.9
 _MOVE_POWER, _PAIRED_POWER = 0.14, 1.65
+# Two runs of belief propagation can differ by this much.
+_LEAST_MOVE = 1e-8
 _TINY, _SLOTS_AT_ONCE = 1e-100, 2**15
 # Standard deviations by which the chains must differ from a guess to move it.
 _SIGNIFICANT = 3.0
@@ -114,8 +117,22 @@ def usual_error(block: Block, marginals: Floats) -> Floats:
     return np.asarray(_ERROR_FACTOR * error)
 
 
-def corrected_error(block: Block, marginals: Floats, moves: Floats, log_gain: float) -> Floats:
-    """Half-widths for marginals that the loop correction has moved, as it raised the log value.
+def corrected_error(block: Block, modified: Answer, corrected: Answer) -> Floats:
+    """Half-widths for loop-corrected marginals.
+
+    The correction moves none where it has no gradient, and misses the loops that thinning cuts.
+    """
+    assert modified.marginals is not None
+    assert corrected.marginals is not None
+    marginals, moves = corrected.marginals, corrected.marginals - modified.marginals
+    error = _error_left(block, marginals, moves, corrected.log_value - modified.log_value)
+    if missed := corrected.dropped if abs(moves).max() > _LEAST_MOVE else 1.0:
+        np.maximum(error, missed * usual_error(block, marginals), out=error)
+    return error
+
+
+def _error_left(block: Block, marginals: Floats, moves: Floats, log_gain: float) -> Floats:
+    """For marginals that the loop correction has moved, as it raised the log value.
 
     What is left is in proportion to what was moved. Its share is small where the correction is, or
     where unassigned lines cut loops short. It is large on a small block, and where short loops of
