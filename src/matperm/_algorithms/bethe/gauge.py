@@ -17,8 +17,10 @@ from matperm._kernels.lanes import WIDTH, store
 
 # This keeps a factor finite, so that an absent entry stays 0.
 _LOG_RANGE = 700.0
-# One rescaling takes no weight more than this above 1, or above itself, in its log.
-_LONGEST_RISE = 12.0
+# One rescaling moves a weight's log by at most this, and by half its distance below 0 besides.
+_LONGEST_RISE = 8.0
+# No weight is raised from above this log, so none that matters is lowered out of range.
+_HIGHEST_LOG = 50.0
 
 
 def fix_gauge(graph: Graph, messages: Messages) -> None:
@@ -80,9 +82,10 @@ def line_at(graph: Graph, place: int) -> tuple[int, float]:
 
 @hot_kernel
 def safe_share(graph: Graph, log_scale: Floats, share: float) -> float:
-    """Reduce the share of a rescaling until it makes no weight huge.
+    """Reduce the share of a rescaling until it moves no weight too far.
 
-    A step knows nothing of the weights that it left out, and an overflow could not be undone.
+    A step knows nothing of the weights that it left out, and one that left the range of floats
+    would change the answer.
     """
     n_edges, widest = graph.upper.size, 0.0
     for log in log_scale:
@@ -92,8 +95,8 @@ def safe_share(graph: Graph, log_scale: Floats, share: float) -> float:
     for lower in range(log_scale.size):
         for edge in range(graph.edge_start[lower], graph.edge_start[lower + 1]):
             rise = log_scale[lower] - log_scale[graph.upper[edge]]
-            place = edge + (UP if rise > 0 else DOWN) * n_edges
-            share = _limited(share, graph.weights[place], abs(rise))
+            share = _limited(share, graph.weights[UP * n_edges + edge], rise)
+            share = _limited(share, graph.weights[DOWN * n_edges + edge], -rise)
     for place in graph.place[graph.place.size - graph.n_lines :]:
         node, sign = line_at(graph, place)
         share = _limited(share, graph.weights[place], sign * log_scale[node])
@@ -102,6 +105,8 @@ def safe_share(graph: Graph, log_scale: Floats, share: float) -> float:
 
 @hot
 def _limited(share: float, weight: float, rise: float) -> float:
-    if share * rise <= _LONGEST_RISE:
+    if share * abs(rise) <= _LONGEST_RISE or weight == 0:
         return share
-    return min(share, float(_LONGEST_RISE - np.log(min(weight, 1.0))) / rise)
+    log = float(np.log(weight))
+    allowed = _LONGEST_RISE - min(log, 0.0) / 2 if log < _HIGHEST_LOG or rise < 0 else 0.0
+    return min(share, allowed / abs(rise))

@@ -12,6 +12,8 @@ STEP_IN_LOG_ODDS = 4.0
 LONGEST_STEP = 3 * STEP_IN_LOG_ODDS
 # The damping falls by at most this factor a step.
 _FASTEST_EASING = 0.25
+# After this many steps that have not halved the gap, the damping is full until they do.
+_MOST_EASED_STALLS = 12
 
 
 class Course(NamedTuple):
@@ -30,4 +32,5 @@ def after_step(course: Course, longest: float, gap: float) -> Course:
     damping = min(1.0, course.damping * max(longest / STEP_IN_LOG_ODDS, _FASTEST_EASING))
     if gap < course.gap / 2:
         return Course(course.steps + 1, damping, gap, 0)
-    return Course(course.steps + 1, damping, course.gap, course.stalled + 1)
+    is_hopeless = course.stalled >= _MOST_EASED_STALLS
+    return Course(course.steps + 1, 1.0 if is_hopeless else damping, course.gap, course.stalled + 1)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.gauge import line_at, rescale, safe_share
+from matperm._algorithms.bethe.gauge import line_at
 from matperm._algorithms.bethe.graph import Graph
-from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.newton.active import Active
 from matperm._algorithms.bethe.newton.course import LONGEST_STEP, STEP_IN_LOG_ODDS
 from matperm._algorithms.bethe.newton.layout import INTO, OUT
@@ -42,21 +41,17 @@ def find_drift(movable: Indices, change: Floats, drift: Floats) -> bool:
 
 
 @kernel
-def absorb(graph: Graph, messages: Messages, active: Active, drift: Floats, share: float) -> None:
-    """Rescale the weights by a share of the drift. What the step left out follows its neighbours.
+def extend(graph: Graph, active: Active, drift: Floats, log_scale: Floats) -> None:
+    """Write the rescaling that absorbs the drift. What the step left out follows its neighbours.
 
     One more node stands for staying unassigned, which ties a node to a fixed scale.
     """
     n_nodes = drift.size
     forest = _Forest(np.arange(n_nodes + 1, dtype=np.int32), np.zeros(n_nodes + 1, np.float64))
     _tie_all(graph, active, drift, forest)
-    log_scale, ground = np.empty(n_nodes, np.float64), _value_of(forest, n_nodes)[1]
+    ground = _value_of(forest, n_nodes)[1]
     for node in range(n_nodes):
         log_scale[node] = ground - _value_of(forest, node)[1]
-    share = safe_share(graph, log_scale, share)
-    for node in range(n_nodes):
-        log_scale[node] *= share
-    rescale(graph, messages, log_scale)
 
 
 @hot

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.bethe.gauge import rescale, safe_share
 from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.messages import Messages, load_messages, weight
 from matperm._algorithms.bethe.newton.active import EDGES_PER_CALL, Active, part_from
 from matperm._algorithms.bethe.newton.course import LONGEST_STEP, STEP_IN_LOG_ODDS
-from matperm._algorithms.bethe.newton.drift import absorb, find_drift
+from matperm._algorithms.bethe.newton.drift import extend, find_drift
 from matperm._algorithms.bethe.newton.edges import (
     CONSTANT,
     SUMS,
@@ -23,7 +24,7 @@ from matperm._algorithms.bethe.sweep import add_up
 from matperm._algorithms.small import put_vector, triple_at
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
-from matperm._kernels.elementary import clamped, exp
+from matperm._kernels.elementary import clamped, exp, log
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import (
     WIDTH,
@@ -35,8 +36,10 @@ from matperm._kernels.lanes import (
     maximum,
     pad,
     store,
-    where_less,
 )
+
+# This keeps the log of an absent flow finite.
+_FAINTEST = 1e-300
 
 
 class _Step(NamedTuple):
@@ -54,23 +57,27 @@ def move(
     With less than full damping nothing bounds that, so a step that was too long is taken back.
     """
     n_nodes, is_eased = layout.row_of.size, active.damping < 1
-    step = _Step(np.zeros(3 * n_nodes, np.float64), np.zeros(n_nodes, np.float64), 1.0)
-    _by_node(layout, solution, step.change)
-    is_drifting = is_eased and find_drift(layout.movable, step.change, step.drift)
+    change, drift = np.zeros(3 * n_nodes, np.float64), np.zeros(n_nodes, np.float64)
+    _by_node(layout, solution, change)
+    is_drifting = is_eased and find_drift(layout.movable, change, drift)
+    log_scale, share = np.empty(is_drifting * n_nodes, np.float64), 1.0
+    if is_drifting:
+        extend(graph, active, drift, log_scale)
+        share = safe_share(graph, log_scale, share)
     upward, above = np.empty(is_eased * messages.upward.size), np.empty(messages.above.size)
     _copy(messages.upward, upward)
     _copy(messages.above, above)
-    longest = _move_active(graph, messages, active, step)
-    if is_eased and longest > 2 * STEP_IN_LOG_ODDS:
+    longest = _move_active(graph, messages, active, _Step(change, drift, share))
+    if is_eased and share * longest > 2 * STEP_IN_LOG_ODDS:
         _copy(upward, messages.upward)
         _copy(above, messages.above)
-        step = _Step(step.change, step.drift, STEP_IN_LOG_ODDS / longest)
-        _move_active(graph, messages, active, step)
-    _move_bypassed(graph, messages, active, step)
+        share = STEP_IN_LOG_ODDS / longest
+        _move_active(graph, messages, active, _Step(change, drift, share))
+    _move_bypassed(graph, messages, active, _Step(change, drift, share))
     if is_drifting:
-        absorb(graph, messages, active, step.drift, step.share)
+        rescale(graph, messages, share * log_scale)
     add_up(graph, messages)
-    return longest
+    return longest if share == 1 else max(longest, STEP_IN_LOG_ODDS / max(share, active.damping))
 
 
 @hot_kernel
@@ -124,27 +131,28 @@ def _substitute(step: _Step, n_lanes: int, local: EdgeEquations) -> None:
                 of_sums[out + part, lane] = change
             drift[out, lane], drift[out + 1, lane] = step.drift[node], -step.drift[node]
     for index in range(6):
-        log = load(equations, cell(index, CONSTANT))
+        rise = load(equations, cell(index, CONSTANT))
         for col in range(6):
-            log += load(equations, cell(index, SUMS + col)) * load(of_sums, col * WIDTH)
-        store(finite(log), local.residual, index * WIDTH)
+            rise += load(equations, cell(index, SUMS + col)) * load(of_sums, col * WIDTH)
+        store(finite(rise), local.residual, index * WIDTH)
         if index % 3 < 2:
-            log -= load(drift, index * WIDTH)
-        store(_factor_of(step.share * log), local.share, index * WIDTH)
+            rise -= load(drift, index * WIDTH)
+        store(_factor_of(step.share * rise), local.share, index * WIDTH)
 
 
 @hot
-def _factor_of(log: Lanes) -> Lanes:
-    return exp(clamped(finite(log), LONGEST_STEP))
+def _factor_of(rise: Lanes) -> Lanes:
+    return exp(clamped(finite(rise), LONGEST_STEP))
 
 
 @hot
 def _step_in_flow(local: EdgeEquations, part: int, least_flow: float) -> Lanes:
-    """The step in the log odds that an edge is used one way alone, if that is in any doubt."""
+    """The step in the log odds that an edge is used one way alone, less what it takes to matter."""
     flow = load(local.arriving, part * WIDTH) * load(local.others, (1 - part) * WIDTH)
     flow /= weight(load_messages(local.whole, WIDTH, 0, WIDTH))
     step = load(local.residual, part * WIDTH) + load(local.residual, (4 - part) * WIDTH)
-    return where_less(least_flow, flow * (1 - flow), magnitude(step), 0.0)
+    faintness = maximum(0.0 - log(maximum(flow * (1 - flow) * (1 / least_flow), _FAINTEST)), 0.0)
+    return magnitude(step) - faintness
 
 
 @hot
