@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from matperm._algorithms.bethe.gauge import rescale, safe_share
+from matperm._algorithms.bethe.gauge import rescale
 from matperm._algorithms.bethe.graph import Graph
-from matperm._algorithms.bethe.levelling import tilt_of
+from matperm._algorithms.bethe.levelling import Leveller
 from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.multigrid import (
     Multigrid,
@@ -20,7 +20,7 @@ from matperm._algorithms.bethe.multigrid import (
     is_worth_multigrid,
 )
 from matperm._algorithms.bethe.newton.active import active_part
-from matperm._algorithms.bethe.newton.course import FIRST_COURSE, LONGEST_STEP, after_step
+from matperm._algorithms.bethe.newton.course import FIRST_COURSE, after_step
 from matperm._algorithms.bethe.newton.direct import Pruner, solve_directly
 from matperm._algorithms.bethe.newton.step import take_step
 from matperm._algorithms.bethe.stopping import (
@@ -178,7 +178,7 @@ def _take_newton_steps(
     if host is None:
         most_work = min(most_work, _MOST_QUICK_WORK)
     else:
-        pruner = Pruner(graph)
+        pruner, leveller = Pruner(graph), Leveller(graph, messages, host.runner)
     read_out(graph, messages, believed)
     is_tiny = graph.upper.size <= _MOST_QUICK_EDGES
     while _can_go_on(progress, settings):
@@ -204,8 +204,9 @@ def _take_newton_steps(
         if has_converged_after_step(progress.gap, progress.last_gap, moved, settings.tol):
             return True, progress
         course = after_step(course, longest, abs(progress.gap))
-        if host is not None and course.stalled and course.stalled % _STALLED_PER_LEVELLING == 0:
-            progress = _level(graph, messages, settings, progress, host)
+        is_due = course.stalled > 0 and course.stalled % _STALLED_PER_LEVELLING == 0
+        if host is not None and is_due and _can_go_on(progress, settings):
+            progress = _level(leveller, settings, progress, host)
         # Sampled factors can overshoot a mode that hardly shows in the residual, as around a ring.
         is_sampled &= course.stalled < _MOST_STALLED or (host is None and is_tiny)
     return False, progress
@@ -225,19 +226,12 @@ def _sweep_after_step(
     return progress
 
 
-def _level(
-    graph: Graph, messages: Messages, settings: Settings, progress: Progress, host: Host
-) -> Progress:
-    """Tilt a long graph while the tilts shrink, and span more than a Newton step may."""
-    spans = [np.inf, np.inf]
-    while _can_go_on(progress, settings):
-        log_scale = tilt_of(graph, messages, host.runner)
-        spans.append(np.ptp(log_scale))
-        if not 2 * LONGEST_STEP < spans[-1] < spans[-3]:
-            break
-        rescale(graph, messages, log_scale * safe_share(graph, log_scale, 1.0))
+def _level(leveller: Leveller, settings: Settings, progress: Progress, host: Host) -> Progress:
+    for _ in leveller.tilts():
         for _ in range(min(_SWEEPS_PER_TILT, settings.max_sweeps - progress.sweeps)):
             progress = _after_sweep(progress, host.sweep())
+        if not _can_go_on(progress, settings):
+            break
     return progress
 
 
