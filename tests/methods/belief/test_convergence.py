@@ -261,6 +261,25 @@ def test_a_cluster_that_multigrid_cuts_off_keeps_its_weights(monkeypatch, is_gro
     assert result.log_value == pytest.approx(sparse_objective(matrix, result), abs=1e-4)
 
 
+@pytest.mark.parametrize("seed", [456, 703, 787])
+def test_eased_damping_does_not_fling_faintly_linked_clusters_away(seed):
+    # With these seeds the particles lie on a line.
+    rng = np.random.default_rng(seed)
+    n, step = int(np.exp(rng.uniform(5.5, 8))), rng.uniform(0.25, 0.8)
+    matrix = families.particles(rng, n, step, rng.choice([1, 2, 2, 3]))
+    result = permanent(matrix, Bethe(max_sweeps=300), marginals=True)
+    assert result.log_value == pytest.approx(sparse_objective(matrix, result), abs=1e-5)
+
+
+def test_a_frozen_ring_is_not_tilted_to_and_fro_for_ever():
+    rng = np.random.default_rng(0)
+    matrix = band(rng, 2000, (-3, 0, 1))
+    matrix.data = np.exp(2.5 * rng.standard_normal(matrix.nnz))
+    restarted = permanent(matrix, ModifiedBethe(init="random", rng=0, max_sweeps=500))
+    expected = permanent(matrix, "modified_bethe").log_value
+    assert restarted.log_value == pytest.approx(expected, abs=1e-6)
+
+
 def test_published_power_grid(outside_data):
     pattern = Weights(read(outside_data / "large" / "662_bus.mtx").matrix != 0)
     assert permanent(pattern, "bethe").log_value == pytest.approx(266.6, abs=0.05)

@@ -26,6 +26,7 @@ from matperm._algorithms.bethe.newton.step import take_step
 from matperm._algorithms.bethe.stopping import (
     PATIENCE,
     Trend,
+    could_be_last,
     follow,
     has_converged,
     has_converged_after_step,
@@ -173,15 +174,18 @@ def _take_newton_steps(
     progress: Progress,
     host: Host | None,
 ) -> tuple[bool, Progress]:
-    believed, moves = np.empty(graph.weights.size), np.zeros(graph.weights.size)
+    believed = moves = np.empty(0, np.float64)
     most_work, is_sampled, course = settings.max_newton_work, True, FIRST_COURSE
     if host is None:
         most_work = min(most_work, _MOST_QUICK_WORK)
     else:
         pruner, leveller = Pruner(graph), Leveller(graph, messages, host.runner)
-    read_out(graph, messages, believed)
     is_tiny = graph.upper.size <= _MOST_QUICK_EDGES
     while _can_go_on(progress, settings):
+        # How far beliefs move matters only to the pruner, and to a step that could be the last.
+        if not believed.size and (not is_sampled or could_be_last(progress.gap, settings.tol)):
+            believed, moves = np.empty(graph.weights.size), np.zeros(graph.weights.size)
+            read_out(graph, messages, believed)
         active = active_part(graph, messages, abs(progress.gap), course)
         if host is not None and not is_sampled:
             active = pruner.prune(active, abs(progress.gap), moves)
@@ -200,7 +204,7 @@ def _take_newton_steps(
             continue
         progress = Progress(progress.sweeps, work, progress.gap, progress.last_gap)
         progress = _sweep_after_step(graph, messages, settings, progress, host)
-        moved = _measure_moves(graph, messages, believed, moves)
+        moved = _measure_moves(graph, messages, believed, moves) if believed.size else math.inf
         if has_converged_after_step(progress.gap, progress.last_gap, moved, settings.tol):
             return True, progress
         course = after_step(course, longest, abs(progress.gap))

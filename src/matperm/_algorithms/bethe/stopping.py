@@ -82,6 +82,12 @@ def is_plausible(scaled_log_value: float) -> bool:
 
 
 @jitable
+def could_be_last(gap: float, tol: float) -> bool:
+    """A step that closes a gap moves some belief about as far."""
+    return abs(gap) < 10 * max(tol, _ROUNDING)
+
+
+@jitable
 def has_converged_after_step(gap: float, last_gap: float, moved: float, tol: float) -> bool:
     """Judge a multigrid or Newton step that ``moved`` the beliefs this far, and the next sweeps."""
     level = max(abs(gap), abs(last_gap))
