@@ -107,7 +107,7 @@ def test_frozen_corners_converge_or_say_that_they_did_not(spread):
         assert result.sweeps < 200
         np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
         with pytest.raises(ConvergenceError):
-            permanent(matrix, method(max_sweeps=result.sweeps // 2))
+            permanent(matrix, method(max_sweeps=25))
 
 
 @pytest.mark.parametrize("seed", TIED_RINGS)
@@ -145,6 +145,17 @@ def test_particles_need_no_exact_factors(monkeypatch, step, dimensions):
     )
     assert bethe_objective(Weights(matrix), plain) == pytest.approx(plain.log_value, abs=1e-4)
     np.testing.assert_allclose([modified.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
+
+
+@pytest.mark.parametrize("method", ["modified_bethe", "bethe"])
+def test_a_strongly_weighted_expander_is_left_to_the_sweeps(monkeypatch, method):
+    # One Newton step would take as long as all of them.
+    monkeypatch.delattr("matperm._algorithms.bethe.stages.take_step")
+    rng = np.random.default_rng(0)
+    matrix = families.regular(rng, 12_000, 3)
+    matrix.data = np.exp(3 * rng.standard_normal(matrix.nnz))
+    result = permanent(matrix, method, marginals=True)
+    np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)
 
 
 def test_near_ties_inside_an_expander():

@@ -51,6 +51,10 @@ _MOST_QUICK_EDGES = 3000
 _FEWEST_MULTIGRID_SWEEPS, _MOST_MULTIGRID_SWEEPS = 2, 6
 # Multigrid has done what it can when this many steps have not shrunk the gap by this factor.
 _MULTIGRID_PATIENCE, _MULTIGRID_GAIN = 6, 2
+# Multigrid takes as long as PATIENCE sweeps, but Newton steps on a large graph take this many. The
+# rate of the first sweeps is erratic, so they must also be found crawling this many times more.
+_PATIENCE_BEFORE_NEWTON, _CHANCES = 500, 3
+_FEWEST_PATIENT_EDGES = 500
 # Each time that this many Newton steps have not halved the gap, the graph is levelled. After the
 # second number of them, the steps turn to exact factors.
 _STALLED_PER_LEVELLING, _MOST_STALLED = 4, 12
@@ -133,8 +137,14 @@ def sweep_plainly(
 ) -> tuple[bool, Progress]:
     # Compiled code has no multigrid to turn to, and its sweeps pay nothing to Python.
     patience = PATIENCE * (2 if host is None and graph.upper.size <= _MOST_QUICK_EDGES else 1)
-    trend = Trend(0, 1.0, 0.0, 1.0, 1.0, 0.0)
-    while _can_go_on(progress, settings) and not is_crawling(trend, patience, settings.tol):
+    trend, chances = Trend(0, 1.0, 0.0, 1.0, 1.0, 0.0), -1
+    while _can_go_on(progress, settings):
+        if is_crawling(trend, patience, settings.tol):
+            if chances < 0 and _is_newton_dear(graph, messages):
+                patience, chances = max(patience, _patience_of(graph, settings)), _CHANCES
+            if chances <= 0:
+                break
+            chances -= 1
         if graph.is_partial and trend.sweeps:
             balance_unassigned(graph, messages)
         gap = sweep(graph, messages) if host is None else host.sweep()
@@ -142,6 +152,19 @@ def sweep_plainly(
         if has_converged(gap, trend.remaining, settings.tol):
             return True, progress
     return False, progress
+
+
+@jitable
+def _is_newton_dear(graph: Graph, messages: Messages) -> bool:
+    """Whether Newton steps would come next, on a graph that is not tiny."""
+    return graph.upper.size >= _FEWEST_PATIENT_EDGES and not is_worth_multigrid(graph, messages)
+
+
+@jitable
+def _patience_of(graph: Graph, settings: Settings) -> int:
+    """Sweeps may go on for three times this, which must leave Newton steps their turn."""
+    affordable = min(settings.max_sweeps // 6, settings.max_newton_work // graph.upper.size)
+    return min(_PATIENCE_BEFORE_NEWTON, affordable)
 
 
 def _take_multigrid_steps(
