@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
+from matperm._algorithms.bethe.newton.blocks import BlockMatrix
 from matperm._algorithms.bethe.newton.direct import solve_directly
-from matperm._algorithms.bethe.newton.factors import LINKS, BlockMatrix, factorised, substitute
+from matperm._algorithms.bethe.newton.factors import LINKS, factorised, substitute
 from matperm._algorithms.bethe.newton.linear import System, solve
 
 
-def lattice(side):
+def lattice(side, stored=3):
     """A cube of blocks that is nearly singular, as a Laplacian is, and its dense matrix."""
     rng, size = np.random.default_rng(side), side**3
     cells = np.arange(size, dtype=np.int32).reshape(side, side, side)
@@ -14,17 +15,19 @@ def lattice(side):
     rows = np.concatenate([np.stack([c[:-1], c[1:]], axis=-1).ravel() for c in layers])
     strength = np.exp(rng.standard_normal(rows.size // 2)).repeat(2)[:, None, None]
     halves = -strength * (np.eye(3) + 0.03 * rng.standard_normal((rows.size, 3, 3)))
+    halves[:, stored:] = halves[:, :, stored:] = 0
     row_sums, dense = np.tile(0.01 * np.eye(3), (size, 1, 1)), np.zeros((size, size, 3, 3))
     dense[rows, rows.reshape(-1, 2)[:, ::-1].ravel()] = halves
     dense[np.arange(size), np.arange(size)] = row_sums - dense.sum(axis=1)
-    matrix = BlockMatrix(row_sums.ravel(), rows, halves.ravel())
+    matrix = BlockMatrix(row_sums.ravel(), rows, halves[:, :stored, :stored].ravel(), stored)
     system = System(matrix, rng.standard_normal(3 * size), np.ones(3 * size))
     return system, dense.swapaxes(1, 2).reshape(3 * size, 3 * size)
 
 
 @pytest.mark.parametrize("side", [2, 9])
-def test_exact_factors_agree_with_a_dense_solve(side):
-    system, dense = lattice(side)
+@pytest.mark.parametrize("stored", [2, 3])
+def test_exact_factors_agree_with_a_dense_solve(side, stored):
+    system, dense = lattice(side, stored)
     expected, found = np.linalg.solve(dense, system.rhs), system.rhs.copy()
     substitute(factorised(system.matrix, np.inf), found)
     np.testing.assert_allclose([found, solve_directly(system)], [expected] * 2, 1e-7, 1e-9)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._kernels.arrays import Floats, Indices
-from matperm._kernels.compile import hot_kernel
+from matperm._kernels.compile import hot_kernel, jitable
 from matperm._problem.blocks import FREE
 from matperm._runtime.parts import row_parts
 from matperm._runtime.work import SERIAL, Runner
@@ -39,6 +39,12 @@ class Graph(NamedTuple):
     weights: Floats  # Scaled by the best assignment's duals, and laid out as UP and ROW_ALONE say
     log_scale: float  # What that scaling took out of the log permanent
     is_partial: bool  # Whether any line may stay unassigned
+
+
+@jitable
+def is_unjoined(graph: Graph) -> bool:
+    """Whether each line is a node of its own, as in the plain method."""
+    return graph.edge_start.size - 1 == graph.n_lines
 
 
 def lower_nodes(graph: Graph) -> Indices:

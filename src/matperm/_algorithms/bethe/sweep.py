@@ -7,7 +7,16 @@ import math
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import COL_ALONE, DOWN, ROW_ALONE, STAY, UP, Graph, Span
+from matperm._algorithms.bethe.graph import (
+    COL_ALONE,
+    DOWN,
+    ROW_ALONE,
+    STAY,
+    UP,
+    Graph,
+    Span,
+    is_unjoined,
+)
 from matperm._algorithms.bethe.messages import (
     EDGES_PER_BATCH,
     LEAK,
@@ -176,7 +185,7 @@ def visit(graph: Graph, messages: Messages, elsewhere: Floats, nodes: Span) -> N
     Replies depend only on the last sweep, so those of a batch of nodes are found together.
     """
     n_nodes, n_edges, edge_start = graph.edge_start.size - 1, graph.upper.size, graph.edge_start
-    if n_nodes == graph.n_lines:
+    if is_unjoined(graph):
         _visit_unjoined(graph, messages, nodes)
         return
     start, room = _room_of(messages)

@@ -74,7 +74,9 @@ class Pruner:
 
 
 def solve_directly(system: System) -> Floats:
-    row_sums, rows, halves = system.matrix
+    row_sums, rows, stored, side = system.matrix
+    halves = np.zeros((rows.size, 3, 3))
+    halves[:, :side, :side] = stored.reshape(-1, side, side)
     diagonal, own = row_sums.reshape(-1, 9).copy(), np.arange(row_sums.size // 9, dtype=np.int32)
     np.subtract.at(diagonal, rows, halves.reshape(-1, 9))
     terms = np.append(diagonal, halves)

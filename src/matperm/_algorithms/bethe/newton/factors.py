@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.bethe.newton.blocks import BlockMatrix, add_half, half_at, put_half
 from matperm._algorithms.small import (
     Matrix,
     Vector,
@@ -47,14 +48,6 @@ _CROWD = 16
 _GOLDEN_RATIO = 0.6180339887498949
 # The places in ``Factors.counts``. SAMPLED counts the links that were left to chance.
 LINKS, SAMPLED, _PIVOTS, _WAITING, _READ, _KEPT, _MOST_DEGREE = range(7)
-
-
-class BlockMatrix(NamedTuple):
-    """A link joins two rows. Its halves, numbered 2k and 2k + 1, are its blocks in those rows."""
-
-    row_sums: Floats  # A block for each row
-    rows: Indices  # By half. The other half's row is its column.
-    halves: Floats
 
 
 class Factors(NamedTuple):
@@ -97,9 +90,12 @@ def factorised(matrix: BlockMatrix, samples: float) -> Factors:
 @jitable
 def _started(matrix: BlockMatrix, n_links: int, samples: float) -> tuple[Factors, _Workspace]:
     size = matrix.row_sums.size // 9
-    rows, halves = np.empty(2 * n_links, np.int32), np.empty(18 * n_links, np.float64)
+    rows, halves = (
+        np.empty(2 * n_links, np.int32),
+        np.empty(2 * matrix.side**2 * n_links, np.float64),
+    )
     factors = Factors(
-        BlockMatrix(np.empty(9 * size, np.float64), rows, halves),
+        BlockMatrix(np.empty(9 * size, np.float64), rows, halves, matrix.side),
         np.empty(size, np.int32),
         np.empty(size + 1, np.int32),
         np.empty(n_links, np.int32),
@@ -133,7 +129,7 @@ def _load(matrix: BlockMatrix, factors: Factors, space: _Workspace) -> None:
         first = half + (space.degree[matrix.rows[half]] > space.degree[matrix.rows[half + 1]])
         for side in range(2):
             _enter(factors, space, half + side, matrix.rows[first ^ side])
-            put_block(nth_block(matrix.halves, first ^ side), factors.matrix.halves, half + side)
+            put_half(half_at(matrix, first ^ side), factors.matrix, half + side)
     factors.start[0], factors.counts[LINKS] = 0, matrix.rows.size // 2
     # Starting at the mean degree adds little fill, and spares many passes through memory.
     factors.counts[_MOST_DEGREE] = matrix.rows.size // max(factors.order.size, 1)
@@ -174,14 +170,14 @@ def _eliminate_some(factors: Factors, space: _Workspace) -> bool:
 
 @hot
 def _eliminate(factors: Factors, space: _Workspace, row: int, listed: Indices) -> None:
-    (row_sums, rows, halves), count = factors.matrix, 0
+    (row_sums, rows, _, _), count = factors.matrix, 0
     diagonal = row_sum = nth_block(row_sums, row)
     for head in range(2 * row, 2 * row + 2):
         half = space.head[head]
         while half != FREE:
             if space.degree[np.uint32(rows[np.uint32(half ^ 1)])] != FREE:
                 listed[count], count = half, count + 1
-                diagonal = plus(diagonal, -1.0, nth_block(halves, half))
+                diagonal = plus(diagonal, -1.0, half_at(factors.matrix, half))
             half = space.following[np.uint32(half)]
     inverse, space.degree[row] = pivoted_inverse(diagonal), FREE
     put_block(inverse, row_sums, row)
@@ -190,11 +186,11 @@ def _eliminate(factors: Factors, space: _Workspace, row: int, listed: Indices) -
     for place in range(count):
         half, other = listed[place], rows[listed[place] ^ 1]
         space.place[other], space.degree[other] = place, space.degree[other] - 1
-        block = product(inverse, nth_block(halves, half))
+        block = product(inverse, half_at(factors.matrix, half))
         put_block(block, space.near, place)
         strength = _size(block[0]), _size(block[1]), abs(block[2][2])
         put_vector(strength, space.strengths, 3 * place)
-        add_block(product(nth_block(halves, half ^ 1), row_sum), row_sums, other)
+        add_block(product(half_at(factors.matrix, half ^ 1), row_sum), row_sums, other)
     _update_links(factors, space, listed)
     _sample_links(factors, space, listed)
     for half in listed:
@@ -209,13 +205,13 @@ def _size(row: Vector) -> float:
 @hot
 def _fill(factors: Factors, space: _Workspace, half: int, place: int) -> Matrix:
     """What passes through the pivot, from the neighbour across ``half`` to the one at ``place``."""
-    return product(nth_block(factors.matrix.halves, half ^ 1), nth_block(space.near, place))
+    return product(half_at(factors.matrix, half ^ 1), nth_block(space.near, place))
 
 
 @hot
 def _update_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
     """Add the fill to the links that the neighbours have already, and forget their dead ones."""
-    (_, rows, halves), count = factors.matrix, listed.size
+    rows, count = factors.matrix.rows, listed.size
     for index in range(count * count):
         space.is_linked[index] = False
     for first in range(count):
@@ -229,8 +225,8 @@ def _update_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
             if space.degree[other] != FREE:
                 last, second = half, space.place[other]
                 if second != FREE:
-                    add_block(_fill(factors, space, listed[first], second), halves, half)
-                    add_block(_fill(factors, space, listed[second], first), halves, half + 1)
+                    add_half(_fill(factors, space, listed[first], second), factors.matrix, half)
+                    add_half(_fill(factors, space, listed[second], first), factors.matrix, half + 1)
                     space.is_linked[first * count + second] = True
                     space.is_linked[second * count + first] = True
             elif last == FREE:
@@ -258,7 +254,7 @@ def _sample_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
     for rank in range(count):
         first = ranked[rank]
         out, into, closed = triple_at(space.strengths, first)
-        back = nth_block(factors.matrix.halves, listed[first] ^ 1)
+        back = half_at(factors.matrix, listed[first] ^ 1)
         share = max((out + into + closed) / whole, (_size(back[0]) + _size(back[1])) / 2)
         wanted = samples * (min(1.0, _CROWD / 2 * share) if count > _CROWD * samples else 1.0)
         chances = scaled(wanted / dot((into, out, closed), stronger), (into, out, closed))
@@ -280,13 +276,13 @@ def _sample_links(factors: Factors, space: _Workspace, listed: Indices) -> None:
 def _link(
     factors: Factors, space: _Workspace, listed: Indices, places: tuple[int, int], scale: float
 ) -> None:
-    (_, rows, halves), (first, second) = factors.matrix, places
+    rows, (first, second) = factors.matrix.rows, places
     is_odd = space.degree[rows[listed[first] ^ 1]] > space.degree[rows[listed[second] ^ 1]]
     half = 2 * factors.counts[LINKS] + is_odd
     for _ in range(2):
         row = rows[listed[first] ^ 1]
         _enter(factors, space, half, row)
-        put_block(times(scale, _fill(factors, space, listed[first], second)), halves, half)
+        put_half(times(scale, _fill(factors, space, listed[first], second)), factors.matrix, half)
         space.degree[row] += 1
         first, second, half = second, first, half ^ 1
     factors.counts[LINKS] += 1
@@ -295,16 +291,18 @@ def _link(
 @hot_kernel
 def substitute(factors: Factors, vector: Floats) -> None:
     """Multiply by the inverse of the factorised matrix, in place."""
-    (inverses, rows, halves), start = factors.matrix, factors.start
+    (inverses, rows, _, _), start = factors.matrix, factors.start
     for pivot in range(factors.order.size):
         row = factors.order[pivot]
         own = scaled(-1.0, apply(nth_block(inverses, row), triple_at(vector, row)))
         for half in factors.listed[start[pivot] : start[pivot + 1]]:
-            add_triple(apply(nth_block(halves, half ^ 1), own), vector, rows[np.uint32(half ^ 1)])
+            add_triple(
+                apply(half_at(factors.matrix, half ^ 1), own), vector, rows[np.uint32(half ^ 1)]
+            )
     for pivot in range(factors.order.size - 1, -1, -1):
         row = factors.order[pivot]
         own = triple_at(vector, row)
         for half in factors.listed[start[pivot] : start[pivot + 1]]:
             known = triple_at(vector, rows[np.uint32(half ^ 1)])
-            own = added(own, -1.0, apply(nth_block(halves, half), known))
+            own = added(own, -1.0, apply(half_at(factors.matrix, half), known))
         put_vector(apply(nth_block(inverses, row), own), vector, 3 * row)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matperm._algorithms.bethe.newton.blocks import BlockMatrix, half_at
 from matperm._algorithms.bethe.newton.factors import (
     SAMPLED,
-    BlockMatrix,
     factorised,
     substitute,
 )
@@ -86,12 +86,12 @@ def _add(factor: float, terms: Floats, sums: Floats) -> None:
 
 @hot
 def _multiply(matrix: BlockMatrix, vector: Floats, image: Floats) -> None:
-    row_sums, rows, halves = matrix
+    row_sums, rows, _, _ = matrix
     for row in range(vector.size // 3):
         put_vector(apply(nth_block(row_sums, row), triple_at(vector, row)), image, 3 * row)
     for half in range(rows.size):
         across = added(triple_at(vector, rows[half ^ 1]), -1.0, triple_at(vector, rows[half]))
-        add_triple(apply(nth_block(halves, half), across), image, rows[half])
+        add_triple(apply(half_at(matrix, half), across), image, rows[half])
 
 
 @hot_kernel

@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import Graph
+from matperm._algorithms.bethe.graph import Graph, is_unjoined
 from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.newton.active import EDGES_PER_CALL, Active, part_from
+from matperm._algorithms.bethe.newton.blocks import BlockMatrix
 from matperm._algorithms.bethe.newton.edges import (
     CONSTANT,
     SUMS,
@@ -20,7 +21,6 @@ from matperm._algorithms.bethe.newton.edges import (
     finite,
     new_edge_equations,
 )
-from matperm._algorithms.bethe.newton.factors import BlockMatrix
 from matperm._algorithms.bethe.newton.layout import Layout, layout_of
 from matperm._algorithms.bethe.newton.linear import System, solve
 from matperm._algorithms.bethe.newton.moves import move
@@ -60,7 +60,9 @@ def take_step(
 def system_of(graph: Graph, messages: Messages, active: Active, layout: Layout) -> System:
     """Say of each sum that its change is its messages' changes, weighted by their shares."""
     row_of, movable, half_of, rows, size = layout
-    matrix = BlockMatrix(np.zeros(9 * size, np.float64), rows, np.zeros(9 * rows.size, np.float64))
+    side = 2 if is_unjoined(graph) else 3
+    halves = np.zeros(side * side * rows.size, np.float64)
+    matrix = BlockMatrix(np.zeros(9 * size, np.float64), rows, halves, side)
     system = System(matrix, np.zeros(3 * size, np.float64), np.zeros(3 * size, np.float64))
     local = new_edge_equations()
     for first in range(0, active.edges.size, EDGES_PER_CALL):
@@ -89,7 +91,7 @@ def _assemble(
 
 @hot
 def _add_edges(layout: Layout, local: EdgeEquations, half_of: Indices, system: System) -> None:
-    equations, (row_sums, _, halves) = local.equations, system.matrix
+    equations, (row_sums, _, halves, side) = local.equations, system.matrix
     for index in range(6):
         share = 0.0 - load(local.share, index * WIDTH)
         for place in range(cell(index, SUMS), cell(index, CONSTANT + 1), WIDTH):
@@ -108,7 +110,11 @@ def _add_edges(layout: Layout, local: EdgeEquations, half_of: Indices, system: S
                     ]
                     add_triple(added(near, 1.0, far), row_sums, row)
                     if half != FREE:
-                        add_triple(far, halves, 3 * (half ^ end) + part)
+                        first = np.uint64(side) * np.uint64(side * (half ^ end) + part)
+                        halves[first] += far[0]
+                        halves[first + np.uint64(1)] += far[1]
+                        if side == 3:
+                            halves[first + np.uint64(2)] += far[2]
 
 
 @hot
