@@ -59,13 +59,13 @@ class Flows:
         """By edge."""
         found = np.empty(self._graph.upper.size)
         self._runner.together(
-            functools.partial(find_variances, self._graph, self._messages, found), self.parts
+            functools.partial(_find_variances, self._graph, self._messages, found), self.parts
         )
         return found
 
 
 @hot_kernel
-def find_variances(graph: Graph, messages: Messages, variances: Floats, nodes: Span) -> None:
+def _find_variances(graph: Graph, messages: Messages, variances: Floats, nodes: Span) -> None:
     for node in range(*nodes):
         stop = graph.edge_start[node + 1]
         for edge in range(graph.edge_start[node], stop, WIDTH):

@@ -6,7 +6,7 @@ towards the gauge that balances them, and Anderson mixing corrects for the appro
 
 import numpy as np
 
-from matperm._algorithms.bethe.flows import Flows, find_variances, sampled_edges
+from matperm._algorithms.bethe.flows import Flows, sampled_edges
 from matperm._algorithms.bethe.gauge import rescale_edges, rescale_lines, safe_share
 from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.laplacian import cycle_for
@@ -18,12 +18,12 @@ from matperm._algorithms.bethe.messages import (
     load_messages,
     plus,
     store_messages,
+    view_from_above,
     weight,
     without,
 )
-from matperm._algorithms.bethe.sweep import all_nodes
 from matperm._kernels.arrays import Floats, Indices, Integers
-from matperm._kernels.compile import hot_kernel, jitable
+from matperm._kernels.compile import hot_kernel
 from matperm._kernels.elementary import clamped, exp
 from matperm._kernels.lanes import WIDTH, broadcast, pad, total
 from matperm._runtime.work import Runner
@@ -40,6 +40,8 @@ _MIXED_STEPS = 6
 # On fewer edges than this, a Newton step costs less than setting up the multigrid.
 _FEWEST_EDGES = 2000
 _LEAST_VARIANCE_PER_NODE = 0.3
+# A large graph's variance is judged from about this many of its edges.
+_JUDGED_EDGES = 100_000
 # One step changes the log ratio of two neighbours' scales by at most this.
 _LONGEST_STEP = 1.0
 # Once the steps add up to this, the variances are out of date and the Laplacian is built again.
@@ -47,14 +49,17 @@ _LONGEST_STEP = 1.0
 _STALE = 2.0
 
 
-@jitable
+@hot_kernel
 def is_worth_multigrid(graph: Graph, messages: Messages) -> bool:
     """Where few nodes carry flow it lies in separate islands, which no Laplacian describes."""
     if graph.upper.size < _FEWEST_EDGES:
         return False
-    variances = np.empty(graph.upper.size, np.float64)
-    find_variances(graph, messages, variances, all_nodes(graph))
-    return bool(variances.sum() > _LEAST_VARIANCE_PER_NODE * (graph.edge_start.size - 1))
+    variance, every = broadcast(0.0), 1 + graph.upper.size // _JUDGED_EDGES
+    for node in range(0, graph.edge_start.size - 1, every):
+        stop = graph.edge_start[node + 1]
+        for edge in range(graph.edge_start[node], stop, WIDTH):
+            variance += flow_variance(view_from_above(graph, messages, edge, stop).belief)
+    return bool(every * total(variance) > _LEAST_VARIANCE_PER_NODE * (graph.edge_start.size - 1))
 
 
 class Multigrid:
