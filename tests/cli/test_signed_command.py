@@ -29,6 +29,11 @@ def test_complex_entries_in_any_format(cli, name, write):
     assert abs(complex(found["value"]) - VALUE) <= found["error_bound"] < 1e-12
 
 
+def test_a_zero_or_a_negligible_part_may_have_any_exponent(cli):
+    Path("z.csv").write_text("2+1e-400j,0e-400+0.0e+12j\n1,1j\n")
+    assert complex(cli("signed z.csv --json").json()["value"]) == 2j
+
+
 def test_whole_numbers_are_exact_and_lines_repeat(cli):
     Path("h.csv").write_text(",a,b\nx,1,1\ny,1,-1\n")
     assert cli("signed h.csv").out.split() == ["permanent", "0", "trust", "exact"]
@@ -50,6 +55,10 @@ def test_a_stack_gives_a_row_for_each_member(cli):
         ("1j,x\n1j,5\n", "", "line 1, column 2: 'x' is not a number"),
         ("1j,1j\n1j\n", "", "line 2, column 2 is NaN"),
         ("1,-inf\n1,5\n", "", "line 1, column 2 is not finite"),
+        ("1j,0\n0,1e-400\n", "", "line 2, column 2 lies outside the range"),
+        ("1j,0\n0,0 - 0.01e-400i\n", "", "line 2, column 2 lies outside the range"),
+        ("(1e-400+0j),0\n0,1\n", "", "line 1, column 1 lies outside the range"),
+        ("1j,0\n0,1e400j\n", "", "line 2, column 2 lies outside the range"),
         ("1,-2\n3,4\n", "--row-repeats 1,2", "3 rows and 2 columns"),
         ("1,-2\n3,4\n", "--row-repeats 2", "--row-repeats has shape"),
         ("1,-2\n3,4\n", "--seconds 1e-12", "--seconds none"),

@@ -14,6 +14,7 @@ from matperm import WeightsError
 from matperm._files.plain_lines import PlainLines
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
+COMPLEX = GENERAL.replace("real", "complex")
 SYMMETRIC = GENERAL.replace("general", "symmetric")
 
 
@@ -67,10 +68,10 @@ def test_files_that_mmread_gets_wrong(entries, text):
         (GENERAL + "2 2 2\n1 1 5\n1 1 5\n", 'line 4 repeats the pair of line 3.*repeats="sum"'),
         (SYMMETRIC + "2 2 2\n1 2 5\n2 1 6\n", "line 3 and line 4 .* different weights"),
         (SYMMETRIC + "2 3 0\n", "is square"),
-        (
-            GENERAL.replace("real", "complex") + "1 1 1\n1 1 3 4\n",
-            "line 3 is complex.*another matrix",
-        ),
+        (COMPLEX + "1 1 1\n1 1 3 4\n", "line 3 is complex.*another matrix"),
+        (COMPLEX + "1 2 2\n1 1 0 0\n1 2 1e-400 0\n", "line 4 lies outside the range"),
+        (COMPLEX + "1 1 1\n1 1 0 -1e-400\n", "line 3 lies outside the range"),
+        (COMPLEX + f"1 1 1\n1 1 {10**400} 0\n", "line 3 lies outside the range"),
     ],
 )
 def test_faults_name_their_line(read, text, message):

@@ -7,7 +7,7 @@ import numpy as np
 from matperm._errors import WeightsError, option
 from matperm._files.contents import Contents
 from matperm._files.grid import Grid
-from matperm._files.numbers import COMPLEX, quoted
+from matperm._files.numbers import COMPLEX, PAST_COMPLEX_RANGE, is_out_of_range, quoted
 from matperm._files.options import Options
 from matperm._files.table import read_table
 
@@ -32,11 +32,13 @@ def read_complex_table(grid: Grid, options: Options) -> Contents:
     for position, (row, col) in enumerate(np.ndindex(values.shape)):
         cell = rows[row].cell(columns[col])
         try:
-            values[row, col] = _parse(cell) if cell else np.nan
+            values[row, col] = value = _parse(cell) if cell else np.nan
         except ValueError:
             labels = option(header=True) + " or " + option(row_labels=True)
             cause = f"{place(position)}: {quoted(cell)} is not a number such as 1.5-2j"
             raise WeightsError(f"{cause}; correct it, or for labels say " + labels) from None
+        if is_out_of_range(value, cell):
+            raise WeightsError(f"{place(position)} {PAST_COMPLEX_RANGE}")
     return Contents(values, place)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from matperm._errors import WeightsError
 from matperm._files.contents import Contents, Mirror, Pairs, listed_once, mirrored, unit_weights
 from matperm._files.grid import Grid, Layout, read_body
-from matperm._files.numbers import floats_suffice, quoted
+from matperm._files.numbers import PAST_COMPLEX_RANGE, floats_suffice, is_out_of_range, quoted
 from matperm._files.options import Options
 from matperm._files.plain_lines import PlainLines
 from matperm._files.text import decode, delimited_grid
@@ -144,9 +144,14 @@ def _read_cells(data: bytes, header: _Header, layout: Layout, options: Options) 
                 f"from 1 to {header.shape[axis]}"
             )
         ends.append(whole - 1)
-    if header.field == "complex":
-        return ends, table[:, -2].astype(float) + 1j * table[:, -1].astype(float)
-    return ends, table[:, -1]
+    if header.field != "complex":
+        return ends, table[:, -1]
+    values = np.empty(len(table), complex)
+    for line, (real, imaginary) in enumerate(table[:, -2:].tolist()):
+        values[line] = value = complex(text := f"{real}{imaginary:+}j")
+        if is_out_of_range(value, text):
+            raise WeightsError(f"{grid.place(layout, line)} {PAST_COMPLEX_RANGE}")
+    return ends, values
 
 
 def _in_columns(listed: Contents, header: _Header) -> Contents:

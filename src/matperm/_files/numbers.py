@@ -29,6 +29,8 @@ _FAULTY = re.compile(rf"#[A-Z/0]+[!?]|[+-]?\d+ ?/ ?\d+|{_OUT_OF_RANGE.pattern}")
 # A lone i or j is more likely a label.
 COMPLEX = re.compile(r"\(?[-+.\de ]*[\d.] ?\*?(?:[ij]|im)\)?", re.IGNORECASE)
 USE_SIGNED = "use signed_permanent, or 'matperm signed FILE'"
+PAST_COMPLEX_RANGE = "lies outside the range of complex floats; scale the matrix"
+_EXPONENT = re.compile(r"[eE] *[-+]? *\d+")
 _WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
 _GROUPED = {
     mark: re.compile(
@@ -162,6 +164,13 @@ def as_array(numbers: Sequence[Number]) -> NDArray[Any]:
     exact = [int(n) if isinstance(n, float) and n.is_integer() else n for n in numbers]
     fits = all(isinstance(n, int) and abs(n) < 2**63 for n in exact)
     return np.array(exact, np.int64 if fits else object)
+
+
+def is_out_of_range(value: complex, text: str) -> bool:
+    """Whether floats lose the number that ``text`` spells. A complex entry has no other form."""
+    size = max(abs(value.real), abs(value.imag))
+    is_extreme = size < sys.float_info.min or size == math.inf
+    return is_extreme and bool(re.search("[1-9]", _EXPONENT.sub("", text)))
 
 
 def are_whole(values: NDArray[Any]) -> bool:
