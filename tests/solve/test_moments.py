@@ -95,11 +95,19 @@ def test_stacks_labels_and_empty_problems():
     assert moments(np.ones((0, 0)), np.ones((1, 0, 0))).covariance.tolist() == [[0]]
 
 
+def test_an_estimate_needs_no_draws_where_it_solves_the_block():
+    # Either every row takes the diagonal, or none does and the weight is 3.
+    ring = sparse.eye_array(500) + sparse.eye_array(500, k=1) + 3 * sparse.eye_array(500, k=-499)
+    found = moments(ring, [sparse.eye_array(500) / 500], "estimate")
+    assert (found.kind, found.draws) == ("estimate", 0)
+    np.testing.assert_allclose(np.append(found.mean, found.covariance), [1 / 4, 3 / 16], rtol=1e-4)
+
+
 def test_estimates_come_from_draws():
     rng = np.random.default_rng(0)
-    matrix = sparse.csr_array(np.triu(np.tril(rng.random((40, 40)), 2), -2))
+    matrix = sparse.csr_array(rng.random((16, 40)) ** 4)
     weights = Weights(matrix, unmatched_rows=0.1, unmatched_cols=0.5)
-    features = [matrix, sparse.eye_array(40) + matrix.sign()]
+    features = [matrix, sparse.eye_array(16, 40) + matrix.sign()]
     exact = moments(weights, features, "exact")
     found = moments(weights, features, matperm.Estimate(rtol=0.05, rng=0))
     assert (found.kind, found.draws) == ("estimate", pytest.approx(3200, abs=1))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from matperm._algorithms.answers import Kind
 from matperm._algorithms.interface import MARGINALS, Goal, OpenBlock
 from matperm._algorithms.split import split
 from matperm._api.pipeline import execute, named_errors
@@ -70,7 +69,7 @@ class _Shifted(Values):
         if any(cost.method != "exact" for _, cost in plan.costs()):
             raise _Estimated
         for place, cost, answer in plan.run():
-            if answer.kind != Kind.EXACT:  # An exact run was given up.
+            if cost.method != "exact":  # An exact run was given up.
                 raise _Estimated
             self.put(plan.blocks[place].index, cost, answer)
 
