@@ -11,6 +11,7 @@ from benchmarks.families import derangements, regular
 from matperm import Auto, Exact, WeightsError, permanent, plan
 from matperm._planning import estimation, machine
 from matperm._planning.forecast import Forecast
+from matperm._runtime import work
 
 MIXED = sparse.block_diag([np.ones((3, 3))] * 5 + [derangements(26), derangements(70), np.eye(4)])
 
@@ -70,6 +71,14 @@ def test_a_plan_keeps_the_budget_or_says_that_nothing_can(marginals):
     assert all("over budget" in str(planned) for planned in over)
     assert max(planned.seconds for planned in over) < 2 * plans[0].seconds
     assert "over budget" not in str(plans[-1])
+
+
+def test_an_exact_plan_that_fits_its_limit_on_many_cores_is_not_over_budget(monkeypatch):
+    monkeypatch.setattr(work, "usable_cores", lambda: 16)
+    planned = plan(np.random.default_rng(0).random((36, 36)), Exact(seconds=5))
+    assert planned.seconds > 2 * 5
+    assert planned.refusal is None
+    assert not planned.is_over_budget
 
 
 def test_a_plan_for_a_gpu_needs_none():

@@ -12,7 +12,7 @@ from matperm._kernels.arrays import Floats, Integers
 from matperm._kernels.machine import describe_bytes
 from matperm._planning import planner
 from matperm._planning.machine import PROPAGATION_BYTES_PER_SLOT
-from matperm._planning.methods import Method, as_method
+from matperm._planning.methods import Exactness, Method, as_method
 from matperm._planning.planner import dry_call, quick_pass
 from matperm._planning.steps import Cost, describe_seconds
 from matperm._problem.blocks import slot_counts
@@ -57,6 +57,7 @@ class Plan:
         bytes: The most memory that any step needs.
         refusal: Why ``permanent`` would raise ``BudgetError``, or None.
         is_over_budget: Whether work that cannot be cut takes the call past 1.5 times ``seconds``.
+            An exact call is refused instead.
     """
 
     steps: tuple[Step, ...]
@@ -115,9 +116,15 @@ def plan(weights: WeightsLike, method: str | Method = "auto", *, marginals: bool
     sizes = [costs.blocks.spans[name] for name in ("n_rows", "n_cols", "n_entries")]
     keys, seconds, memory = np.column_stack((*sizes, costs.methods)), costs.seconds, costs.memory
     steps = _steps(keys, list(costs.names), seconds, memory)
-    total, budget = float(seconds.sum()), getattr(costs.call.method, "seconds", None) or math.inf
-    is_over = total > _MOST_OVERRUN * budget and not costs.refusal
+    total = float(seconds.sum())
+    is_over = total > _MOST_OVERRUN * _budget_of(costs.call.method)
     return Plan(steps, total, float(memory.max(initial=0)), costs.refusal, is_over)
+
+
+def _budget_of(method: Method) -> float:
+    """The ``seconds`` of ``Exact`` are no budget: they limit the time on all cores together."""
+    is_exact = method.exactness is Exactness.ALWAYS
+    return math.inf if is_exact else getattr(method, "seconds", math.inf)
 
 
 class _Costs(Outcomes):
