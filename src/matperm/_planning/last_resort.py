@@ -23,7 +23,7 @@ from matperm._algorithms.bethe.propagation import propagate_quickly
 from matperm._algorithms.bounds.many import bound_each
 from matperm._algorithms.interface import OpenBlock
 from matperm._algorithms.loop_correction.answer import correct_quickly
-from matperm._algorithms.mcmc.marginals import corrected_error
+from matperm._algorithms.loop_correction.error_bars import corrected_error
 from matperm._kernels.arrays import Integers
 from matperm._planning import machine
 from matperm._planning.batches import compiled_batches, view_of

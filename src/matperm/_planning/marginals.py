@@ -5,16 +5,15 @@ from typing import Protocol
 import numpy as np
 
 from matperm._algorithms.answers import Answer
+from matperm._algorithms.loop_correction.error_bars import corrected_error, usual_error
 from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
 from matperm._algorithms.mcmc.marginals import (
     MOST_ITERATIONS,
     WALKS,
     Marginals,
-    corrected_error,
     frequencies,
     sharpened,
     shrunk,
-    usual_error,
     widened,
 )
 from matperm._kernels.arrays import Floats

@@ -9,7 +9,7 @@ from matperm import Auto, BudgetError, Estimate, ModifiedBethe, Weights, permane
 from matperm._algorithms import interface
 from matperm._algorithms.answers import Answer
 from matperm._algorithms.bethe.propagation import Propagation
-from matperm._algorithms.mcmc.marginals import usual_error
+from matperm._algorithms.loop_correction.error_bars import usual_error
 from matperm._planning.budget import Task
 from matperm._planning.estimation import estimate
 from matperm._planning.forecast import Forecast
