@@ -32,7 +32,7 @@ class Answer(NamedTuple):
     unconverged: bool = False
     marginals: Floats | None = None  # By slot
     marginal_error: Floats | None = None  # Their 95% half-widths, unless they are exact
-    dropped: float = 0.0  # The share of the edges that a loop correction thinned away
+    dropped: float = 0.0  # The share of the squared beliefs on edges that a loop correction drops
 
 
 # An Answer as kernels write it. Records start as zeros.

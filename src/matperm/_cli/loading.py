@@ -15,9 +15,7 @@ from matperm._files.contents import Contents
 from matperm._files.numbers import as_array, parse_number
 from matperm._files.options import Options
 from matperm._files.read import OTHER_MATRIX, read_contents, weights_of
-from matperm._files.write import (
-    Labels,
-)
+from matperm._files.write import Labels
 from matperm._problem.weights import Weights
 
 

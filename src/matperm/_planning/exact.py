@@ -49,7 +49,7 @@ def plan_exact(call: Call, blocks: Sequence[OpenBlock], seconds: float) -> Exact
         Exactness.ALWAYS: _all,
         Exactness.AFFORDABLE: _affordable,
         Exactness.CHEAP: _cheap,
-        Exactness.QUICK: _narrow,
+        Exactness.NARROW: _narrow,
     }
     return rules[call.method.exactness](call, blocks, seconds)
 

@@ -24,7 +24,7 @@ class Exactness(enum.Enum):
     ALWAYS = enum.auto()  # All of them, or else the call is refused
     AFFORDABLE = enum.auto()  # Those that fit in their part of the budget
     CHEAP = enum.auto()  # Those that cost about what proven bounds would
-    QUICK = enum.auto()  # Those that cost less than any estimate
+    NARROW = enum.auto()  # Small ones and narrow sparse ones, which cost less than any estimate
     NEVER = enum.auto()
 
 
@@ -114,7 +114,7 @@ class Estimate(_Budgeted):
     name = "estimate"
     kind = "estimate"
     # An exact value is an estimate with no variance, and for small blocks the faster one too.
-    exactness = Exactness.QUICK
+    exactness = Exactness.NARROW
     algorithms = ("estimate", "chain")
 
 

@@ -17,6 +17,7 @@ from matperm._runtime.work import Runner
 # A repair fails only where it would make a belief negative. The next one avoids that entry.
 _MOST_REPAIRS = 24
 _NEGLIGIBLE_PER_ROW = 1e-7
+# A belief that a repair would take no further below 0 than this still joins the tree.
 _ROUNDING = 64 * EPSILON
 _SMALLEST = float(np.finfo(np.float64).tiny)
 # Beliefs are ranked by their leading bits: four ranks to a halving, down from 1.

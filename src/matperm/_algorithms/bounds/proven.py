@@ -58,7 +58,7 @@ class _SoFar(NamedTuple):
     upper: float
     soules: float
     balanced: Scaling  # Sinkhorn's
-    looser: float
+    looser: float  # The factor on the tolerances
     work_left: int
 
 

@@ -29,12 +29,7 @@ from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.containers import counts_to_cursors, filled
 from matperm._kernels.elementary import log
 from matperm._kernels.lanes import WIDTH, broadcast, largest, load, maximum, pad, total, where_less
-from matperm._runtime.parts import (
-    first_at_least,
-    rows_of_part,
-    share_of,
-    sum_parts,
-)
+from matperm._runtime.parts import first_at_least, rows_of_part, share_of, sum_parts
 from matperm._runtime.work import Runner
 
 # These are the steps of the descent on Soules' bound. Together they gain 2 to 10% of the gap, and

@@ -1,1 +1,1 @@
-"""Marginals and draws from a Markov chain on assignments."""
+"""Thermodynamic integration, marginals and draws from a Markov chain on assignments."""

@@ -2,8 +2,8 @@
 
 Let S hold the chances of the chain's picks, and let P be a typical assignment, the *anchor*. The
 permanent of ``(1 - t) P + t S`` is 1 at t = 0, and the block's own, scaled, at t = 1. The chain
-needs no new scaling along that path: a row picks its entry in P with chance 1 - t. A *pass* moves t
-from one end to the other while the chain runs, and adds up the changes in its state's log weight.
+needs no new scaling along that path: a share 1 - t of a row's picks go to its entry in P. A *pass*
+moves t from end to end while the chain runs, and adds up the changes in its state's log weight.
 
 The chain lags behind t. So a pass upward comes out too low, and one downward too high
 (bidirectional Monte Carlo). Their gap measures the lag, and their midpoint cancels most of it.

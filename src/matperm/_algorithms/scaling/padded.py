@@ -177,11 +177,8 @@ def _put(entries: _Entries, place: _Place, log: float, is_best: bool) -> float:
 @hot_kernel
 def _start_rows(block: Block, entries: _Entries) -> None:
     cursor, is_turned = entries.row_start, block.col_unmatched.size < block.row_unmatched.size
-    unmatched, cursor[0], cursor[1] = (
-        block.col_unmatched if is_turned else block.row_unmatched,
-        0,
-        0,
-    )
+    unmatched = block.col_unmatched if is_turned else block.row_unmatched
+    cursor[0] = cursor[1] = 0
     for row in range(unmatched.size):
         degree = 0 if is_turned else block.row_start[row + 1] - block.row_start[row]
         cursor[row + 2] = degree + (unmatched[row] > -np.inf)

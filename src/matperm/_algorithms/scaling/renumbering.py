@@ -18,6 +18,7 @@ _CACHED_COLUMNS = 2048
 _DENSE = 1 / 8
 _SAMPLED_ROWS = 1000
 _UNSEEN = -1
+# This row of the search's room holds each column's new number.
 _NEW_COL = 4
 # An old entry is asked for this many places before it is copied.
 _AHEAD = np.uint64(128)

@@ -22,15 +22,7 @@ from matperm._algorithms.exact.tree.neighbourhood import neighbourhood
 from matperm._algorithms.exact.tree.outline import Tree
 from matperm._algorithms.exact.tree.run import TreeRun, expected_size
 from matperm._algorithms.exact.tree.tables import GRAIN, Leaves
-from matperm._algorithms.interface import (
-    COUNT,
-    Allowance,
-    Candidate,
-    Goal,
-    OpenBlock,
-    Probe,
-    Rough,
-)
+from matperm._algorithms.interface import COUNT, Allowance, Candidate, Goal, OpenBlock, Probe, Rough
 from matperm._kernels import machine
 from matperm._kernels.arrays import EPSILON, Floats, Indices, Integers
 from matperm._kernels.lanes import WIDTH

@@ -20,6 +20,7 @@ from matperm._kernels.containers import filled, group_by
 from matperm._problem.blocks import Block, entries_of, slot_count, unmatched_log
 
 NONE = -1
+# A first hash of a dense block covers only this many entries of each line.
 _FEW = 8
 # This odd multiplier spreads keys over the high bits.
 SCRAMBLE = 0x1E3779B97F4A7C15

@@ -5,12 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.exact.tree.graph import NONE, SCRAMBLE
-from matperm._algorithms.exact.tree.outline import (
-    MOST_WORDS,
-    WORD_BITS,
-    Tree,
-    field_bits,
-)
+from matperm._algorithms.exact.tree.outline import MOST_WORDS, WORD_BITS, Tree, field_bits
 from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.compile import hot, kernel
 from matperm._kernels.containers import filled
@@ -21,6 +16,7 @@ CLOSING = 1  # The fields of the lines that close
 SINGLES = 2  # The fields of one bit
 GUARDS = 3  # The top bits of the others
 BIAS = 4  # Added to those, it carries into the guard when they pass their line's copies
+# Instructions look for equal masks in a hash table of at most this size.
 _MOST_RECENT = 1 << 15
 
 

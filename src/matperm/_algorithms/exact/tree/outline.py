@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matperm._algorithms.exact.tree.graph import Graph, fewest, is_open_end
-from matperm._algorithms.exact.tree.orders import (
-    children_first,
-)
+from matperm._algorithms.exact.tree.orders import children_first
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
 
@@ -58,7 +56,7 @@ class Tree(NamedTuple):
     order: Indices  # Children first
     outline: Outline
     widths: NDArray[np.uint8]  # In that order: each node's open lines
-    expected: Floats  # The work before each node, and twice that of them all
+    expected: Floats  # The work before each node; the last two items are the total
     sizes: Floats  # The states of all tables, their gates, and the states of the largest
 
 

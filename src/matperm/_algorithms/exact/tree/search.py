@@ -87,7 +87,7 @@ def first_guess(
 ) -> tuple[Tree | None, float]:
     """The best of a few greedy trees, and the steps that they took, which are about linear.
 
-    It is None if all are hopeless. Each is tried only if the steps so far and a run are affordable.
+    A tree is tried only if it and a run are affordable. There is no best if all are hopeless.
     """
     best, spent = None, 0.0
     for graph in graphs_of(block, twin, KEY_BITS):

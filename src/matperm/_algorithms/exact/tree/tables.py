@@ -21,10 +21,7 @@ from matperm._algorithms.exact.tree.instructions import (
     Instructions,
     hashed,
 )
-from matperm._algorithms.exact.tree.outline import (
-    at,
-    join_work,
-)
+from matperm._algorithms.exact.tree.outline import at, join_work
 from matperm._kernels.arrays import Floats, Indices, Integers, Records
 from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.lanes import WIDTH, Lanes, load, store
