@@ -75,8 +75,8 @@ def test_a_plan_keeps_the_budget_or_says_that_nothing_can(marginals):
 
 def test_an_exact_plan_that_fits_its_limit_on_many_cores_is_not_over_budget(monkeypatch):
     monkeypatch.setattr(work, "usable_cores", lambda: 16)
-    planned = plan(np.random.default_rng(0).random((36, 36)), Exact(seconds=5))
-    assert planned.seconds > 2 * 5
+    matrix = np.random.default_rng(0).random((36, 36))
+    planned = plan(matrix, Exact(seconds=plan(matrix, Exact(seconds=None)).seconds / 4))
     assert planned.refusal is None
     assert not planned.is_over_budget
 
