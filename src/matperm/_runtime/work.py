@@ -44,8 +44,17 @@ def _thread_pool(threads: int, process: int) -> Executor:
     # Ctrl-C while a pool starts a thread leaves one that blocks the interpreter's exit for ever.
     # So all are started now, and away from the main thread.
     pool = ThreadPoolExecutor(threads, "matperm", setattr, (_this_thread, "pool_size", threads))
-    all_started = threading.Barrier(threads, timeout=10)
-    interruptibly(lambda: [pool.submit(all_started.wait) for _ in range(threads)])
+    all_started = threading.Barrier(threads)
+
+    def start_all() -> None:
+        try:
+            for _ in range(threads):
+                pool.submit(all_started.wait)
+        except BaseException:  # A pool refuses work once the interpreter is exiting.
+            all_started.abort()
+            raise
+
+    interruptibly(start_all)
     return pool
 
 
