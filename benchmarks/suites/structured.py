@@ -16,7 +16,7 @@ from benchmarks import families, known
 from benchmarks.suites.exact import against_fastest, at_most, within
 from benchmarks.timing import Row, best_time, duration
 from matperm import count, permanent, plan, sample, signed_permanent
-from matperm._algorithms.exact.planar.signs import is_planar
+from matperm._algorithms.exact.planar.planarity import is_planar
 
 ORDER = 2.5
 
