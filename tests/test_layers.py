@@ -15,7 +15,7 @@ from matperm._planning.methods import METHODS
 SOURCE = Path(__file__).parents[1] / "src" / "matperm"
 ALGORITHMS = [
     *("answers", "assignment", "split", "scaling", "interface"),
-    *("small", "elimination_tree", "selected_inversion"),
+    *("small", "bandwidth", "elimination_tree", "selected_inversion"),
     *("bethe", "exact", "bounds", "smc", "mcmc"),
 ]
 LAYERS = [

@@ -50,7 +50,11 @@ def test_labels_stay_text_in_a_workbook(tmp_path, storage):
     cells = [cell for row in openpyxl.load_workbook(path).active for cell in row if cell.value]
     assert {cell.data_type for cell in cells} == {"s", "n"}
     assert {"=A1", "#N/A", "{=B2}", "007"} <= {cell.value for cell in cells}
-    rows = python_calamine.load_workbook(path).get_sheet_by_index(0).to_python()
+    rows = (
+        python_calamine.load_workbook(path)
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()
+    )
     assert any(labels.cols[2] in row for row in rows)
     numbers = [cell for row in rows for cell in row if isinstance(cell, float) and cell]
     np.testing.assert_allclose(numbers, PAIRS[PAIRS > 0], rtol=1e-15)

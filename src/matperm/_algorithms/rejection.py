@@ -10,14 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.interface import (
-    Allowance,
-    Candidate,
-    Goal,
-    OpenBlock,
-    Probe,
-    child_seed,
-)
+from matperm._algorithms.interface import Allowance, Candidate, Goal, OpenBlock, Probe, child_seed
 from matperm._algorithms.mcmc.chain import HALF, STEPS_PER_CALL, Chain, make_chain, pick
 from matperm._kernels.arrays import Indices, Integers
 from matperm._kernels.compile import hot_kernel

@@ -15,14 +15,7 @@ from matperm._kernels.containers import counts_to_cursors, filled
 from matperm._kernels.elementary import exp
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._kernels.lanes import WIDTH, load, scatter, store
-from matperm._problem.blocks import (
-    FREE,
-    Block,
-    at_cols,
-    entries_of,
-    is_partial,
-    slot_count,
-)
+from matperm._problem.blocks import FREE, Block, at_cols, entries_of, is_partial, slot_count
 from matperm._runtime.parts import row_parts
 from matperm._runtime.work import Runner
 

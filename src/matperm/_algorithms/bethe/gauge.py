@@ -12,7 +12,7 @@ from matperm._algorithms.bethe.messages import Messages, at_upper, edge_weights
 from matperm._algorithms.bethe.sweep import add_up, all_nodes
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot, hot_kernel, jitable
-from matperm._kernels.elementary import clamped, exp
+from matperm._kernels.elementary import add_exactly, clamped, exp
 from matperm._kernels.lanes import WIDTH, store
 
 # This keeps a factor finite, so that an absent entry stays 0.
@@ -68,8 +68,7 @@ def rescale_lines(graph: Graph, messages: Messages, log_scale: Floats) -> None:
         log = sign * log_scale[node]
         if graph.weights[place] > 0:
             graph.weights[place] *= np.exp(min(log, _LOG_RANGE))
-        kept = (added + log) - added
-        added, lost = added + log, lost + ((added - ((added + log) - kept)) + (log - kept))
+        added, lost = add_exactly(added, lost, log)
     messages.log_gauge[0] += added + lost
 
 

@@ -20,7 +20,6 @@ Span = tuple[int, int]  # The first of some nodes, edges or slots, and the one a
 # The ways to join rows to columns. They are plain integers, since
 # Numba takes microseconds to recognise an enum argument.
 NO_JOINING, ALONG_DIAGONAL, BY_BEST_ASSIGNMENT = range(3)
-_HUB_DEGREE = 100
 # A graph's weights, and its beliefs, are one flat array: two runs with a value for each edge, and
 # then three with a value for each node. In UP, the lower node's row takes the upper node's column,
 # and DOWN is the reverse. In ROW_ALONE and COL_ALONE, a node's row or column is unassigned, and in
@@ -66,19 +65,3 @@ def by_slot(graph: Graph, believed: Floats, marginals: Floats, slots: Span) -> N
     for slot in range(np.uint64(slots[0]), np.uint64(slots[1])):
         place = graph.place[slot]
         marginals[slot] = 0.0 if place == FREE else min(believed[np.uint32(place)], 1.0)
-
-
-def bandwidth(ends: Indices, n_nodes: int) -> int:
-    """Estimate the bandwidth of the graph with these edges, which predicts a factorisation's fill.
-
-    A node of very high degree is eliminated last, and so adds only one.
-    """
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    is_hub = np.bincount(ends.ravel()) > _HUB_DEGREE
-    lower, upper = ends.compress(~(is_hub[ends[0]] | is_hub[ends[1]]), axis=1)
-    links = csr_array((np.ones(lower.size, bool), (lower, upper)), shape=(n_nodes, n_nodes))
-    rank = np.empty(n_nodes, np.int32)
-    rank[reverse_cuthill_mckee(links)] = np.arange(n_nodes)
-    return int(abs(rank[lower] - rank[upper]).max(initial=0) + is_hub.sum())

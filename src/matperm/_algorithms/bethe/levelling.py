@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from matperm._algorithms.bandwidth import bandwidth
 from matperm._algorithms.bethe.flows import Flows
 from matperm._algorithms.bethe.gauge import rescale, safe_share
-from matperm._algorithms.bethe.graph import Graph, bandwidth, lower_nodes
+from matperm._algorithms.bethe.graph import Graph, lower_nodes
 from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.newton.course import LONGEST_STEP
 from matperm._algorithms.bethe.newton.direct import planar_bandwidth, solve_exactly

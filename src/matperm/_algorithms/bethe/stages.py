@@ -14,11 +14,7 @@ from matperm._algorithms.bethe.gauge import rescale
 from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.levelling import Leveller
 from matperm._algorithms.bethe.messages import Messages
-from matperm._algorithms.bethe.multigrid import (
-    Multigrid,
-    balance_unassigned,
-    is_worth_multigrid,
-)
+from matperm._algorithms.bethe.multigrid import Multigrid, balance_unassigned, is_worth_multigrid
 from matperm._algorithms.bethe.newton.active import active_part
 from matperm._algorithms.bethe.newton.course import FIRST_COURSE, after_step
 from matperm._algorithms.bethe.newton.direct import Pruner, solve_directly

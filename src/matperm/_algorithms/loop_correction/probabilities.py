@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import bandwidth
+from matperm._algorithms.bandwidth import bandwidth
 from matperm._algorithms.bethe.newton.direct import solve_exactly
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, kernel

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import bandwidth
+from matperm._algorithms.bandwidth import bandwidth
 from matperm._algorithms.elimination_tree import Tree, tree_of
 from matperm._algorithms.loop_correction.determinant import (
     PLAIN,

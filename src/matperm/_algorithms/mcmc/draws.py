@@ -5,18 +5,8 @@ import math
 
 import numpy as np
 
-from matperm._algorithms.mcmc.chain import (
-    STEPS_PER_ROUND,
-    Chain,
-    Schedule,
-    Start,
-    Walker,
-)
-from matperm._algorithms.mcmc.ensemble import (
-    COPIES,
-    Ensemble,
-    rounds_through,
-)
+from matperm._algorithms.mcmc.chain import STEPS_PER_ROUND, Chain, Schedule, Start, Walker
+from matperm._algorithms.mcmc.ensemble import COPIES, Ensemble, rounds_through
 from matperm._kernels.arrays import Indices, Integers
 
 _STEPS_PER_CHUNK, _FEWEST_DRAWS_PER_CHUNK = 2**25, 8

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from matperm._algorithms.bethe.graph import Graph, bandwidth
+from matperm._algorithms.bandwidth import bandwidth
+from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.newton.active import Active
 from matperm._algorithms.bethe.newton.linear import System
 from matperm._kernels.arrays import Floats, Indices

@@ -5,19 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.bethe.newton.blocks import BlockMatrix, half_at
-from matperm._algorithms.bethe.newton.factors import (
-    SAMPLED,
-    factorised,
-    substitute,
-)
-from matperm._algorithms.small import (
-    add_triple,
-    added,
-    apply,
-    nth_block,
-    put_vector,
-    triple_at,
-)
+from matperm._algorithms.bethe.newton.factors import SAMPLED, factorised, substitute
+from matperm._algorithms.small import add_triple, added, apply, nth_block, put_vector, triple_at
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot, hot_kernel, jitable
 from matperm._kernels.interrupts import stop_if_abandoned

@@ -28,11 +28,7 @@ from matperm._algorithms.small import Vector, add_triple, added
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot, hot_kernel, jitable, kernel
 from matperm._kernels.interrupts import stop_if_abandoned
-from matperm._kernels.lanes import (
-    WIDTH,
-    load,
-    store,
-)
+from matperm._kernels.lanes import WIDTH, load, store
 from matperm._problem.blocks import FREE
 
 
