@@ -14,8 +14,7 @@ NO_PARENT = -1
 @jitable
 def filled(size: int, value: int) -> Indices:
     array = np.empty(size, np.int32)
-    for index in range(size):
-        array[index] = value
+    array[:] = value
     return array
 
 
