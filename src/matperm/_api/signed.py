@@ -216,7 +216,7 @@ def _unscaled(found: Values, shape: tuple[int, ...]) -> tuple[NDArray[Any], NDAr
         (places,) = ((sizes + errors == np.inf) | (sizes < sys.float_info.min)).nonzero()
     if places.size:
         # A sum that has cancelled to its error is as good as 0, however small that is.
-        is_large = sizes[places] / 2 + errors[places] / 2 > 1
+        is_large = sizes[places] + errors[places] == np.inf
         places = places[is_large | (np.abs(found.values[places]) > found.errors[places])]
     if places.size:
         member = int(places[0])

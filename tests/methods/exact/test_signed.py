@@ -236,3 +236,9 @@ def test_refusals_name_their_cause(matrix, keywords, error, words):
 def test_permanent_points_here(entry):
     with pytest.raises(WeightsError, match="signed_permanent"):
         permanent([[1, entry], [1, 1]])
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e6, 1e90])
+def test_a_zero_with_a_large_error_bound_is_no_overflow(scale):
+    result = signed_permanent(scale * np.array([[1.0, 1, 1], [1, 1, 1], [1, 1, -2]]))
+    assert abs(result.value) <= result.error < 1e-13 * scale**3
