@@ -313,3 +313,23 @@ def test_factors_are_freed_by_the_thread_that_made_them(monkeypatch):
     permanent(abs(families.aztec(32)), "modified_bethe")
     assert threads
     assert all(made_by == freed_by for made_by, freed_by in threads)
+
+
+@pytest.mark.parametrize(("n", "chord"), [(200, 60), (200, 100), (600, 150)])
+def test_a_run_goes_on_while_only_the_replies_change(n, chord):
+    ring = np.eye(n) + np.roll(np.eye(n), 1, axis=1)
+    ring[0, chord] = 1
+    result = permanent(ring, "modified_bethe", marginals=True)
+    # The stretches that the chord does not skip act as one node each, whatever their length.
+    assert result.log_value == pytest.approx(np.log(4 / 3), abs=1e-7)
+    np.testing.assert_allclose(result.marginals.sum(axis=0), 1, atol=1e-7)
+
+
+@pytest.mark.parametrize("alone", [0.3, 0.05, 0.002])
+@pytest.mark.parametrize("n", [50, 200, 2000])
+def test_the_modified_method_is_exact_on_a_long_partial_path(n, alone):
+    path = band(np.random.default_rng(0), n, (0, 1), is_ring=False, is_random=False)
+    weights = Weights(path, unmatched_rows=alone, unmatched_cols=alone)
+    found, exact = (permanent(weights, m, marginals=True) for m in ("modified_bethe", "exact"))
+    assert found.log_value == pytest.approx(exact.log_value, abs=1e-6)
+    assert abs(found.marginals - exact.marginals).max() < 1e-7

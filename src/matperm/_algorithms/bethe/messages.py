@@ -52,6 +52,12 @@ def weight(sums: Message) -> Lanes:
 
 
 @jitable
+def own_weight(own: Message, sums: Message) -> Lanes:
+    """The weight of a node's states in which it stays, and of those in which a line is alone."""
+    return own.closed + own.out * sums.into + own.into * sums.out
+
+
+@jitable
 def message(others: Message, giving: Lanes, taking: Lanes) -> Message:
     """Return a node's message to one neighbour, given the sum of the messages from the ``others``.
 

@@ -31,6 +31,7 @@ from matperm._algorithms.bethe.messages import (
     message,
     message_at,
     own_message,
+    own_weight,
     plus,
     send_upward,
     set_message,
@@ -67,9 +68,10 @@ _NOISE = 1e-13
 _FAINT = 1e-5
 # An edge's weight is at most 1 / LEAK², so a product of this many still fits in a float.
 _FACTORS_PER_LOG = 8
-# A sweep leaves a tally at the start of the scratch memory. First come the largest step in a
-# belief, rise in one beyond _GROWTH of itself, flow, and sum; and then two totals over the nodes.
-_STEP, _RISE, LARGEST_FLOW, LARGEST_SUM, FADING, _SURPLUS, TALLY_SIZE = range(7)
+# A sweep leaves a tally at the start of the scratch memory. First come the largest step in an
+# edge's belief, rise in one beyond _GROWTH of itself, flow, sum, and step in a node's own belief;
+# and then two totals over the nodes.
+_STEP, _RISE, LARGEST_FLOW, LARGEST_SUM, _OWN_STEP, FADING, _SURPLUS, TALLY_SIZE = range(8)
 
 
 @jitable
@@ -168,8 +170,8 @@ def send_again(graph: Graph, messages: Messages, nodes: Span) -> None:
 def sweep(graph: Graph, messages: Messages) -> float:
     """Visit each node in turn. Return the largest disagreement between an edge's two ends.
 
-    That is also the largest step in an edge's belief. The sign is negative if some belief is still
-    growing, and the result is NaN if the messages have left the range of floats.
+    That is the largest step in a belief. The sign is negative if some belief is still growing, and
+    the result is NaN if the messages have left the range of floats.
     """
     clear(messages.below)
     visit(graph, messages, messages.below[:0], all_nodes(graph))
@@ -360,13 +362,8 @@ def _view_of_batch(
 def close_nodes(graph: Graph, messages: Messages, nodes: Span) -> None:
     """Bring these nodes' ``whole`` up to date, and complete the tally that ``visit`` began."""
     n_nodes, own_weights = graph.edge_start.size - 1, graph.weights[2 * graph.upper.size :]
-    largest_flow, fading, surplus, stop = (
-        broadcast(_NOISE),
-        broadcast(0.0),
-        broadcast(0.0),
-        nodes[1],
-    )
-    largest_sum = broadcast(0.0)
+    largest_flow, stop = broadcast(_NOISE), nodes[1]
+    largest_sum = own_step = fading = surplus = broadcast(0.0)
     for node in range(nodes[0], stop, WIDTH):
         own = load_messages(own_weights, n_nodes, node, stop)
         old = load_messages(messages.whole, n_nodes, node, stop)
@@ -374,21 +371,26 @@ def close_nodes(graph: Graph, messages: Messages, nodes: Span) -> None:
         ours = plus(above, load_messages(messages.below, n_nodes, node, stop))
         store_messages(ours, messages.whole, n_nodes, node, stop)
         share = 1.0 / pad(weight(ours), 1.0, node, stop)
-        flow = ours.out * ours.into * share
-        old_flow = old.out * old.into / pad(weight(old), 1.0, node, stop)
+        old_share = 1.0 / pad(weight(old), 1.0, node, stop)
+        flow, old_flow = ours.out * ours.into * share, old.out * old.into * old_share
+        # Along a path, replies can change and leave every upward message as it was.
+        step = own_weight(own, ours) * share - own_weight(own, old) * old_share
+        own_step = maximum(own_step, magnitude(step))
         largest_flow = maximum(largest_flow, flow)
         largest_sum = maximum(largest_sum, ours.out + ours.into + ours.closed)
         fading += (old_flow - flow) * where_less(flow, _FAINT, 1.0, 0.0)
         surplus += (own.out * ours.into - own.into * ours.out) * share
     tally = messages.scratch
     tally[LARGEST_FLOW], tally[LARGEST_SUM] = largest(largest_flow), largest(largest_sum)
+    tally[_OWN_STEP] = largest(own_step)
     tally[FADING], tally[_SURPLUS] = total(fading), total(surplus)
 
 
 @jitable
 def gap_of(tally: Floats, n_nodes: int) -> float:
+    step = max(tally[_STEP], tally[_OWN_STEP])
     # A surplus of unassigned rows over columns spreads too thinly to show on any one edge.
-    widest: float = tally[_STEP] + abs(tally[FADING]) + abs(tally[_SURPLUS]) / math.sqrt(n_nodes)
+    widest: float = step + abs(tally[FADING]) + abs(tally[_SURPLUS]) / math.sqrt(n_nodes)
     return -widest if tally[_RISE] > _NOISE * tally[LARGEST_FLOW] else widest
 
 
