@@ -333,3 +333,11 @@ def test_the_modified_method_is_exact_on_a_long_partial_path(n, alone):
     found, exact = (permanent(weights, m, marginals=True) for m in ("modified_bethe", "exact"))
     assert found.log_value == pytest.approx(exact.log_value, abs=1e-6)
     assert abs(found.marginals - exact.marginals).max() < 1e-7
+
+
+def test_newton_steps_keep_the_weak_edges_of_a_long_channel():
+    rng = np.random.default_rng(30)
+    before = rng.random((8000, 2)) * [900, 8000 / 900]
+    after = before + rng.standard_normal(before.shape) - [0.5, 0]
+    weights = Weights.from_points(before[20:], after, 1.0, reach=5.5)
+    assert permanent(weights, "modified_bethe").sweeps < 100

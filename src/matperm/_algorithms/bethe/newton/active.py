@@ -100,7 +100,6 @@ def active_part(graph: Graph, messages: Messages, gap: float, course: Course) ->
     count = _find(graph, messages, flow, _Found(candidates, sums, variance, disagreement))
     found = _Found(candidates[:count], sums, variance, disagreement)
     stop_if_abandoned()
-    _drop_unaffordable(found.candidates, n_nodes)
     edges, lower = np.empty(count, np.int32), np.empty(count, np.int32)
     counts = np.zeros(2, np.int64)
     _narrow(graph, found, _MARGIN + steps // _STEPS_PER_DOUBLING, (edges, lower), counts)
@@ -164,16 +163,19 @@ def _find(graph: Graph, messages: Messages, least_flow: float, found: _Found) ->
     return count
 
 
-@hot_kernel
+@hot
 def _drop_unaffordable(candidates: Records, n_nodes: int) -> None:
-    count, least = candidates.size, 1.0
+    """A bypassed edge costs little, and dropping it would hold back the slow modes."""
+    count, least = candidates.size, 0.5
     while count > _MOST_EDGES + _MOST_EDGES_PER_NODE * n_nodes:
-        count, least = 0, 2 * least
+        count = 0
         for index in range(candidates.size):
-            if candidates[index]["importance"] > least:
-                count += 1
-            else:
-                candidates[index]["weakness"] = FREE
+            if not candidates[index]["is_bypassed"]:
+                if candidates[index]["importance"] > least:
+                    count += 1
+                else:
+                    candidates[index]["weakness"] = FREE
+        least *= 2
 
 
 @kernel
@@ -186,6 +188,7 @@ def _narrow(
     parent, disagrees = filled(n_nodes, NO_PARENT), filled(n_nodes, 0)
     _rank(graph, candidates, start, ranked)
     _join(found, (start, ranked), margin, parent, filled(n_nodes, 0))
+    _drop_unaffordable(candidates, n_nodes)
     least = _LEAST_DISAGREEMENT * found.disagreement.max()
     for node in range(n_nodes):
         disagrees[root_of(parent, node)] |= found.disagreement[node] >= least
@@ -198,15 +201,14 @@ def _narrow(
 def _rank(graph: Graph, candidates: Records, start: Indices, ranked: Records) -> None:
     """Sort the edges by weakness. They are copied, so that later passes read them in order."""
     for index in range(candidates.size):
-        start[candidates[index]["weakness"] + 2] += candidates[index]["weakness"] != FREE
+        start[candidates[index]["weakness"] + 2] += 1
     counts_to_cursors(start)
     for index in range(candidates.size):
         candidate = candidates[index]
-        if candidate["weakness"] != FREE:
-            edge = ranked[start[candidate["weakness"] + 1]]
-            edge["candidate"], edge["lower"] = index, candidate["lower"]
-            edge["upper"] = graph.upper[candidate["edge"]]
-            start[candidate["weakness"] + 1] += 1
+        edge = ranked[start[candidate["weakness"] + 1]]
+        edge["candidate"], edge["lower"] = index, candidate["lower"]
+        edge["upper"] = graph.upper[candidate["edge"]]
+        start[candidate["weakness"] + 1] += 1
 
 
 @hot
