@@ -24,6 +24,7 @@ from matperm._algorithms.small import (
     added,
     apply,
     dot,
+    inverse_and_determinant,
     outer,
     plus,
     product,
@@ -164,6 +165,9 @@ def _sandwich(inner: Matrix, around: Matrix) -> Matrix:
 @hot
 def invert_pivot(block: Matrix, flow: float) -> tuple[Matrix, float]:
     """Return the saturated pivot's inverse, and the log of the size of its determinant."""
+    if flow == UNSATURATED:  # Between two busy edges, the third unknown's own entry is nearly 0.
+        inverse, determinant = inverse_and_determinant(block)
+        return inverse, np.log(abs(determinant))
     projection, reduced, third = _reduce(block)
     saturated = _saturate(reduced, flow)
     inverse = _sandwich(_reduced_inverse(reduced, saturated), projection)
@@ -174,6 +178,9 @@ def invert_pivot(block: Matrix, flow: float) -> tuple[Matrix, float]:
 @hot
 def pivot_adjoint(block: Matrix, flow: float, by_inverse: Matrix) -> tuple[Matrix, float]:
     """Differentiate that log, plus ``by_inverse`` times that inverse, by the block and the flow."""
+    if flow == UNSATURATED:
+        inverse = inverse_and_determinant(block)[0]
+        return plus(inverse, -1.0, _sandwich(by_inverse, inverse)), 0.0
     projection, reduced, third = _reduce(block)
     determinant, q, divisor = saturated = _saturate(reduced, flow)
     inverse, share = _reduced_inverse(reduced, saturated), 1 / divisor.value
