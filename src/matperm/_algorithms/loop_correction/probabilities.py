@@ -1,7 +1,7 @@
 """Marginals from the correction's gradient, which can overshoot where a mode is soft.
 
-They are clipped, and then projected back onto the right sums: each is multiplied by 1 plus a shift
-for its row and one for its column, which solve a linear system. That is repeated if it clips again.
+They are faded or clipped, and then projected back onto the right sums: each is multiplied by 1 plus
+a shift for its row and one for its column, which solve a linear system. That repeats if it clips.
 """
 
 import math
@@ -16,8 +16,11 @@ from matperm._problem.blocks import FREE, Block
 
 # No step takes a marginal below this share of what it was.
 _LEAST_SHARE = 0.01
-# Between tied fixed points, as on a ring, the value has no gradient, and one this large is found.
-_NO_GRADIENT = 1e3
+# Loops add entropy, so a change that takes more than this from an entry's variance is an artefact
+# of nearly tied fixed points, as on a ring. It fades out by a quarter, which is all there can be.
+_MOST_LOSS = 1 / 8
+# If those entries hold this share of a block's variance, its other changes are artefacts too.
+_MOST_FADED = 1 / 4
 _MOST_PROJECTIONS, _MOST_ITERATIONS = 20, 100
 # An iterative solve must shrink the error in the sums by this factor.
 _FORCING = 1e-2
@@ -32,13 +35,18 @@ _RIDGE = 1e-13
 
 @hot_kernel
 def add_gradient(place: Indices, gradient: Floats, beliefs: Floats, marginals: Floats) -> bool:
-    """Write the clipped marginals, by slot, and return whether there is a gradient at all."""
+    """Write the clipped marginals, by slot, and return whether the gradient is of any use."""
+    whole = faded = 0.0
     for slot in range(beliefs.size):
         change = 0.0 if place[slot] == FREE else gradient[place[slot]]
-        if not abs(change) < _NO_GRADIENT:
+        if not math.isfinite(change):
             return False
-        marginals[slot] = min(max(beliefs[slot] + change, _LEAST_SHARE * beliefs[slot]), 1.0)
-    return True
+        belief = beliefs[slot]
+        variance, loss = belief * (1 - belief), change * (2 * belief + change - 1)
+        kept = min(max(2 - loss / _MOST_LOSS, 0.0), 1.0)
+        whole, faded = whole + variance, faded + (1 - kept) * variance
+        marginals[slot] = min(max(belief + kept * change, _LEAST_SHARE * belief), 1.0)
+    return faded <= _MOST_FADED * whole
 
 
 @kernel
