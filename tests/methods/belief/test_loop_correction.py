@@ -34,6 +34,7 @@ def thin(monkeypatch):
         package = "matperm._algorithms.loop_correction"
         monkeypatch.setattr(f"{package}.answer.fits_one_front", lambda _: False)
         monkeypatch.setattr(f"{package}.thinning._THRESHOLDS", (threshold,))
+        monkeypatch.setattr(f"{package}.thinning.most_work", lambda *_: np.inf)
 
     return force
 
@@ -207,6 +208,41 @@ def test_marginals_gain_at_the_very_onset():
     noise = np.random.default_rng(0).random((4, 4))
     modified, corrected = marginal_errors(1 + np.logspace(-12, -2, 11)[:, None, None] * noise)
     assert (corrected < modified / 2).all()
+
+
+def tied_ring(n, chord=0.0):
+    ring = np.eye(n) + np.roll(np.eye(n), 1, axis=1)
+    ring[0, n // 2] = chord
+    return ring
+
+
+@pytest.mark.parametrize("n", [6, 30, 400])
+def test_a_tied_ring_with_a_chord_gains_in_value(n):
+    chords = np.logspace(-5, 0, 21)
+    rings = [tied_ring(n, chord) for chord in chords]
+    modified, corrected = (
+        abs(permanent(rings, method).log_value - np.log(2 + chords))
+        for method in ("modified_bethe", "loop_corrected")
+    )
+    assert (corrected < modified).all()
+
+
+@pytest.mark.parametrize("n", [10, 400])
+@pytest.mark.parametrize("alone", [0.01, 0.1, 0.3])
+def test_a_tied_partial_ring_keeps_its_even_marginals(n, alone):
+    weights = Weights(tied_ring(n), unmatched_rows=alone / n, unmatched_cols=alone / n)
+    assert marginal_errors(weights)[1] < 0.01
+
+
+def test_thinning_keeps_most_of_the_correction_in_any_order_of_the_lines(thin):
+    rng = np.random.default_rng(0)
+    before = rng.random((8000, 3)) * [40, 40, 5]
+    after = before + 0.4 * rng.standard_normal(before.shape)
+    slabs = [Weights.from_points(rng.permutation(before), after, 0.4) for _ in range(3)]
+    least = min(permanent(slab, "loop_corrected").log_value for slab in slabs)
+    modified = permanent(slabs[0], "modified_bethe").log_value
+    thin(0)
+    assert least - modified > 0.9 * (permanent(slabs[0], "loop_corrected").log_value - modified)
 
 
 def test_a_wide_block_needs_memory_in_proportion():

@@ -6,24 +6,23 @@ import numpy as np
 
 from matperm._algorithms.bandwidth import bandwidth
 from matperm._algorithms.elimination_tree import Tree, tree_of
-from matperm._algorithms.loop_correction.determinant import (
-    PLAIN,
-    front_work,
-    most_work,
-    settle_order,
-)
+from matperm._algorithms.loop_correction.determinant import front_work, most_work, settle_order
 from matperm._algorithms.loop_correction.edges import Linearised
 from matperm._algorithms.loop_correction.fronts import Factors, new_factors
 from matperm._kernels.arrays import Floats, Indices, Integers
 
-# The least strengths of a kept edge, in the order in which they are tried.
-_THRESHOLDS = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, np.inf)
+# The least strengths of a kept edge, among which one is chosen. They are closest where most of the
+# correction is, since the order of the lines can decide between two of them.
+_THRESHOLDS = (1e-7, 1e-5, 1e-4, 1e-3, *np.geomspace(3e-3, 1, 11))
+# Ordering an expander takes quadratic time. Its bandwidth is quick to find, and overstates the work
+# of its factors by this much at most.
+_OVERSTATED = 4
 # Minimum degree takes quadratic time on dense nodes, so they go last. They have more edges than
 # this many times the root of the number of nodes.
 _DENSE = 3
 # Each block that waits for its parent's front takes fresh memory, which costs this much work. In a
 # wide matrix, every column's front waits at once.
-_WORK_PER_WAITING_BLOCK = 2000
+_WORK_PER_WAITING_BLOCK = 5000
 _TINY = np.finfo(float).tiny
 
 
@@ -38,35 +37,42 @@ class Thinning(NamedTuple):
 
 
 def choose_thinning(model: Linearised) -> Thinning:
+    """Keep the most edges that are affordable, by bisection among the thresholds."""
     size, strength = model.nodes.size, _strengths(model)
-    allowed, rules = most_work(size, strength.size), np.empty(size, np.int32)
-    # The bandwidth predicts the work, at first as on an expander, where it overstates it the most.
-    per_front, count = 0.25, -1
-    for threshold in _THRESHOLDS:
-        kept = np.flatnonzero(strength >= threshold)
-        if kept.size == count:
-            continue
-        count, ends = kept.size, _ends(model, kept)
+    allowed = most_work(size, strength.size)
+    by_count = {np.count_nonzero(strength >= least): least for least in _THRESHOLDS}
+    untried, found = [least for count, least in by_count.items() if count], None
+    while untried:
+        middle = (len(untried) - 1) // 2
+        kept = np.flatnonzero(strength >= untried[middle])
+        ends = _ends(model, kept)
         # So few edges are nearly a forest, which has no fill however wide it is.
-        guess = front_work(bandwidth(ends, size)) if count > size else 0.0
-        if per_front * guess > allowed:
-            continue
-        node_at = _minimum_degree(ends, size)
-        settle_order(model, node_at, rules)
-        # The hub may carry little flow, so it comes before the last run of nodes.
-        node_at = np.insert(
-            node_at, np.flatnonzero(np.append(True, rules[node_at[:-1]] != PLAIN))[-1], size
-        )
-        tree = tree_of(*_links(ends, node_at), size + 1)
-        border = np.diff(tree.border.start)
-        work = (front_work(np.diff(tree.first) + border) - front_work(border)).sum()
-        work += _WORK_PER_WAITING_BLOCK * (tree.offset + border**2).max()
-        if work <= allowed:
-            squares = np.square(1 - 1 / model.edges["weight"])
-            dropped = max(1 - squares[kept].sum() / (squares.sum() + _TINY), 0.0)
-            return Thinning(_pairs(model)[kept], node_at, rules, tree, dropped)
-        per_front = work / guess if guess else per_front
-    raise AssertionError("a graph with no edges is always affordable")
+        is_narrow = kept.size <= size or front_work(bandwidth(ends, size)) <= _OVERSTATED * allowed
+        if is_narrow and _work((order := _order(model, ends))[-1]) <= allowed:
+            found, untried = (kept, order), untried[:middle]
+        else:
+            untried = untried[middle + 1 :]
+    none = np.empty(0, np.intp)
+    kept, order = found or (none, _order(model, _ends(model, none)))
+    squares = np.square(1 - 1 / model.edges["weight"])
+    dropped = max(1 - squares[kept].sum() / (squares.sum() + _TINY), 0.0)
+    return Thinning(_pairs(model)[kept], *order, dropped)
+
+
+def _order(model: Linearised, ends: Indices) -> tuple[Indices, Indices, Tree]:
+    """The three fields of a ``Thinning`` that follow from its edges."""
+    size = model.nodes.size
+    node_at, rules = _minimum_degree(ends, size), np.empty(size, np.int32)
+    settle_order(model, node_at, rules)
+    # The hub may carry little flow, so it is not last. The nodes after it fill in, so only one is.
+    node_at = np.insert(node_at, size - 1, size)
+    return node_at, rules, tree_of(*_links(ends, node_at), size + 1)
+
+
+def _work(tree: Tree) -> float:
+    border = np.diff(tree.border.start)
+    work = (front_work(np.diff(tree.first) + border) - front_work(border)).sum()
+    return float(work + _WORK_PER_WAITING_BLOCK * (tree.offset + border**2).max())
 
 
 def thinned(model: Linearised, thinning: Thinning) -> tuple[Indices, Factors]:
