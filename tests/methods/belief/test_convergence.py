@@ -341,3 +341,14 @@ def test_newton_steps_keep_the_weak_edges_of_a_long_channel():
     after = before + rng.standard_normal(before.shape) - [0.5, 0]
     weights = Weights.from_points(before[20:], after, 1.0, reach=5.5)
     assert permanent(weights, "modified_bethe").sweeps < 100
+
+
+def test_a_weighted_cube_needs_no_exact_factors(monkeypatch):
+    monkeypatch.delattr("scipy.sparse.linalg.splu")
+    path = sparse.eye_array(26, k=1) + sparse.eye_array(26, k=-1)
+    black = np.indices((26, 26, 26)).sum(axis=0).ravel() % 2 == 0
+    cube = sparse.csr_array(sparse.kronsum(sparse.kronsum(path, path), path))[black][:, ~black]
+    cube.eliminate_zeros()
+    cube.data = np.exp(3 * np.random.default_rng(0).standard_normal(cube.nnz))
+    marginals = permanent(cube, "modified_bethe", marginals=True).marginals
+    np.testing.assert_allclose([marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)

@@ -41,5 +41,5 @@ def test_sampled_factors_are_sparse_and_keep_the_row_sums():
     found = dense @ constant
     substitute(sampled, found)
     np.testing.assert_allclose(found, constant, 1e-7)
-    assert solve(system, found)
+    assert solve(system, 2.0, found)
     assert np.linalg.norm(dense @ found - system.rhs) < 0.05 * np.linalg.norm(system.rhs)

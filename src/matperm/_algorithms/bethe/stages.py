@@ -17,7 +17,7 @@ from matperm._algorithms.bethe.messages import Messages
 from matperm._algorithms.bethe.multigrid import Multigrid, balance_unassigned, is_worth_multigrid
 from matperm._algorithms.bethe.newton.active import active_part
 from matperm._algorithms.bethe.newton.course import FIRST_COURSE, after_step
-from matperm._algorithms.bethe.newton.direct import Pruner, solve_directly
+from matperm._algorithms.bethe.newton.direct import Pruner, fills_a_volume, solve_directly
 from matperm._algorithms.bethe.newton.step import take_step
 from matperm._algorithms.bethe.stopping import (
     PATIENCE,
@@ -37,8 +37,11 @@ from matperm._runtime.work import Runner
 # A count that no run reaches, and that still fits in a kernel's integers.
 NO_LIMIT = 2**62
 # The unit of Newton work is one edge of the graph in one step. A step costs this many units more,
-# and so does each edge in its linear system. The ratios come from timing steps.
-_WORK_PER_STEP, _WORK_PER_SAMPLED_EDGE, _WORK_PER_EXACT_EDGE = 4000, 20, 80
+# and so does each sample for an edge in its linear system. The ratios come from timing steps.
+_WORK_PER_STEP, _WORK_PER_SAMPLE = 4000, 10
+# In a step's factors, each neighbour of a pivot gets about this many new links. Where exact factors
+# are dear, that doubles each time that a solve fails. Exact ones are priced as the second number.
+_FIRST_SAMPLES, _MOST_SAMPLES = 2.0, 8.0
 # Compiled code cannot be interrupted, so it leaves longer Newton runs to Python.
 _MOST_QUICK_WORK = 10**7
 # On more edges than this, a sweep costs more than Python's overhead.
@@ -194,7 +197,8 @@ def _take_newton_steps(
     host: Host | None,
 ) -> tuple[bool, Progress]:
     believed = moves = np.empty(0, np.float64)
-    most_work, is_sampled, course = settings.max_newton_work, True, FIRST_COURSE
+    most_work, course = settings.max_newton_work, FIRST_COURSE
+    is_sampled, samples = True, _FIRST_SAMPLES
     if host is None:
         most_work = min(most_work, _MOST_QUICK_WORK)
     else:
@@ -208,18 +212,21 @@ def _take_newton_steps(
         active = active_part(graph, messages, abs(progress.gap), course)
         if host is not None and not is_sampled:
             active = pruner.prune(active, abs(progress.gap), moves)
-        per_edge = _WORK_PER_SAMPLED_EDGE if is_sampled else _WORK_PER_EXACT_EDGE
+        per_edge = int(_WORK_PER_SAMPLE * (samples if is_sampled else _MOST_SAMPLES))
         work = (
             progress.newton_work + _WORK_PER_STEP + graph.upper.size + per_edge * active.edges.size
         )
         if work > most_work or (host is None and not is_sampled):
             break
         if host is not None and not is_sampled:
-            longest = take_step(graph, messages, active, solve_directly)
+            longest = take_step(graph, messages, active, samples, solve_directly)
         else:
-            longest = take_step(graph, messages, active, None)
+            longest = take_step(graph, messages, active, samples, None)
         if math.isnan(longest):
-            is_sampled = False
+            if host is not None and samples < _MOST_SAMPLES and fills_a_volume(graph, active):
+                samples *= 2
+            else:
+                is_sampled = False
             continue
         progress = Progress(progress.sweeps, work, progress.gap, progress.last_gap)
         progress = _sweep_after_step(graph, messages, settings, progress, host)

@@ -24,12 +24,21 @@ _FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE = 500, 6
 # It doubles when this many pruned steps have not halved the gap, as where slow modes fill a volume,
 # until the factors could take gigabytes.
 _PATIENCE, _MOST_BANDWIDTH = 3, 4000
+# A graph in three dimensions has at most this bandwidth for each node on a face of its cube.
+_BANDWIDTH_PER_FACE = 4
 # Each step multiplies the remembered movement of the nodes by this.
 _MEMORY = 0.5
 
 
 def planar_bandwidth(n_nodes: int) -> float:
     return float(max(_FIRST_BANDWIDTH, _FIRST_BANDWIDTH_PER_SIDE * n_nodes**0.5))
+
+
+def fills_a_volume(graph: Graph, active: Active) -> bool:
+    """Whether exact factors would be dear, and yet the slow modes too wide for a pruned step."""
+    n_nodes = graph.edge_start.size - 1
+    width = bandwidth(np.stack([active.lower, graph.upper[active.edges]]), n_nodes)
+    return bool(planar_bandwidth(n_nodes) < width <= _BANDWIDTH_PER_FACE * n_nodes ** (2 / 3))
 
 
 class Pruner:

@@ -14,8 +14,6 @@ from matperm._kernels.lanes import WIDTH, broadcast, load, total
 
 # A system of up to this many rows of blocks is factorised exactly.
 _MOST_EXACT_ROWS = 150
-# In larger ones, each neighbour of a pivot gets about this many new links.
-_SAMPLES = 2.0
 # A solve must shrink the residual by this factor, within this many iterations.
 _FORCING, _ITERATIONS = 0.05, 12
 # The slow modes hardly show in the residual, and an iteration costs far less than a step. So it
@@ -41,10 +39,10 @@ class _Search(NamedTuple):
 
 
 @jitable
-def solve(system: System, solution: Floats) -> bool:
-    """Return whether the solution is good enough."""
+def solve(system: System, samples: float, solution: Floats) -> bool:
+    """Return whether the solution is good enough. ``samples`` is as in ``factorised``."""
     size = solution.size
-    factors = factorised(system.matrix, np.inf if size <= 3 * _MOST_EXACT_ROWS else _SAMPLES)
+    factors = factorised(system.matrix, np.inf if size <= 3 * _MOST_EXACT_ROWS else samples)
     directions = np.empty((_ITERATIONS + 1, size), np.float64)
     images, residual = np.empty((_ITERATIONS, size), np.float64), np.empty(size, np.float64)
     search = _Search(solution, np.empty(size, np.float64), residual, directions, images)

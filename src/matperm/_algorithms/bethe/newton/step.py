@@ -37,17 +37,18 @@ def take_step(
     graph: Graph,
     messages: Messages,
     active: Active,
+    samples: float,
     solver: Callable[[System], Floats] | None,
 ) -> float:
     """Return the longest step in the log odds of a flow, or NaN if no step was found.
 
-    Without ``solver`` the factors are sampled.
+    Without ``solver`` the factors keep this many ``samples``.
     """
     layout = layout_of(graph, messages, active)
     change = np.empty(3 * layout.size, np.float64)
     if solver is not None:
         change = solver(system_of(graph, messages, active, layout))
-    elif not solve(system_of(graph, messages, active, layout), change):
+    elif not solve(system_of(graph, messages, active, layout), samples, change):
         return math.nan
     return move(graph, messages, active, layout, change)
 
