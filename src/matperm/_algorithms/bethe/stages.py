@@ -37,10 +37,10 @@ from matperm._runtime.work import Runner
 # A count that no run reaches, and that still fits in a kernel's integers.
 NO_LIMIT = 2**62
 # The unit of Newton work is one edge of the graph in one step. A step costs this many units more,
-# and so does each sample for an edge in its linear system. The ratios come from timing steps.
-_WORK_PER_STEP, _WORK_PER_SAMPLE = 4000, 10
+# and so does each edge in its linear system, by sample or exactly. The ratios come from timings.
+_WORK_PER_STEP, _WORK_PER_SAMPLE, _WORK_PER_EXACT_EDGE = 4000, 10, 80
 # In a step's factors, each neighbour of a pivot gets about this many new links. Where exact factors
-# are dear, that doubles each time that a solve fails. Exact ones are priced as the second number.
+# are dear, that doubles each time that a solve fails.
 _FIRST_SAMPLES, _MOST_SAMPLES = 2.0, 8.0
 # Compiled code cannot be interrupted, so it leaves longer Newton runs to Python.
 _MOST_QUICK_WORK = 10**7
@@ -212,7 +212,7 @@ def _take_newton_steps(
         active = active_part(graph, messages, abs(progress.gap), course)
         if host is not None and not is_sampled:
             active = pruner.prune(active, abs(progress.gap), moves)
-        per_edge = int(_WORK_PER_SAMPLE * (samples if is_sampled else _MOST_SAMPLES))
+        per_edge = int(_WORK_PER_SAMPLE * samples) if is_sampled else _WORK_PER_EXACT_EDGE
         work = (
             progress.newton_work + _WORK_PER_STEP + graph.upper.size + per_edge * active.edges.size
         )

@@ -37,8 +37,12 @@ def planar_bandwidth(n_nodes: int) -> float:
 def fills_a_volume(graph: Graph, active: Active) -> bool:
     """Whether exact factors would be dear, and yet the slow modes too wide for a pruned step."""
     n_nodes = graph.edge_start.size - 1
-    width = bandwidth(np.stack([active.lower, graph.upper[active.edges]]), n_nodes)
+    width = bandwidth(_ends(graph, active), n_nodes)
     return bool(planar_bandwidth(n_nodes) < width <= _BANDWIDTH_PER_FACE * n_nodes ** (2 / 3))
+
+
+def _ends(graph: Graph, active: Active) -> Indices:
+    return np.stack([active.lower, graph.upper[active.edges]])
 
 
 class Pruner:
@@ -64,7 +68,7 @@ class Pruner:
         if min(n_nodes, active.edges.size) <= widest:
             return active
         stop_if_abandoned()
-        ends = np.stack([active.lower, graph.upper[active.edges]])
+        ends = _ends(graph, active)
         if bandwidth(ends, n_nodes) <= widest:
             return active
         self._gaps.append(gap)
