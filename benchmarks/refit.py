@@ -121,8 +121,7 @@ def newton(weights: WeightsLike) -> Trial:
 
 def slow_run(weights: WeightsLike) -> Trial:
     run = functools.partial(answer_by, MODIFIED, block := opened(weights))
-    sweeps, slots, rows = run().sweeps, slot_count(block.block), block.block.row_unmatched.size
-    return run, {"slowly swept slot": sweeps * slots, "slowly swept row": sweeps * rows}
+    return run, {"slowly swept slot": run().sweeps * slot_count(block.block)}
 
 
 def correction(stack: np.ndarray) -> Trial:
@@ -252,7 +251,6 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "corrected slot": lambda: correction(uniform(256, 20, 20)),
     "front multiplication": lambda: sparse_correction(particles(5000, 1.0)),
     "slowly swept slot": lambda: slow_run(particles(3000, 1.0)),
-    "slowly swept row": lambda: slow_run(particles(10_000, 0.3)),
     "newton edge": lambda: newton(particles(1000, 0.45)),
     "smc setup": lambda: smc_setup(uniform(20, 20)),
     "smc setup slot": lambda: smc_setup(uniform(400, 400)),

@@ -33,6 +33,7 @@ class Answer(NamedTuple):
     marginals: Floats | None = None  # By slot
     marginal_error: Floats | None = None  # Their 95% half-widths, unless they are exact
     dropped: float = 0.0  # The share of the squared beliefs on edges that a loop correction drops
+    newton_work: int = 0
 
 
 # An Answer as kernels write it. Records start as zeros.

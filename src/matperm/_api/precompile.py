@@ -17,6 +17,7 @@ from matperm._algorithms.assignment.ranking import log_weight
 from matperm._algorithms.bounds.proven import proven_bounds
 from matperm._algorithms.bounds.upper import fractional_bound
 from matperm._algorithms.interface import OpenBlock
+from matperm._algorithms.loop_correction.probabilities import project_roughly
 from matperm._algorithms.mcmc.annealing import integrate
 from matperm._algorithms.mcmc.ensemble import Ensemble
 from matperm._algorithms.mcmc.marginals import frequencies
@@ -33,7 +34,7 @@ from matperm._errors import InfeasibleError
 from matperm._kernels import build, cache, first_calls, workers
 from matperm._kernels.arrays import Floats
 from matperm._planning.methods import Auto, Bethe, Estimate
-from matperm._problem.blocks import block_at, square_up
+from matperm._problem.blocks import block_at, slot_count, square_up
 from matperm._problem.problem import problem_of
 from matperm._problem.split import find_blocks
 from matperm._problem.weights import Weights, WeightsLike, as_weights
@@ -104,6 +105,9 @@ def _loop_correction() -> None:
     for weights in (_dense(4, 4), _dense(180, 180), _band(400, 4) ** 8):
         permanent(weights, "loop_corrected", marginals=True, workers=1)
     moments(_dense(4, 4), _dense(1, 4, 4), "loop_corrected", workers=1)
+    # Only a large block's run is cut short by a budget.
+    block = _opened(_dense(4, 4)).block
+    project_roughly(block, np.full(slot_count(block), 0.2))
 
 
 def _dense_exact() -> None:

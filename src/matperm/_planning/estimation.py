@@ -175,10 +175,16 @@ class Estimation:
 
     @once
     def modified(self) -> Answer:
+        if can_correct(self.task):
+            return self._before_and_after[0]
         return propagate_within(MODIFIED, self.task.opened, _NEWTON_SHARE * self.task.seconds)
 
-    @once
+    @property
     def corrected(self) -> Answer:
+        return self.modified if self.modified.unconverged else self._before_and_after[1]
+
+    @once
+    def _before_and_after(self) -> tuple[Answer, Answer]:
         seconds = _NEWTON_SHARE * self.task.seconds
         return corrected_within(self.task.opened, seconds, can_correct(self.task))
 

@@ -115,7 +115,7 @@ def _correct_each(blocks: Blocks, marginals: bool) -> list[Answer]:
     return [
         answer_at(blocks, answers, index)
         if kind
-        else corrected_within(OpenBlock(blocks, index), 0.0, marginals)
+        else corrected_within(OpenBlock(blocks, index), 0.0, marginals)[1]
         for index, kind in enumerate(answers.records["kind"].tolist())
     ]
 

@@ -46,9 +46,8 @@ SECONDS_PER = {
     "rook marginal gate": 2.5e-8,
     # A whole run of belief propagation, with the usual few dozen sweeps, for each slot.
     "propagated slot": 3e-7,
-    # One sweep of a slow run, with its share of the Newton steps.
+    # One sweep of a slow run, without its Newton steps.
     "slowly swept slot": 6e-9,
-    "slowly swept row": 1.7e-7,
     # The same for small blocks in the compiled loop, without and with their proven bounds.
     "quickly propagated slot": 5e-8,
     "quickly bounded slot": 1.8e-7,

@@ -6,6 +6,7 @@ import numpy as np
 
 from matperm._algorithms.answers import Answer
 from matperm._algorithms.loop_correction.error_bars import corrected_error, usual_error
+from matperm._algorithms.loop_correction.probabilities import project_roughly
 from matperm._algorithms.mcmc.ensemble import SHORTEST_WINDOW, Ensemble, rounds_through
 from matperm._algorithms.mcmc.marginals import (
     MOST_ITERATIONS,
@@ -59,23 +60,21 @@ def is_lean(block: Block) -> bool:
     return machine.corrected_bytes(slots, slots - block.logs.size) <= most
 
 
-def _guess_seconds(task: Task, sweeps: int = 0) -> float:
+def _guess_seconds(task: Task, run: Answer | None) -> float:
     """For the modified method's marginals, and for their correction if there is time."""
     slots = slot_count(task.block)
-    usual, rows = {"propagated slot": slots}, task.block.row_unmatched.size
-    slow = {"slowly swept slot": sweeps * slots, "slowly swept row": sweeps * rows}
-    one_run = max(
-        machine.seconds_of(usual) * machine.sweep_slowdown(slots), machine.seconds_of(slow)
-    )
-    # The correction has a run of its own.
-    return 2 * one_run + correction_seconds(task.block, True) if can_correct(task) else one_run
+    seconds = machine.seconds_of({"propagated slot": slots}) * machine.sweep_slowdown(slots)
+    if run:
+        done = {"slowly swept slot": run.sweeps * slots, "newton edge": run.newton_work}
+        seconds = max(seconds, machine.seconds_of(done))
+    return seconds + correction_seconds(task.block, True) if can_correct(task) else seconds
 
 
-def _fixed_seconds(task: Task, sweeps: int = 0) -> float:
+def _fixed_seconds(task: Task, run: Answer | None = None) -> float:
     """For the guess, and for the passes over the slots that no fewer rounds would save."""
     slots = slot_count(task.block)
     passes = machine.seconds_of({"tallied slot": slots}) * machine.slowdown(slots)
-    return _guess_seconds(task, sweeps) + passes
+    return _guess_seconds(task, run) + passes
 
 
 def least_marginals_seconds(task: Task) -> float:
@@ -113,8 +112,12 @@ def first_guess(work: Chains) -> Marginals:
     """Belief propagation's marginals, with the errors that are usual for them."""
     block, modified = work.task.block, work.modified
     assert modified.marginals is not None
-    if not (can_correct(work.task) and _is_usable(block, modified.marginals)):
-        return Marginals(modified.marginals, usual_error(block, modified.marginals))
+    if modified.unconverged or not can_correct(work.task):
+        # The value's bounds may need the beliefs as they are.
+        beliefs = modified.marginals.copy() if modified.unconverged else modified.marginals
+        if modified.unconverged and _is_usable(block, beliefs):
+            project_roughly(block, beliefs)
+        return Marginals(beliefs, usual_error(block, beliefs))
     values = work.corrected.marginals
     assert values is not None
     return Marginals(values, corrected_error(block, modified, work.corrected))
@@ -128,7 +131,7 @@ def refined(work: Chains, guess: Marginals) -> Marginals:
     if is_usable and (is_enough or not (work.has_ensemble or can_sample(task))):
         return guess
     ensemble, seconds = work.ensemble, marginals_seconds(task)
-    fixed = _fixed_seconds(task, work.modified.sweeps)
+    fixed = _fixed_seconds(task, work.modified)
 
     def seconds_left() -> float:
         """What the value did not use is added only for a target, and what it overran is taken."""

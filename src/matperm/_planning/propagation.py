@@ -12,7 +12,11 @@ from matperm._algorithms.bethe.graph import ALONG_DIAGONAL, BY_BEST_ASSIGNMENT, 
 from matperm._algorithms.bethe.propagation import propagate_quickly
 from matperm._algorithms.bethe.stages import NO_LIMIT, Settings
 from matperm._algorithms.interface import OpenBlock
-from matperm._algorithms.loop_correction.answer import correct_quickly, corrected_answer
+from matperm._algorithms.loop_correction.answer import (
+    before_and_after,
+    correct_quickly,
+    corrected_answer,
+)
 from matperm._algorithms.loop_correction.determinant import front_work, most_work
 from matperm._kernels.arrays import Floats
 from matperm._kernels.random import generator_for
@@ -116,9 +120,9 @@ def propagate_within(settings: Settings, opened: OpenBlock, seconds: float) -> A
     return answer_by(with_newton_limit(settings, seconds), opened)
 
 
-def corrected_within(opened: OpenBlock, seconds: float, marginals: bool) -> Answer:
-    """If Newton steps would take much longer, the answer is the modified method's last iterate."""
-    return corrected_answer(with_newton_limit(MODIFIED, seconds), opened, marginals)
+def corrected_within(opened: OpenBlock, seconds: float, marginals: bool) -> tuple[Answer, Answer]:
+    """Before and after. If Newton steps would take much longer, both are the last iterate."""
+    return before_and_after(with_newton_limit(MODIFIED, seconds), opened, marginals)
 
 
 def with_newton_limit(settings: Settings, seconds: float) -> Settings:

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import threading
 
@@ -10,7 +11,7 @@ from scipy.special import xlogy
 from benchmarks import families, forms
 from benchmarks.hard_cases import hard_case, transposed
 from benchmarks.suites.evenness import band
-from matperm import Bethe, ConvergenceError, ModifiedBethe, Weights, permanent, read
+from matperm import Auto, Bethe, ConvergenceError, ModifiedBethe, Weights, permanent, read
 from matperm._algorithms.bethe import multigrid
 from matperm._algorithms.bethe.answer import MODIFIED, answer_by
 from matperm._algorithms.interface import OpenBlock
@@ -210,10 +211,29 @@ def test_a_budget_ends_newton_steps():
     weights = Weights(forms.ring(np.random.default_rng(0), 500))
     opened = OpenBlock(split(problem_of(weights)), 0)
     none, some, enough = (
-        answer_by(MODIFIED._replace(max_newton_work=work), opened) for work in (0, 60_000, 10**8)
+        answer_by(MODIFIED._replace(max_newton_work=work), opened) for work in (0, 30_000, 10**8)
     )
     assert [answer.unconverged for answer in (none, some, enough)] == [True, True, False]
-    assert none.sweeps < some.sweeps < enough.sweeps
+    # Sweeps get the work that was too little for a few steps.
+    assert some.newton_work == 0 < enough.newton_work
+    assert none.sweeps < some.sweeps
+
+
+def uneven_lattice(*sides):
+    """The black cells of a box in three dimensions against the white, with log-normal weights."""
+    paths = [sparse.eye_array(side, k=1) + sparse.eye_array(side, k=-1) for side in sides]
+    is_black = np.indices(sides).sum(axis=0).ravel() % 2 == 0
+    matrix = sparse.csr_array(functools.reduce(sparse.kronsum, paths[::-1]))[is_black][:, ~is_black]
+    matrix.eliminate_zeros()
+    matrix.data = np.exp(3 * np.random.default_rng(11).standard_normal(matrix.nnz))
+    return matrix
+
+
+def test_the_default_leaves_out_factors_that_outgrow_its_budget(monkeypatch):
+    # One exact factorisation would take longer than the whole budget.
+    monkeypatch.delattr("scipy.sparse.linalg.splu")
+    result = permanent(uneven_lattice(20, 22, 42), Auto(seconds=1), marginals=True)
+    np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-4)
 
 
 def test_damped_marginals_have_converged():

@@ -29,17 +29,26 @@ def lattice(side, stored=3):
 def test_exact_factors_agree_with_a_dense_solve(side, stored):
     system, dense = lattice(side, stored)
     expected, found = np.linalg.solve(dense, system.rhs), system.rhs.copy()
-    substitute(factorised(system.matrix, np.inf), found)
+    substitute(factorised(system.matrix, np.inf, np.inf), found)
     np.testing.assert_allclose([found, solve_directly(system)], [expected] * 2, 1e-7, 1e-9)
 
 
 def test_sampled_factors_are_sparse_and_keep_the_row_sums():
     system, dense = lattice(9)
-    sampled, exact = factorised(system.matrix, 2.0), factorised(system.matrix, np.inf)
+    sampled, exact = (factorised(system.matrix, samples, np.inf) for samples in (2.0, np.inf))
     assert sampled.counts[LINKS] < exact.counts[LINKS] / 2
     constant = np.tile([1.0, -2.0, 3.0], 9**3)
     found = dense @ constant
     substitute(sampled, found)
     np.testing.assert_allclose(found, constant, 1e-7)
-    assert solve(system, 2.0, found)
+    assert solve(system, 2.0, 10**9, found)[0]
     assert np.linalg.norm(dense @ found - system.rhs) < 0.05 * np.linalg.norm(system.rhs)
+
+
+def test_a_solve_gives_up_when_its_factors_pass_their_work():
+    system, _ = lattice(9)
+    found = np.empty_like(system.rhs)
+    is_solved, work = solve(system, 2.0, 10**9, found)
+    assert is_solved
+    assert solve(system, 2.0, work, found) == (True, work)
+    assert not solve(system, 2.0, work // 10, found)[0]

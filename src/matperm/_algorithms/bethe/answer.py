@@ -23,4 +23,5 @@ def answer_by(
         sweeps=solution.sweeps,
         unconverged=not solution.converged,
         marginals=solution.marginals,
+        newton_work=solution.newton_work,
     )

@@ -18,6 +18,7 @@ from matperm._algorithms.bethe.multigrid import Multigrid, balance_unassigned, i
 from matperm._algorithms.bethe.newton.active import active_part
 from matperm._algorithms.bethe.newton.course import FIRST_COURSE, after_step
 from matperm._algorithms.bethe.newton.direct import Pruner, fills_a_volume, solve_directly
+from matperm._algorithms.bethe.newton.prices import SWEPT_EDGES_PER_UNIT, step_work
 from matperm._algorithms.bethe.newton.step import take_step
 from matperm._algorithms.bethe.stopping import (
     PATIENCE,
@@ -36,9 +37,8 @@ from matperm._runtime.work import Runner
 
 # A count that no run reaches, and that still fits in a kernel's integers.
 NO_LIMIT = 2**62
-# The unit of Newton work is one edge of the graph in one step. A step costs this many units more,
-# and so does each edge in its linear system, by sample or exactly. The ratios come from timings.
-_WORK_PER_STEP, _WORK_PER_SAMPLE, _WORK_PER_EXACT_EDGE = 4000, 10, 80
+# A budget that pays for fewer Newton steps than this is better spent on sweeps.
+_FEWEST_STEPS = 4
 # In a step's factors, each neighbour of a pivot gets about this many new links. Where exact factors
 # are dear, that doubles each time that a solve fails.
 _FIRST_SAMPLES, _MOST_SAMPLES = 2.0, 8.0
@@ -73,6 +73,7 @@ class Settings(NamedTuple):
     max_newton_work: int = NO_LIMIT
     # If it is not empty, small blocks join their lines by this, and not by their best assignments.
     joined: Indices = np.empty(0, np.int32)
+    may_leave_sweeps: bool = True  # Whether plain sweeps give way to a later stage if they crawl
 
 
 class Host(Protocol):
@@ -113,6 +114,12 @@ def run_stages(
         converged, progress = _take_multigrid_steps(graph, messages, settings, progress, host)
     if not converged:
         converged, progress = _take_newton_steps(graph, messages, settings, progress, host)
+    if host is not None and not converged and _can_go_on(progress, settings):
+        # The next step was too dear, so sweeps get the work that is left.
+        left = settings.max_newton_work - progress.newton_work
+        last = progress.sweeps + SWEPT_EDGES_PER_UNIT * left // max(graph.upper.size, 1)
+        only = settings._replace(max_sweeps=min(settings.max_sweeps, last), may_leave_sweeps=False)
+        converged, progress = sweep_plainly(graph, messages, only, progress, host)
     return converged, progress
 
 
@@ -138,7 +145,7 @@ def sweep_plainly(
     patience = PATIENCE * (2 if host is None and graph.upper.size <= _MOST_QUICK_EDGES else 1)
     trend, chances = Trend(0, 1.0, 0.0, 1.0, 1.0, 0.0), -1
     while _can_go_on(progress, settings):
-        if is_crawling(trend, patience, settings.tol):
+        if settings.may_leave_sweeps and is_crawling(trend, patience, settings.tol):
             if chances < 0 and _is_newton_dear(graph, messages):
                 patience, chances = max(patience, _patience_of(graph, settings)), _CHANCES
             if chances <= 0:
@@ -210,25 +217,27 @@ def _take_newton_steps(
             believed, moves = np.empty(graph.weights.size), np.zeros(graph.weights.size)
             read_out(graph, messages, believed)
         active = active_part(graph, messages, abs(progress.gap), course)
+        work = step_work(graph.upper.size, active.edges.size)
         if host is not None and not is_sampled:
-            active = pruner.prune(active, abs(progress.gap), moves)
-        per_edge = int(_WORK_PER_SAMPLE * samples) if is_sampled else _WORK_PER_EXACT_EDGE
-        work = (
-            progress.newton_work + _WORK_PER_STEP + graph.upper.size + per_edge * active.edges.size
-        )
-        if work > most_work or (host is None and not is_sampled):
+            active, solving = pruner.prune(active, abs(progress.gap), moves)
+            work += solving
+        spare = min(most_work - progress.newton_work, most_work // _FEWEST_STEPS) - work
+        if spare < 0 or (host is None and not is_sampled):
             break
         if host is not None and not is_sampled:
-            longest = take_step(graph, messages, active, samples, solve_directly)
+            longest, solving = take_step(graph, messages, active, (samples, spare), solve_directly)
         else:
-            longest = take_step(graph, messages, active, samples, None)
+            longest, solving = take_step(graph, messages, active, (samples, spare), None)
+        work += progress.newton_work + solving
+        progress = Progress(progress.sweeps, work, progress.gap, progress.last_gap)
         if math.isnan(longest):
+            if solving > spare:
+                break
             if host is not None and samples < _MOST_SAMPLES and fills_a_volume(graph, active):
                 samples *= 2
             else:
                 is_sampled = False
             continue
-        progress = Progress(progress.sweeps, work, progress.gap, progress.last_gap)
         progress = _sweep_after_step(graph, messages, settings, progress, host)
         moved = _measure_moves(graph, messages, believed, moves) if believed.size else math.inf
         if has_converged_after_step(progress.gap, progress.last_gap, moved, settings.tol):

@@ -32,19 +32,27 @@ from matperm._runtime.detached import detached
 
 
 def corrected_answer(settings: Settings, opened: OpenBlock, marginals: bool) -> Answer:
-    """A run that does not converge has no fixed point to correct, and is returned as it is."""
+    return before_and_after(settings, opened, marginals)[1]
+
+
+def before_and_after(
+    settings: Settings, opened: OpenBlock, marginals: bool
+) -> tuple[Answer, Answer]:
+    """One run's answer without the correction and with it. Only a fixed point is corrected."""
     block, run = opened.block, Propagation(opened, settings)
     converged, graph = run.converge(), run.graph
     log_value, believed = run.read_out()
-    answer = Answer(
+    before = Answer(
         graph.log_scale + log_value,
-        Kind.CORRECTED if converged else Kind.APPROXIMATION,
+        Kind.APPROXIMATION,
         sweeps=run.progress.sweeps,
         unconverged=not converged,
         marginals=marginals_of(graph, believed) if marginals else None,
+        newton_work=run.progress.newton_work,
     )
+    answer = before._replace(kind=Kind.CORRECTED) if converged else before
     if not (converged and has_loops(model := linearised(graph, run.messages))):
-        return answer
+        return before, answer
     place, gradient = graph.place, np.zeros(believed.size * marginals)
     del run, graph, believed  # They need not be in memory beside the factors.
 
@@ -60,14 +68,16 @@ def corrected_answer(settings: Settings, opened: OpenBlock, marginals: bool) -> 
             dropped = held[Thinning].dropped
         if not math.isfinite(correction):
             return answer
+        after = answer._replace(log_value=answer.log_value + correction, dropped=dropped)
         if answer.marginals is not None:
             found = np.empty(place.size)
             has_gradient = add_gradient(place, gradient, answer.marginals, found)
             if has_gradient and project(block, settings.tol, found):
-                answer.marginals[:] = found
-        return answer._replace(log_value=answer.log_value + correction, dropped=dropped)
+                return after._replace(marginals=found)
+        return after
 
-    return detached(correct) if slot_count(block) >= FEWEST_SLOTS_FOR_LONG_STEPS else correct()
+    is_long = slot_count(block) >= FEWEST_SLOTS_FOR_LONG_STEPS
+    return before, detached(correct) if is_long else correct()
 
 
 @jitable

@@ -61,6 +61,15 @@ def project_iteratively(block: Block, tol: float, marginals: Floats) -> bool:
     return worst <= max(_SLACK * tol, _ROUNDING)
 
 
+@kernel
+def project_roughly(block: Block, marginals: Floats) -> None:
+    """Shrink small errors in the sums about a hundredfold, in a bounded time."""
+    lines = np.empty((5, block.row_unmatched.size + block.col_unmatched.size), np.float64)
+    _lack(block, marginals, lines[0], lines[1])
+    _find_shifts(block, marginals, lines)
+    _shift(block, lines[0], marginals)
+
+
 def project(block: Block, tol: float, marginals: Floats) -> bool:
     """As ``project_iteratively``, and then with factorisations."""
     if project_iteratively(block, tol, marginals):

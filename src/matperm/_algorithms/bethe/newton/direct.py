@@ -12,6 +12,7 @@ from matperm._algorithms.bandwidth import bandwidth
 from matperm._algorithms.bethe.graph import Graph
 from matperm._algorithms.bethe.newton.active import Active
 from matperm._algorithms.bethe.newton.linear import System
+from matperm._algorithms.bethe.newton.prices import exact_work
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.interrupts import stop_if_abandoned
 from matperm._problem.blocks import FEWEST_SLOTS_FOR_LONG_STEPS
@@ -59,32 +60,35 @@ class Pruner:
         self._widest = planar_bandwidth(n_nodes)
         self._gaps: list[float] = []  # The gap before each pruned step
 
-    def prune(self, active: Active, gap: float, moved: Floats) -> Active:
-        """``moved`` is the last change in the belief in each of the graph's weights."""
+    def prune(self, active: Active, gap: float, moved: Floats) -> tuple[Active, int]:
+        """Return what is kept, and the work of its solve.
+
+        ``moved`` is the last change in the belief in each of the graph's weights.
+        """
         is_stalled = len(self._gaps) >= _PATIENCE and gap > self._gaps[-_PATIENCE] / 2
         if is_stalled and 2 * self._widest <= _MOST_BANDWIDTH:
             self._widest, self._gaps = 2 * self._widest, []
         graph, n_nodes, widest = self._graph, self._movement.size, self._widest
-        if min(n_nodes, active.edges.size) <= widest:
-            return active
         stop_if_abandoned()
         ends = _ends(graph, active)
-        if bandwidth(ends, n_nodes) <= widest:
-            return active
+        if (width := bandwidth(ends, n_nodes)) <= widest:
+            return active, exact_work(n_nodes, active.edges.size, width)
         self._gaps.append(gap)
         by_edge = moved[active.edges] + moved[graph.upper.size + active.edges]
         self._movement *= _MEMORY
         for nodes in ends:
             np.maximum.at(self._movement, nodes, by_edge / (by_edge.max() or 1.0))
         kept = np.argsort(-self._movement[ends].max(axis=0), kind="stable")
-        while kept.size > widest and bandwidth(ends[:, kept], n_nodes) > widest:
+        while kept.size > widest and width > widest:
             stop_if_abandoned()
             kept = kept[: kept.size // 2]
+            width = bandwidth(ends[:, kept], n_nodes)
         kept.sort()
         # The paths of the bypassed edges may have been cut, so those are left to the sweeps.
-        return active._replace(
+        pruned = active._replace(
             edges=active.edges[kept], lower=active.lower[kept], bypassed=active.bypassed[:0]
         )
+        return pruned, exact_work(n_nodes, kept.size, width)
 
 
 def solve_directly(system: System) -> Floats:

@@ -47,7 +47,7 @@ _MOST_EXACT_DEGREE = 8
 _CROWD = 16
 _GOLDEN_RATIO = 0.6180339887498949
 # The places in ``Factors.counts``. SAMPLED counts the links that were left to chance.
-LINKS, SAMPLED, _PIVOTS, _WAITING, _READ, _KEPT, _MOST_DEGREE = range(7)
+LINKS, SAMPLED, PRODUCTS, _PIVOTS, _WAITING, _READ, _KEPT, _MOST_DEGREE = range(8)
 
 
 class Factors(NamedTuple):
@@ -76,14 +76,21 @@ class _Workspace(NamedTuple):
 
 
 @jitable
-def factorised(matrix: BlockMatrix, samples: float) -> Factors:
-    """Each of a pivot's neighbours gets about ``samples`` links. With infinity, this is exact."""
+def factorised(matrix: BlockMatrix, samples: float, most_products: float) -> Factors:
+    """Each of a pivot's neighbours gets about ``samples`` links. With infinity, this is exact.
+
+    Factors that count more than ``most_products`` products of blocks may be unfinished.
+    """
     room = _ROOM * (matrix.rows.size // 2 + matrix.row_sums.size // 9)
     factors, space = _started(matrix, room, samples)
-    while factors.counts[_PIVOTS] < factors.order.size:
+    while (
+        factors.counts[_PIVOTS] < factors.order.size and factors.counts[PRODUCTS] <= most_products
+    ):
         stop_if_abandoned()
         if not _eliminate_some(factors, space):
+            wasted = factors.counts[PRODUCTS]
             factors, space = _started(matrix, 4 * factors.listed.size, samples)
+            factors.counts[PRODUCTS] = wasted
     return factors
 
 
@@ -99,7 +106,7 @@ def _started(matrix: BlockMatrix, n_links: int, samples: float) -> tuple[Factors
         np.empty(size, np.int32),
         np.empty(size + 1, np.int32),
         np.empty(n_links, np.int32),
-        np.zeros(7, np.int64),
+        np.zeros(8, np.int64),
     )
     space = _Workspace(
         np.empty(size, np.int32),
@@ -146,8 +153,9 @@ def _enter(factors: Factors, space: _Workspace, half: int, row: int) -> None:
 @hot_kernel
 def _eliminate_some(factors: Factors, space: _Workspace) -> bool:
     """Pass over the rows again and again, eliminating those of low degree, while there is room."""
-    counts, order, products = factors.counts, factors.order, 0
-    while counts[_PIVOTS] < order.size and products < _PRODUCTS_PER_CALL:
+    counts, order = factors.counts, factors.order
+    last = counts[PRODUCTS] + _PRODUCTS_PER_CALL
+    while counts[_PIVOTS] < order.size and counts[PRODUCTS] < last:
         if counts[_READ] == counts[_WAITING]:
             if counts[_KEPT] > (1 - _LEAST_SHARE) * counts[_WAITING]:
                 counts[_MOST_DEGREE] += 1 + counts[_MOST_DEGREE] // 8
@@ -160,7 +168,7 @@ def _eliminate_some(factors: Factors, space: _Workspace) -> bool:
             order[pivot] = row
             factors.start[pivot + 1] = factors.start[pivot] + degree
             _eliminate(factors, space, row, factors.listed[factors.start[pivot] :][:degree])
-            counts[_PIVOTS], products = pivot + 1, products + 1 + degree * degree
+            counts[_PIVOTS], counts[PRODUCTS] = pivot + 1, counts[PRODUCTS] + 1 + degree * degree
         else:
             space.waiting[counts[_KEPT]] = row
             counts[_KEPT] += 1

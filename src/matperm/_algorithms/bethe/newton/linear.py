@@ -5,7 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from matperm._algorithms.bethe.newton.blocks import BlockMatrix, half_at
-from matperm._algorithms.bethe.newton.factors import SAMPLED, factorised, substitute
+from matperm._algorithms.bethe.newton.factors import (
+    LINKS,
+    PRODUCTS,
+    SAMPLED,
+    factorised,
+    substitute,
+)
+from matperm._algorithms.bethe.newton.prices import PRODUCTS_PER_UNIT
 from matperm._algorithms.small import add_triple, added, apply, nth_block, put_vector, triple_at
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot, hot_kernel, jitable
@@ -39,10 +46,17 @@ class _Search(NamedTuple):
 
 
 @jitable
-def solve(system: System, samples: float, solution: Floats) -> bool:
-    """Return whether the solution is good enough. ``samples`` is as in ``factorised``."""
+def solve(system: System, samples: float, most_work: int, solution: Floats) -> tuple[bool, int]:
+    """Return whether the solution is good enough, and the work that went into it.
+
+    ``samples`` is as in ``factorised``. It fails if the factors take more than ``most_work``.
+    """
     size = solution.size
-    factors = factorised(system.matrix, np.inf if size <= 3 * _MOST_EXACT_ROWS else samples)
+    samples = np.inf if size <= 3 * _MOST_EXACT_ROWS else samples
+    factors = factorised(system.matrix, samples, PRODUCTS_PER_UNIT * (most_work + 1.0))
+    work = int(factors.counts[PRODUCTS] // PRODUCTS_PER_UNIT)
+    if work > most_work:
+        return False, work
     directions = np.empty((_ITERATIONS + 1, size), np.float64)
     images, residual = np.empty((_ITERATIONS, size), np.float64), np.empty(size, np.float64)
     search = _Search(solution, np.empty(size, np.float64), residual, directions, images)
@@ -50,11 +64,12 @@ def solve(system: System, samples: float, solution: Floats) -> bool:
     for iteration in range(_ITERATIONS):
         stop_if_abandoned()
         substitute(factors, directions[iteration])
+        work += int(factors.counts[LINKS])
         is_loose = factors.counts[SAMPLED] > 0 and iteration + 1 >= _FEWEST_ITERATIONS
         forcing = _FORCING if is_loose else _TIGHT_FORCING
         if _advance(system, search, iteration) <= forcing**2 * first:
-            return True
-    return False
+            return True, work
+    return False, work
 
 
 @hot

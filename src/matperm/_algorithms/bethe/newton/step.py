@@ -37,20 +37,20 @@ def take_step(
     graph: Graph,
     messages: Messages,
     active: Active,
-    samples: float,
+    limits: tuple[float, int],
     solver: Callable[[System], Floats] | None,
-) -> float:
-    """Return the longest step in the log odds of a flow, or NaN if no step was found.
+) -> tuple[float, int]:
+    """Return the longest step in the log odds of a flow, or NaN if none was found, and its work.
 
-    Without ``solver`` the factors keep this many ``samples``.
+    Only a solve without ``solver`` counts work. Its samples and most work are the ``limits``.
     """
     layout = layout_of(graph, messages, active)
-    change = np.empty(3 * layout.size, np.float64)
+    change, is_solved, work = np.empty(3 * layout.size, np.float64), True, 0
     if solver is not None:
         change = solver(system_of(graph, messages, active, layout))
-    elif not solve(system_of(graph, messages, active, layout), samples, change):
-        return math.nan
-    return move(graph, messages, active, layout, change)
+    else:
+        is_solved, work = solve(system_of(graph, messages, active, layout), *limits, change)
+    return move(graph, messages, active, layout, change) if is_solved else math.nan, work
 
 
 @jitable
