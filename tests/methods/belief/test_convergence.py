@@ -219,20 +219,20 @@ def test_a_budget_ends_newton_steps():
     assert none.sweeps < some.sweeps
 
 
-def uneven_lattice(*sides):
+def uneven_lattice(sides, seed):
     """The black cells of a box in three dimensions against the white, with log-normal weights."""
     paths = [sparse.eye_array(side, k=1) + sparse.eye_array(side, k=-1) for side in sides]
     is_black = np.indices(sides).sum(axis=0).ravel() % 2 == 0
     matrix = sparse.csr_array(functools.reduce(sparse.kronsum, paths[::-1]))[is_black][:, ~is_black]
     matrix.eliminate_zeros()
-    matrix.data = np.exp(3 * np.random.default_rng(11).standard_normal(matrix.nnz))
+    matrix.data = np.exp(3 * np.random.default_rng(seed).standard_normal(matrix.nnz))
     return matrix
 
 
 def test_the_default_leaves_out_factors_that_outgrow_its_budget(monkeypatch):
     # One exact factorisation would take longer than the whole budget.
     monkeypatch.delattr("scipy.sparse.linalg.splu")
-    result = permanent(uneven_lattice(20, 22, 42), Auto(seconds=1), marginals=True)
+    result = permanent(uneven_lattice((20, 22, 42), 11), Auto(seconds=1), marginals=True)
     np.testing.assert_allclose([result.marginals.sum(axis) for axis in (0, 1)], 1, 1e-4)
 
 
@@ -363,12 +363,8 @@ def test_newton_steps_keep_the_weak_edges_of_a_long_channel():
     assert permanent(weights, "modified_bethe").sweeps < 100
 
 
-def test_a_weighted_cube_needs_no_exact_factors(monkeypatch):
+@pytest.mark.parametrize("sides", [(26, 26, 26), (20, 22, 42)], ids=["more samples", "more sweeps"])
+def test_a_weighted_cube_needs_no_exact_factors(monkeypatch, sides):
     monkeypatch.delattr("scipy.sparse.linalg.splu")
-    path = sparse.eye_array(26, k=1) + sparse.eye_array(26, k=-1)
-    black = np.indices((26, 26, 26)).sum(axis=0).ravel() % 2 == 0
-    cube = sparse.csr_array(sparse.kronsum(sparse.kronsum(path, path), path))[black][:, ~black]
-    cube.eliminate_zeros()
-    cube.data = np.exp(3 * np.random.default_rng(0).standard_normal(cube.nnz))
-    marginals = permanent(cube, "modified_bethe", marginals=True).marginals
+    marginals = permanent(uneven_lattice(sides, 0), "modified_bethe", marginals=True).marginals
     np.testing.assert_allclose([marginals.sum(axis) for axis in (0, 1)], 1, 1e-7)

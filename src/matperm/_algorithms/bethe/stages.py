@@ -18,7 +18,7 @@ from matperm._algorithms.bethe.multigrid import Multigrid, balance_unassigned, i
 from matperm._algorithms.bethe.newton.active import active_part
 from matperm._algorithms.bethe.newton.course import FIRST_COURSE, after_step
 from matperm._algorithms.bethe.newton.direct import Pruner, fills_a_volume, solve_directly
-from matperm._algorithms.bethe.newton.prices import SWEPT_EDGES_PER_UNIT, step_work
+from matperm._algorithms.bethe.newton.prices import SWEPT_EDGES_PER_UNIT, fill_work, step_work
 from matperm._algorithms.bethe.newton.step import take_step
 from matperm._algorithms.bethe.stopping import (
     PATIENCE,
@@ -117,10 +117,15 @@ def run_stages(
     if host is not None and not converged and _can_go_on(progress, settings):
         # The next step was too dear, so sweeps get the work that is left.
         left = settings.max_newton_work - progress.newton_work
-        last = progress.sweeps + SWEPT_EDGES_PER_UNIT * left // max(graph.upper.size, 1)
-        only = settings._replace(max_sweeps=min(settings.max_sweeps, last), may_leave_sweeps=False)
+        only = _sweeps_worth(left, graph, settings, progress)
         converged, progress = sweep_plainly(graph, messages, only, progress, host)
     return converged, progress
+
+
+def _sweeps_worth(work: int, graph: Graph, settings: Settings, progress: Progress) -> Settings:
+    """The settings under which plain sweeps go on for this much more work."""
+    last = progress.sweeps + SWEPT_EDGES_PER_UNIT * work // max(graph.upper.size, 1)
+    return settings._replace(max_sweeps=min(settings.max_sweeps, last), may_leave_sweeps=False)
 
 
 @jitable
@@ -205,7 +210,7 @@ def _take_newton_steps(
 ) -> tuple[bool, Progress]:
     believed = moves = np.empty(0, np.float64)
     most_work, course = settings.max_newton_work, FIRST_COURSE
-    is_sampled, samples = True, _FIRST_SAMPLES
+    is_sampled, samples, has_waited = True, _FIRST_SAMPLES, False
     if host is None:
         most_work = min(most_work, _MOST_QUICK_WORK)
     else:
@@ -224,6 +229,17 @@ def _take_newton_steps(
         spare = min(most_work - progress.newton_work, most_work // _FEWEST_STEPS) - work
         if spare < 0 or (host is None and not is_sampled):
             break
+        if host is not None and not is_sampled and not has_waited:
+            # Sweeps may finish for less than the factors' fill costs, so they get that work once.
+            fill, has_waited = fill_work(solving, active.edges.size), True
+            early = settings._replace(max_sweeps=3 * settings.max_sweeps // 4)
+            only = _sweeps_worth(fill, graph, early, progress)
+            converged, progress = sweep_plainly(graph, messages, only, progress, host)
+            progress = progress._replace(newton_work=progress.newton_work + fill)
+            if converged:
+                return True, progress
+            if fill:
+                continue
         if host is not None and not is_sampled:
             longest, solving = take_step(graph, messages, active, (samples, spare), solve_directly)
         else:

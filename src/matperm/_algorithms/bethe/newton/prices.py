@@ -21,3 +21,8 @@ def exact_work(n_nodes: int, n_active: int, width: int) -> int:
     """SciPy's factors cannot be stopped part way, so they are priced by the graph's bandwidth."""
     updates = min(n_nodes, n_active) * width**2
     return max(_PER_EXACT_EDGE * n_active, updates // _BAND_UPDATES_PER_UNIT)
+
+
+def fill_work(exact: int, n_active: int) -> int:
+    """The part of ``exact_work`` that factors with no fill would not cost."""
+    return exact - _PER_EXACT_EDGE * n_active
