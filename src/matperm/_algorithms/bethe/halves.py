@@ -14,19 +14,17 @@ import numpy as np
 
 from matperm._algorithms.bethe.graph import Graph, Span
 from matperm._algorithms.bethe.messages import Messages
+from matperm._algorithms.bethe.read_out import read_nodes
+from matperm._algorithms.bethe.start import balancing_scales, send_first, sum_lines
 from matperm._algorithms.bethe.sweep import (
     FADING,
     LARGEST_FLOW,
     LARGEST_SUM,
     TALLY_SIZE,
     all_nodes,
-    balancing_scales,
     close_nodes,
     gap_of,
-    read_nodes,
     send_again,
-    send_first,
-    sum_lines,
     sweep,
     visit,
 )

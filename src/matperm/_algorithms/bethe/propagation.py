@@ -18,9 +18,11 @@ from matperm._algorithms.bethe.gauge import fix_gauge
 from matperm._algorithms.bethe.graph import Graph, by_slot, marginals_of
 from matperm._algorithms.bethe.halves import Halves
 from matperm._algorithms.bethe.messages import Messages, new_messages
+from matperm._algorithms.bethe.read_out import read_out
 from matperm._algorithms.bethe.stages import UNSWEPT, Settings, run_stages, sweep_plainly
+from matperm._algorithms.bethe.start import start_messages
 from matperm._algorithms.bethe.stopping import is_plausible
-from matperm._algorithms.bethe.sweep import add_up, read_out, start_messages
+from matperm._algorithms.bethe.sweep import add_up
 from matperm._algorithms.interface import OpenBlock
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import jitable, kernel

@@ -20,6 +20,7 @@ from matperm._algorithms.bethe.newton.course import FIRST_COURSE, after_step
 from matperm._algorithms.bethe.newton.direct import Pruner, fills_a_volume, solve_directly
 from matperm._algorithms.bethe.newton.prices import SWEPT_EDGES_PER_UNIT, fill_work, step_work
 from matperm._algorithms.bethe.newton.step import take_step
+from matperm._algorithms.bethe.read_out import read_out
 from matperm._algorithms.bethe.stopping import (
     PATIENCE,
     Trend,
@@ -30,7 +31,7 @@ from matperm._algorithms.bethe.stopping import (
     is_crawling,
     needs_a_sweep,
 )
-from matperm._algorithms.bethe.sweep import read_out, sweep
+from matperm._algorithms.bethe.sweep import sweep
 from matperm._kernels.arrays import Floats, Indices
 from matperm._kernels.compile import hot_kernel, jitable
 from matperm._runtime.work import Runner

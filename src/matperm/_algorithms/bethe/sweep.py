@@ -1,4 +1,4 @@
-"""Sweeps over a graph, and the answer that their messages stand for.
+"""Sweeps over a graph, and how far they leave its messages from agreeing.
 
 Each pass over the edges takes a span of nodes, so that ``halves.py`` can share it among threads.
 """
@@ -7,24 +7,23 @@ import math
 
 import numpy as np
 
+from matperm._algorithms.bethe.batches import (
+    fetch_batch,
+    prefetch_edge,
+    room_of,
+    stop_of_batch,
+    view_of_batch,
+)
 from matperm._algorithms.bethe.graph import (
-    COL_ALONE,
-    DOWN,
-    ROW_ALONE,
-    STAY,
-    UP,
     Graph,
     Span,
     is_unjoined,
 )
 from matperm._algorithms.bethe.messages import (
-    EDGES_PER_BATCH,
     LEAK,
     Message,
     Messages,
-    UpperView,
     add_at_upper,
-    at_upper,
     beliefs,
     edge_weights,
     load_messages,
@@ -37,14 +36,12 @@ from matperm._algorithms.bethe.messages import (
     set_message,
     store_messages,
     summed,
-    view_given,
     weight,
     without,
     zero_messages,
 )
 from matperm._kernels.arrays import Floats
 from matperm._kernels.compile import hot, hot_kernel, jitable
-from matperm._kernels.elementary import log
 from matperm._kernels.lanes import (
     WIDTH,
     broadcast,
@@ -53,7 +50,6 @@ from matperm._kernels.lanes import (
     magnitude,
     maximum,
     pad,
-    prefetch,
     store,
     total,
     where_less,
@@ -66,8 +62,6 @@ _GROWTH = 1e-3
 _NOISE = 1e-13
 # Each dying flow below this adds its own error to the value, so their changes are summed.
 _FAINT = 1e-5
-# An edge's weight is at most 1 / LEAK², so a product of this many still fits in a float.
-_FACTORS_PER_LOG = 8
 # A sweep leaves a tally at the start of the scratch memory. First come the largest step in an
 # edge's belief, rise in one beyond _GROWTH of itself, flow, sum, and step in a node's own belief;
 # and then two totals over the nodes.
@@ -83,71 +77,6 @@ def all_nodes(graph: Graph) -> Span:
 def clear(sums: Floats) -> None:
     for index in range(sums.size):
         sums[index] = 0.0
-
-
-@jitable
-def start_messages(graph: Graph, messages: Messages) -> None:
-    """Start from the weights, with their lines scaled to sum to about 1.
-
-    That halves the sweeps on flat input.
-    """
-    clear(messages.below)
-    sum_lines(graph, messages, all_nodes(graph))
-    balancing_scales(graph, messages.below, messages.whole)
-    clear(messages.below)
-    send_first(graph, graph.weights, messages.whole, messages, all_nodes(graph))
-    close_nodes(graph, messages, all_nodes(graph))
-
-
-@hot_kernel
-def sum_lines(graph: Graph, messages: Messages, nodes: Span) -> None:
-    """Add these nodes' edges to the row sums and column sums, which are kept in ``below``."""
-    n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
-    rows, cols = messages.below, messages.below[n_nodes:]
-    for node in range(*nodes):
-        out, into, stop = broadcast(0.0), broadcast(0.0), graph.edge_start[node + 1]
-        for edge in range(graph.edge_start[node], stop, WIDTH):
-            up, down = edge_weights(graph.weights, n_edges, edge, stop)
-            out, into = out + up, into + down
-            add_at_upper(graph, down, rows, edge, stop)
-            add_at_upper(graph, up, cols, edge, stop)
-        rows[node] += total(out)
-        cols[node] += total(into)
-
-
-@hot_kernel
-def balancing_scales(graph: Graph, sums: Floats, scales: Floats) -> None:
-    """Write the row and column scales that would balance a matrix of rank one with these sums."""
-    n_nodes, whole, n_rows = graph.edge_start.size - 1, 0.0, 0.0
-    for node in range(n_nodes):
-        row = sums[node] + own_message(graph, node).closed
-        whole, n_rows = whole + row, n_rows + (row > 0)
-    root_of_mean = np.sqrt(max(whole / max(n_rows, 1.0), 1.0))
-    for node in range(n_nodes):
-        own = own_message(graph, node)
-        scales[node] = root_of_mean / (sums[node] + own.out + own.closed)
-        scales[n_nodes + node] = root_of_mean / (sums[n_nodes + node] + own.into + own.closed)
-
-
-@hot_kernel
-def send_first(
-    graph: Graph, weights: Floats, scales: Floats, messages: Messages, nodes: Span
-) -> None:
-    """Set these nodes' first messages from ``weights``, which are laid out as the graph's own."""
-    n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
-    row_scale, col_scale = scales, scales[n_nodes:]
-    for node in range(*nodes):
-        first, stop = graph.edge_start[node], graph.edge_start[node + 1]
-        out, into = broadcast(0.0), broadcast(0.0)
-        for edge in range(first, stop, WIDTH):
-            up, down = edge_weights(weights, n_edges, edge, stop)
-            sent = Message(down * col_scale[node], up * row_scale[node], broadcast(0.0))
-            store_messages(sent, messages.upward, n_edges, edge, stop)
-            out += up * at_upper(graph, col_scale, edge, stop)
-            into += down * at_upper(graph, row_scale, edge, stop)
-        send_upward(graph, messages, first, stop)
-        own = message_at(weights, 2 * n_edges + node, n_nodes)
-        set_message(plus(own, Message(total(out), total(into), 0.0)), messages.above, node, n_nodes)
 
 
 @hot_kernel
@@ -190,15 +119,15 @@ def visit(graph: Graph, messages: Messages, elsewhere: Floats, nodes: Span) -> N
     if is_unjoined(graph):
         _visit_unjoined(graph, messages, nodes)
         return
-    start, room = _room_of(messages)
+    start, room = room_of(messages)
     replied, believed = messages.scratch[start:], messages.scratch[start + 3 * room :]
     gap, growth, batch, batch_stop = broadcast(0.0), broadcast(0.0), 0, 0
     for node in range(*nodes):
         first, stop = edge_start[node], edge_start[node + 1]
         if stop > batch_stop:
-            batch, batch_stop = first, _fetch_batch(graph, messages, node, nodes[1], believed)
+            batch, batch_stop = first, fetch_batch(graph, messages, node, nodes[1], believed)
             for edge in range(batch, batch_stop, WIDTH):
-                view = _view_of_batch(graph, messages, believed, batch, (edge, batch_stop))
+                view = view_of_batch(graph, messages, believed, batch, (edge, batch_stop))
                 lane = edge - batch
                 store_messages(view.reply, replied, room, lane, lane + WIDTH)
                 store_messages(view.belief, believed, room, lane, lane + WIDTH)
@@ -211,7 +140,7 @@ def visit(graph: Graph, messages: Messages, elsewhere: Floats, nodes: Span) -> N
         if elsewhere.size:
             ours = plus(ours, message_at(elsewhere, node, n_nodes))
         for edge in range(first, stop, WIDTH):
-            _prefetch_edge(graph, messages, edge + (batch_stop - batch))
+            prefetch_edge(graph, messages, edge + (batch_stop - batch))
             up, down = edge_weights(graph.weights, n_edges, edge, stop)
             reply = load_messages(replied, room, edge - batch, stop - batch)
             others = without(ours, reply)
@@ -235,7 +164,7 @@ def _visit_unjoined(graph: Graph, messages: Messages, nodes: Span) -> None:
     """Where no row is joined to a column, a message has one part, and only rows send upward."""
     n_nodes, n_edges, edge_start = graph.edge_start.size - 1, graph.upper.size, graph.edge_start
     (start, room), sent, below = (
-        _room_of(messages),
+        room_of(messages),
         messages.upward[n_edges:],
         messages.below[n_nodes:],
     )
@@ -244,7 +173,7 @@ def _visit_unjoined(graph: Graph, messages: Messages, nodes: Span) -> None:
     for node in range(*nodes):
         first, stop, own = edge_start[node], edge_start[node + 1], own_message(graph, node)
         if stop > batch_stop:
-            batch, batch_stop = first, _batch_stop(graph, node, nodes[1])
+            batch, batch_stop = first, stop_of_batch(graph, node, nodes[1])
             _reply_to_rows(graph, messages, (batch, batch_stop), replied, believed)
         replies = broadcast(0.0)
         for lane in range(first - batch, stop - batch, WIDTH):
@@ -291,73 +220,6 @@ def _reply_to_rows(
         store(sent / theirs, believed, edge - first)
 
 
-@hot
-def _batch_stop(graph: Graph, node: int, last: int) -> int:
-    """A batch has all of this node's edges, and in a sparse graph some more."""
-    first, stop = graph.edge_start[node], graph.edge_start[node + 1]
-    return int(
-        stop if graph.is_banded else max(stop, min(first + EDGES_PER_BATCH, graph.edge_start[last]))
-    )
-
-
-@hot
-def _prefetch_edge(graph: Graph, messages: Messages, edge: int) -> None:
-    """Memory would otherwise be idle until the next batch, and then hold it up."""
-    n_edges = graph.upper.size
-    prefetch(graph.weights, UP * n_edges + edge)
-    prefetch(graph.weights, DOWN * n_edges + edge)
-    _prefetch_message(messages.upward, edge, n_edges)
-
-
-@hot
-def _prefetch_message(rows: Floats, first: int, length: int) -> None:
-    for part in range(3):
-        prefetch(rows, first + part * length)
-
-
-@hot
-def _room_of(messages: Messages) -> tuple[int, int]:
-    """Where six runs for a batch begin in the scratch memory, and how long each is.
-
-    They are aligned, since a store that straddles two cache lines costs twice as much.
-    """
-    scratch = messages.scratch
-    return -(scratch.ctypes.data // 8) % WIDTH, (scratch.size // (6 * WIDTH) - 1) * WIDTH
-
-
-@hot
-def _fetch_batch(graph: Graph, messages: Messages, node: int, last: int, fetched: Floats) -> int:
-    """Copy the upper nodes' sums for this node's edges, and for some more. Return their stop.
-
-    A plain loop keeps more cache misses in flight than gather instructions do. The sums from below
-    are prefetched too, since each node would otherwise wait for them when it sends.
-    """
-    first, stop, room = (
-        graph.edge_start[node],
-        _batch_stop(graph, node, last),
-        _room_of(messages)[1],
-    )
-    n_nodes = graph.edge_start.size - 1
-    for edge in range(first, first if graph.is_banded else stop):
-        upper = graph.upper[np.uint64(edge)]
-        set_message(message_at(messages.whole, upper, n_nodes), fetched, edge - first, room)
-        _prefetch_message(messages.below, upper, n_nodes)
-    return stop
-
-
-@hot
-def _view_of_batch(
-    graph: Graph, messages: Messages, fetched: Floats, batch: int, edges: Span
-) -> UpperView:
-    """As ``view_from_above``, within the batch that was fetched from this edge on."""
-    (edge, stop), n_nodes = edges, graph.edge_start.size - 1
-    if graph.is_banded:
-        sums = load_messages(messages.whole, n_nodes, n_nodes - (stop - edge), n_nodes)
-    else:
-        sums = load_messages(fetched, _room_of(messages)[1], edge - batch, stop - batch)
-    return view_given(sums, graph, messages, edge, stop)
-
-
 @hot_kernel
 def close_nodes(graph: Graph, messages: Messages, nodes: Span) -> None:
     """Bring these nodes' ``whole`` up to date, and complete the tally that ``visit`` began."""
@@ -392,49 +254,3 @@ def gap_of(tally: Floats, n_nodes: int) -> float:
     # A surplus of unassigned rows over columns spreads too thinly to show on any one edge.
     widest: float = step + abs(tally[FADING]) + abs(tally[_SURPLUS]) / math.sqrt(n_nodes)
     return -widest if tally[_RISE] > _NOISE * tally[LARGEST_FLOW] else widest
-
-
-@jitable
-def read_out(graph: Graph, messages: Messages, believed: Floats) -> float:
-    """Return the log value, and write each weight's probability.
-
-    ``believed`` may be empty, or the graph's own weights once they are needed no more.
-    """
-    return read_nodes(graph, messages, believed, all_nodes(graph))
-
-
-@hot_kernel
-def read_nodes(graph: Graph, messages: Messages, believed: Floats, nodes: Span) -> float:
-    """The share of ``read_out`` that falls to these nodes and their upward edges."""
-    n_nodes, n_edges = graph.edge_start.size - 1, graph.upper.size
-    start, room = _room_of(messages)
-    fetched, node_weights = messages.scratch[start:], messages.scratch[start + 3 * room :]
-    log_edges, product, n_factors, batch, batch_stop = broadcast(0.0), broadcast(1.0), 0, 0, 0
-    for node in range(*nodes):
-        replies, first, stop = zero_messages(), graph.edge_start[node], graph.edge_start[node + 1]
-        if stop > batch_stop:
-            batch, batch_stop = first, _fetch_batch(graph, messages, node, nodes[1], fetched)
-        for edge in range(first, stop, WIDTH):
-            reply, belief, edge_weight = _view_of_batch(
-                graph, messages, fetched, batch, (edge, stop)
-            )
-            replies, product, n_factors = plus(replies, reply), product * edge_weight, n_factors + 1
-            if n_factors == _FACTORS_PER_LOG:
-                log_edges, product, n_factors = log_edges + log(product), broadcast(1.0), 0
-            if believed.size:
-                their_up, their_down = belief.closed + belief.into, belief.closed + belief.out
-                store(their_up, believed, UP * n_edges + edge, UP * n_edges + stop)
-                store(their_down, believed, DOWN * n_edges + edge, DOWN * n_edges + stop)
-        own = own_message(graph, node)
-        ours = plus(plus(own, summed(replies)), message_at(messages.below, node, n_nodes))
-        node_weights[node] = weight(ours)
-        if believed.size:
-            place = 2 * n_edges + node
-            believed[place + ROW_ALONE * n_nodes] = own.out * ours.into / weight(ours)
-            believed[place + COL_ALONE * n_nodes] = own.into * ours.out / weight(ours)
-            believed[place + STAY * n_nodes] = own.closed / weight(ours)
-    for node in range(nodes[0], nodes[1], WIDTH):
-        log_edges -= log(pad(load(node_weights, node, nodes[1]), 1.0, node, nodes[1]))
-    return float(
-        -total(log_edges + log(product)) - (nodes[0] == 0 < nodes[1]) * messages.log_gauge[0]
-    )
