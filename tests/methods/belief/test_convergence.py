@@ -219,6 +219,16 @@ def test_a_budget_ends_newton_steps():
     assert none.sweeps < some.sweeps
 
 
+def test_a_budget_ends_a_run_between_newton_steps():
+    # On a long band, the sweeps that get the rest of the work cannot finish.
+    weights = Weights(band(np.random.default_rng(1), 2000, (-1, 0, 1, 2), is_ring=False))
+    opened = OpenBlock(split(problem_of(weights)), 0)
+    whole = answer_by(MODIFIED, opened)
+    half = answer_by(MODIFIED._replace(max_newton_work=whole.newton_work // 2), opened)
+    assert [half.unconverged, whole.unconverged] == [True, False]
+    assert 0 < half.newton_work <= whole.newton_work // 2
+
+
 def uneven_lattice(sides, seed):
     """The black cells of a box in three dimensions against the white, with log-normal weights."""
     paths = [sparse.eye_array(side, k=1) + sparse.eye_array(side, k=-1) for side in sides]
